@@ -28,7 +28,7 @@ test: .venv/dev.stamp ## Run the tests against real databases and a real broker;
 
 test-faults: .venv/dev.stamp ## Run the fault suite alone; FAULTS=long for 200 kills and the slow faults, SEED=n for other moments
 	@scripts/install-packages.sh $(TEST_PACKAGES)
-	$(BIN)/pytest tests/faults $(ARGS)
+	$(BIN)/pytest tests/system/faults $(ARGS)
 
 lint: .venv/dev.stamp ## Check style, types, import rules, the .proto files and their stubs
 	$(BIN)/ruff check
@@ -58,7 +58,7 @@ wheel: $(UV) ## Build the wheel into dist/
 
 test-docker: .venv/dev.stamp ## Build the image and test it under Compose
 	@scripts/install-packages.sh git java maven
-	scripts/with-images.sh $(BIN)/pytest tests/packaging/docker $(ARGS)
+	scripts/with-images.sh $(BIN)/pytest tests/system/packaging/docker $(ARGS)
 
 kit-windows: $(UV) ## Build dist/headrace-windows.zip for a plant without internet; PYTHON=3.13 picks its Python
 	PATH="$(CURDIR)/.tools/bin:$$PATH" scripts/kit-windows.sh $(if $(filter command,$(origin PYTHON)),$(PYTHON))

@@ -9,14 +9,14 @@ from pathlib import Path
 from confluent_kafka import Producer
 
 from bench.measuring import run_once, table
+from headrace.base.clock import wall_clock
 from headrace.batches.records import json_lines, paths
 from headrace.batches.values import pack
-from headrace.targets.kafka.link import FORMAT_HEADER, VERSION, VERSION_HEADER
-from headrace.wall_clock import wall_clock
+from headrace.targets.kafka.client import FORMAT_HEADER, VERSION, VERSION_HEADER
 from headrace_proto.v1.batch_pb2 import KIND_TIMESERIES, TRIGGER_TYPE_BACKFILL, Batch
-from tests.cloud.ingesting import address, connected
 from tests.support.agent import Agent
 from tests.support.databases import PostgresServer
+from tests.support.ingest import address, connected
 from tests.support.kafka import KafkaServer
 
 POINTS, ROWS_IN_BATCH = 10, 5000

@@ -9,12 +9,12 @@ from itertools import accumulate
 
 from bench.measuring import PeakMemory, cpu_seconds, table, tree
 from bench.plant import consumer_of
+from headrace.base.clock import wall_clock
 from headrace.timestamps.units import SECOND
-from headrace.wall_clock import wall_clock
 from headrace_proto.v1.batch_pb2 import KIND_TIMESERIES, Batch
-from tests.connectors.opcua.servers import NodeServer
 from tests.support.agent import Agent
 from tests.support.kafka import KafkaServer
+from tests.support.opcua_servers import NodeServer
 
 PATIENCE = 60
 

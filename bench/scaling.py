@@ -11,9 +11,9 @@ from headrace.connector.contract import Context
 from headrace.timestamps.units import HOUR, SECOND
 from headrace_odbc.sql.connector import SqlConnector
 from headrace_odbc.sql.settings import SqlSettings
-from tests.end_to_end.plant import series, time_type
 from tests.support.databases import MariadbServer, PostgresServer, SqliteServer
 from tests.support.kafka import KafkaServer
+from tests.support.plant_tables import series, time_type
 
 SERVERS = {"sqlite": SqliteServer, "postgres": PostgresServer, "mariadb": MariadbServer}
 SIZES = (100_000, 1_000_000)

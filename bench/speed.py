@@ -26,7 +26,7 @@ from bench.plant import (
     wide_table,
 )
 from headrace_proto.v1.batch_pb2 import KIND_TIMESERIES, Batch
-from tests.console.browsing import Console
+from tests.support.console import Console
 from tests.support.databases import PostgresServer
 from tests.support.kafka import KafkaServer
 from tests.support.servers import LOOPBACK, free_port

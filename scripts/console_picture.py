@@ -9,7 +9,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from headrace.pausing import pause
+from headrace.base.clock import pause
 
 PICTURE = Path(__file__).parents[1] / "docs" / "console.png"
 SETTLING = 45

@@ -6,7 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-services=tests/packaging/docker
+services=tests/system/packaging/docker
 
 if docker info >/dev/null 2>&1; then
     docker build --tag headrace .

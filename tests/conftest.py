@@ -3,6 +3,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("tests.support")
+
 from tests.support.agent import Agent
 from tests.support.databases import MariadbServer, PostgresServer, SqliteServer
 from tests.support.kafka import KafkaServer

@@ -49,7 +49,7 @@ jobs:
         run: |
           python="$PROGRAMFILES/Headrace/Scripts/python.exe"
           "$python" -m pip install --constraint constraints.txt pytest hypothesis psutil
-          "$python" -m pytest tests/windows tests/batches
+          "$python" -m pytest tests/system/windows tests/agent/batches
 
   sql-server:
     runs-on: ubuntu-24.04

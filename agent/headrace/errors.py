@@ -1,8 +1,13 @@
-"""Expected failures. Each has a cause and a remedy, and is shown without a traceback."""
+"""Expected failures. Each has a cause and a remedy, and is shown without a traceback.
+
+A fault as it travels between processes.
+"""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
+
+from headrace_proto.v1.source_pb2 import SEVERITY_FAULT, Finding
 
 
 class Fault(Exception):
@@ -48,3 +53,11 @@ def how_to_install(extra: str) -> str:
     if not extra:
         return "Install what it needs."
     return f"Install Headrace with its {extra} extra: in its folder, pip install '.[{extra}]'"
+
+
+def as_finding(fault: Fault) -> Finding:
+    return Finding(severity=SEVERITY_FAULT, reason=fault.reason, remedy=fault.remedy)
+
+
+def has_fault(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == SEVERITY_FAULT for finding in findings)

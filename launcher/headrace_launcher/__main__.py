@@ -1,3 +1,3 @@
-from headrace_launcher.cli import main
+from headrace_launcher.cli.app import main
 
 main()

@@ -14,10 +14,10 @@ import pytest
 from typer.testing import CliRunner
 
 from headrace_cloud.settings import kafka_settings, postgres_settings
-from headrace_launcher import output
-from headrace_launcher.cli import app
-from tests.grpc_kafka.secured import PASSWORD, USER, SecuredKafka
+from headrace_launcher.cli.app import app
+from headrace_launcher.terminal import output
 from tests.support.agent import HEADRACE, Agent
+from tests.support.secured_kafka import PASSWORD, USER, SecuredKafka
 from tests.support.servers import LOOPBACK
 from tests.support.waiting import wait_until
 

@@ -11,26 +11,25 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 from headrace.batches.records import json_lines
-from headrace.certificates import fingerprint, self_signed
-from headrace.config.enrolled import ROUTE, Ticket
-from headrace.config.loading import load
+from headrace.clients.certificates import fingerprint, self_signed
 from headrace.errors import ConfigError, Fault
-from headrace.targets.kafka.link import Link
-from headrace.targets.registry import check_target
+from headrace.site_config.enrolment import ROUTE, Ticket
+from headrace.site_config.load import load
+from headrace.targets.contract import check_target
+from headrace.targets.kafka.client import Link
 from headrace.targets.settings import KafkaTarget
-from headrace_cloud.fleet import endpoint
-from headrace_cloud.fleet.access import Logins
-from headrace_cloud.fleet.progress import Progress
+from headrace_cloud.fleet import server
+from headrace_cloud.fleet.broker_login import Logins
 from headrace_cloud.fleet.schema import opened
-from headrace_cloud.fleet.survey import prune, survey
+from headrace_cloud.fleet.site_health import Progress, prune, survey
 from headrace_cloud.settings import postgres_settings
-from headrace_launcher.commands import join
-from headrace_launcher.data_folder import DataFolder
+from headrace_launcher.cli import join
+from headrace_launcher.runtime.data_folder import DataFolder
 from headrace_proto.v1.batch_pb2 import Batch
 from tests.cloud.fleet_rig import HOOK_SECRET, Cloud, GuardedKafka, Receiver, install
-from tests.grpc_kafka.secured import PASSWORD
 from tests.support.agent import Agent, clean_environment
 from tests.support.databases import READER
+from tests.support.secured_kafka import PASSWORD
 from tests.support.servers import LOOPBACK
 from tests.support.waiting import wait_until
 
@@ -266,9 +265,9 @@ def test_the_server_wants_tls_and_small_bodies_and_limits_failures(cloud):
     with httpx.Client(transport=transport, timeout=60, trust_env=False) as client:
         with pytest.raises(httpx.TransportError):
             client.post(f"http://{LOOPBACK}:{cloud.port}{ROUTE}")
-        bodies = [b" " * (endpoint.MAX_BODY + 1), b"\xff", b"[" * 1000] + [b"{}"] * (endpoint.TRIES - 2)
+        bodies = [b" " * (server.MAX_BODY + 1), b"\xff", b"[" * 1000] + [b"{}"] * (server.TRIES - 2)
         answers = [client.post(f"https://{LOOPBACK}:{cloud.port}{ROUTE}", content=body) for body in bodies]
-    assert [answer.status_code for answer in answers] == [413] + [400] * (endpoint.TRIES - 1) + [429]
+    assert [answer.status_code for answer in answers] == [413] + [400] * (server.TRIES - 1) + [429]
 
 
 def test_a_certificate_of_ones_own_is_served_and_pinned(cloud, postgres_server, tmp_path):

@@ -2,14 +2,14 @@
 
 import pytest
 
-from headrace.connector.heartbeat import condition
 from headrace.errors import ConfigError
-from headrace_cloud.fleet.access import site_access
-from headrace_cloud.fleet.endpoint import TRIES, WINDOW, Tries
-from headrace_cloud.fleet.picture import Beat, Moment, Standing, judge
+from headrace.host.health import condition
+from headrace_cloud.fleet.broker_login import site_access
+from headrace_cloud.fleet.server import TRIES, WINDOW, Tries
+from headrace_cloud.fleet.site_health import Beat, Moment, Standing, judge
 from headrace_cloud.fleet.webhook import webhook_url
 from headrace_cloud.settings import kafka_settings
-from headrace_launcher.data_folder import DataFolder
+from headrace_launcher.runtime.data_folder import DataFolder
 from headrace_proto.v1 import source_pb2 as pb
 
 NOW = 1_800_000_000

@@ -21,8 +21,8 @@ from headrace.errors import Fault
 from headrace_cloud.database import Component, migrate
 from headrace_cloud.ingest.store import Overtaken, Store
 from headrace_proto.v1 import batch_pb2 as pb
-from tests.batches.examples import batches, parse
-from tests.cloud.ingesting import SECOND, START, TOPIC, Lander, connected, line, retraction
+from tests.support.batches import batches, parse
+from tests.support.ingest import SECOND, START, TOPIC, Lander, connected, line, retraction
 from tests.support.waiting import wait_until
 
 MICROS = "(extract(epoch FROM {}) * 1000000)::bigint".format

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from tests.launcher.plant import CONFIG, fill
+from tests.support.small_plant import CONFIG, fill
 
 
 @pytest.fixture
@@ -16,6 +16,6 @@ def plant(agent, sqlite):
 @pytest.fixture(autouse=True)
 def _own_output(monkeypatch):
     """Commands that are called in this process leave neither their secrets nor their log behind."""
-    monkeypatch.setattr("headrace_launcher.output._secrets", set())
+    monkeypatch.setattr("headrace_launcher.terminal.output._secrets", set())
     monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
     monkeypatch.setattr(logging.root, "level", logging.root.level)

@@ -7,10 +7,10 @@ from unittest.mock import patch
 
 from typer.testing import CliRunner
 
-from headrace.config.loading import load
-from headrace_launcher import output
-from headrace_launcher.cli import app
-from headrace_launcher.service import variables
+from headrace.site_config.load import load
+from headrace_launcher.cli.app import app
+from headrace_launcher.cli.service import plan
+from headrace_launcher.terminal import output
 
 
 class Imported(NamedTuple):
@@ -22,7 +22,7 @@ class Imported(NamedTuple):
         return json.loads((self.folder / f"{name}.json").read_text(encoding="utf-8"))
 
     def load(self, **environ):
-        secrets = variables.read(self.folder / ".env") if (self.folder / ".env").exists() else {}
+        secrets = plan.read(self.folder / ".env") if (self.folder / ".env").exists() else {}
         return load(self.folder / "agent.json", secrets | environ)
 
     def shown(self):

@@ -5,8 +5,8 @@ import os
 import threading
 from functools import partial
 
-from headrace import rpc
-from headrace.child import Tether
+from headrace.base import ipc
+from headrace.base.ipc import Tether
 from headrace_proto.v1.source_pb2 import STATE_RUNNING, SourceServiceStatusResponse
 from headrace_proto.v1.source_pb2_grpc import SourceServiceServicer, add_SourceServiceServicer_to_server
 
@@ -30,6 +30,6 @@ if __name__ == "__main__":
     if "die" in tether.orders:
         logging.error(tether.orders["die"])
         tether.leave(3)
-    server, port = rpc.serve(partial(add_SourceServiceServicer_to_server, Service(tether.orders)), tether.orders["key"])
+    server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, Service(tether.orders)), tether.orders["key"])
     tether.announce(port)
     threading.Event().wait()

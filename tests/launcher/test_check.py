@@ -2,7 +2,7 @@
 
 import json
 
-from headrace_launcher.commands import check
+from headrace_launcher.cli import check
 from headrace_proto.v1.source_pb2 import (
     SEVERITY_FAULT,
     SEVERITY_NOTE,

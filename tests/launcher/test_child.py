@@ -9,15 +9,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from headrace.config.loading import load
-from headrace_launcher.commands.once import run_once
-from headrace_launcher.supervision import process, supervisor
-from headrace_launcher.supervision.calls import ask_hosts, own_hosts
-from headrace_launcher.supervision.child import Child, next_delay
-from headrace_launcher.supervision.process import Program
-from headrace_launcher.supervision.spawning import spawn
+from headrace.site_config.load import load
+from headrace_launcher.cli.run import run_once
+from headrace_launcher.runtime import child_process, supervisor
+from headrace_launcher.runtime.calls import ask_hosts, own_hosts
+from headrace_launcher.runtime.child_process import Child, Program, next_delay, spawn
 from headrace_proto.v1.source_pb2 import VerifyRequest
-from tests.launcher.plant import CONFIG
+from tests.support.small_plant import CONFIG
 from tests.support.waiting import wait_until
 
 
@@ -77,8 +75,8 @@ def test_a_stuck_child_is_killed_and_its_successor_gets_the_amended_orders(start
 
 
 def test_a_frozen_child_is_killed(start, monkeypatch):
-    monkeypatch.setattr(process, "STATUS_TIMEOUT", 1)
-    monkeypatch.setattr(process, "SILENCE_LIMIT", 1)
+    monkeypatch.setattr(child_process, "STATUS_TIMEOUT", 1)
+    monkeypatch.setattr(child_process, "SILENCE_LIMIT", 1)
     child = start()
     tend_until(child, lambda: child.port)
     (frozen,) = scripted_hosts()

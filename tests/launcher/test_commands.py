@@ -7,8 +7,8 @@ from decimal import Decimal
 
 import pytest
 
-from tests.launcher.plant import CONFIG, fill, start_healthy
 from tests.support.servers import free_port
+from tests.support.small_plant import CONFIG, fill, start_healthy
 from tests.support.waiting import wait_until
 
 

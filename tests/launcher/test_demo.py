@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.launcher.plant import get
 from tests.support.agent import HEADRACE
 from tests.support.servers import free_port
+from tests.support.small_plant import get
 
 
 def totals(shown):

@@ -7,12 +7,12 @@ from unittest.mock import patch
 import pytest
 from typer.testing import CliRunner
 
-from headrace.config.loading import load
-from headrace_launcher import output
-from headrace_launcher.cli import app
-from tests.connector.hosting import Hosted
+from headrace.site_config.load import load
+from headrace_launcher.cli.app import app
+from headrace_launcher.terminal import output
 from tests.launcher.importing import run_import, save
 from tests.support.databases import PASSWORD, READER
+from tests.support.hosted import Hosted
 from tests.support.servers import output_of
 
 SECRET = "s3cr3t-tide"

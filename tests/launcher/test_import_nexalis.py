@@ -1,7 +1,7 @@
 import pytest
 
-from tests.connector.hosting import Hosted
 from tests.launcher.importing import run_import, save
+from tests.support.hosted import Hosted
 
 SECRET = "s3cr3t-tide"
 SQL = {

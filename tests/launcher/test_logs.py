@@ -6,10 +6,11 @@ import threading
 
 import pytest
 
-from headrace.config.loading import load
 from headrace.errors import ConfigError
-from headrace_launcher import logs, output
-from tests.launcher.plant import start_healthy
+from headrace.site_config.load import load
+from headrace_launcher.terminal import log as logs
+from headrace_launcher.terminal import output
+from tests.support.small_plant import start_healthy
 
 log = logging.getLogger("test")
 FORGED = "bad row\n2026-01-01T00:00:00Z INFO    Stopped\r\x1b[2J\u2028\x85\udc80"

@@ -5,11 +5,11 @@ import pty
 import subprocess
 from contextlib import suppress
 
-from headrace_launcher.commands.once import run_once
-from headrace_launcher.supervision import delivery
-from tests.launcher.plant import CONFIG, MAPPING
+from headrace_launcher.cli.run import run_once
+from headrace_launcher.runtime import calls
 from tests.support.agent import HEADRACE
 from tests.support.servers import free_port
+from tests.support.small_plant import CONFIG, MAPPING
 
 FILE = {"type": "file", "path": "values.jsonl"}
 
@@ -45,7 +45,7 @@ def test_a_wrong_configuration_exits_with_2_and_creates_nothing(plant, sqlite):
 
 
 def test_a_dead_target_is_given_up_and_its_values_are_kept(plant, sqlite, monkeypatch, capsys):
-    monkeypatch.setattr(delivery, "PATIENCE", 2)
+    monkeypatch.setattr(calls, "PATIENCE", 2)
     plant.configure_sql(sqlite, CONFIG, {"out": FILE, "cloud": dead_broker()})
     assert not run_once(plant.folder)
     assert "Target cloud: 0 values delivered, 3 kept in the spool" in capsys.readouterr().out
@@ -59,7 +59,7 @@ def test_a_dead_target_is_given_up_and_its_values_are_kept(plant, sqlite, monkey
 
 
 def test_a_spool_filled_by_a_dead_target_ends_the_run(agent, sqlite, monkeypatch, capsys):
-    monkeypatch.setattr(delivery, "PATIENCE", 2)
+    monkeypatch.setattr(calls, "PATIENCE", 2)
     sqlite.execute("""
         CREATE TABLE m (ts TEXT PRIMARY KEY, kw TEXT);
         WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 12000)

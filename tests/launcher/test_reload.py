@@ -9,17 +9,15 @@ from pathlib import Path
 import psutil
 import pytest
 
-from headrace.config.loading import load
-from headrace.config.reading import Reading
+from headrace.config.documents import Reading
 from headrace.errors import ConfigError
-from headrace_launcher.data_folder import DataFolder, Roster
-from headrace_launcher.finding_agent import find_agent
-from headrace_launcher.supervision import supervisor
-from headrace_launcher.supervision.changes import host_basis, spool_basis
-from headrace_launcher.supervision.child import Child
-from headrace_launcher.supervision.process import Program
-from tests.launcher.plant import CONFIG, get, has_ended, report, start_healthy
+from headrace.site_config.load import load
+from headrace_launcher.runtime import supervisor
+from headrace_launcher.runtime.child_process import Child, Program
+from headrace_launcher.runtime.data_folder import DataFolder, Roster, find_agent
+from headrace_launcher.runtime.supervisor import host_basis, spool_basis
 from tests.support.servers import free_port
+from tests.support.small_plant import CONFIG, get, has_ended, report, start_healthy
 from tests.support.waiting import wait_until
 
 

@@ -9,8 +9,8 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.launcher.plant import CONFIG, child_of, get, has_ended, report, start_healthy
 from tests.support.servers import free_port
+from tests.support.small_plant import CONFIG, child_of, get, has_ended, report, start_healthy
 from tests.support.waiting import wait_until
 
 

@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from headrace_launcher.cli import app
-from headrace_launcher.service import command, systemd, variables
-from tests.launcher.plant import CONFIG, fill
+from headrace_launcher.cli.app import app
+from headrace_launcher.cli.service import command, plan, systemd
 from tests.support.agent import Agent
+from tests.support.small_plant import CONFIG, fill
 from tests.support.waiting import wait_until
 
 ACCOUNT = pwd.getpwuid(os.geteuid()).pw_name if os.geteuid() else "nobody"
@@ -96,14 +96,14 @@ def test_install_again_and_uninstall(box, root, monkeypatch):
     done = install(box, "--account", ACCOUNT)
     assert done.exit_code == 0, done.output
     file = root / "variables/headrace.env"
-    assert variables.read(file) == {"WEB_TOKEN": SECRET, "HEADRACE__siteName": "south"}
+    assert plan.read(file) == {"WEB_TOKEN": SECRET, "HEADRACE__siteName": "south"}
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert {(box.folder / name).owner() for name in ("data", "out")} == {ACCOUNT}
 
     monkeypatch.delenv("WEB_TOKEN")
     (root / "more.env").write_text("export HEADRACE__siteName='west' # moved\r\n", "utf-16")
     assert install(box, "--account", ACCOUNT, "--env-file", str(root / "more.env")).exit_code == 0
-    assert variables.read(file) == {"WEB_TOKEN": SECRET, "HEADRACE__siteName": "west"}
+    assert plan.read(file) == {"WEB_TOKEN": SECRET, "HEADRACE__siteName": "west"}
 
     assert CliRunner().invoke(app, ["service", "uninstall"]).exit_code == 0
     assert not any((root / "units").iterdir())
@@ -133,7 +133,7 @@ def test_a_secret_in_a_file_is_passed_by_its_full_path(box, root, monkeypatch):
     monkeypatch.chdir(root)
     monkeypatch.delenv("WEB_TOKEN")
     (root / "token").write_text("s3cret")
-    _, needed = variables.load_with(box.folder / "agent.json", {"WEB_TOKEN_FILE": "token"})
+    _, needed = plan.load_with(box.folder / "agent.json", {"WEB_TOKEN_FILE": "token"})
     assert needed == {"WEB_TOKEN_FILE": str(root / "token")}
 
 
@@ -167,8 +167,8 @@ def test_another_programs_unit_is_left_alone(box, root):
 @given(st.text("\\\"'$#=`% \n\tnaé{}"))
 def test_any_value_survives_the_file(tmp_path_factory, value):
     file = tmp_path_factory.getbasetemp() / "variables.env"
-    file.write_text(variables.text_of({"A": value, "B": "b"}), "utf-8")
-    assert variables.read(file) == {"A": value, "B": "b"}
+    file.write_text(plan.text_of({"A": value, "B": "b"}), "utf-8")
+    assert plan.read(file) == {"A": value, "B": "b"}
 
 
 def test_check_lists_the_drivers_and_dsns_that_it_can_see(agent, tmp_path):

@@ -6,11 +6,11 @@ import pytest
 from typer.testing import CliRunner
 
 from headrace.errors import Fault
-from headrace.grpc_kafka.spool import Spool
-from headrace_launcher.cli import app
+from headrace.grpc_kafka.spool.queue import Spool
+from headrace_launcher.cli.app import app
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, PublishRequest
-from tests.grpc_kafka.driver import lines_of, make_batch
-from tests.launcher.plant import get, start_healthy
+from tests.support.grpc_kafka import lines_of, make_batch
+from tests.support.small_plant import get, start_healthy
 from tests.support.waiting import wait_until
 
 LIVE, OLD, ASIDE = make_batch(1), make_batch(2, rows=5), make_batch(3, 1, 1)

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from headrace.base.text import instant
 from headrace.errors import ConfigError
-from headrace.wording import instant
-from headrace_launcher import output
-from headrace_launcher.commands.time_range import read_range
+from headrace_launcher.cli.verify_resend import read_range
+from headrace_launcher.terminal import output
 
 
 @pytest.mark.parametrize(

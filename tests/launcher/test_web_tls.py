@@ -15,17 +15,17 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from headrace import certificates
-from headrace.certificates import KeyPair, fingerprint, self_signed, server_context
-from headrace.errors import Fault
-from headrace.findings import has_fault
-from headrace.wall_clock import wall_clock
-from headrace_launcher.data_folder import DataFolder
-from headrace_launcher.web import client, connections
-from headrace_launcher.web.checking import check_web
-from headrace_launcher.web.tls import tls_for
-from tests.launcher.plant import get, start_healthy
+from headrace.base.clock import wall_clock
+from headrace.clients import certificates
+from headrace.clients.certificates import KeyPair, fingerprint, self_signed, server_context
+from headrace.errors import Fault, has_fault
+from headrace_launcher.cli.check import check_web
+from headrace_launcher.runtime.data_folder import DataFolder
+from headrace_launcher.web import connection_limits
+from headrace_launcher.web import health_check as client
+from headrace_launcher.web.socket import tls_for
 from tests.launcher.web_port import TOKEN, ask, connect, opened, settings, warnings_of
+from tests.support.small_plant import get, start_healthy
 from tests.support.waiting import wait_until
 
 DAY = 86400 * 10**6
@@ -129,8 +129,8 @@ def test_the_generated_certificate_names_the_machine_and_is_kept_until_a_name_is
 
 
 def test_the_generated_certificate_is_renewed_while_the_agent_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("headrace_launcher.web.port._TENDING_PERIOD", 0.05)
-    monkeypatch.setattr("headrace_launcher.web.port.is_exposed", lambda _: True)
+    monkeypatch.setattr("headrace_launcher.web.server._TENDING_PERIOD", 0.05)
+    monkeypatch.setattr("headrace_launcher.web.server.is_exposed", lambda _: True)
     monkeypatch.setattr(socket, "gethostname", lambda: "localhost")
     with opened(tmp_path) as web:
         first = web.address
@@ -179,8 +179,8 @@ def test_files_saved_on_windows_are_read(tmp_path, pair):
 
 
 def test_stalled_and_mistaken_clients_shut_nobody_out_and_are_not_logged(tmp_path, pair, monkeypatch, caplog):
-    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 4)
-    monkeypatch.setattr(connections, "_REQUEST_PATIENCE", 3600)
+    monkeypatch.setattr(connection_limits, "MAX_CONNECTIONS", 4)
+    monkeypatch.setattr(connection_limits, "_REQUEST_PATIENCE", 3600)
     caplog.set_level(logging.WARNING)
     with ExitStack() as stack:
         port = stack.enter_context(opened(tmp_path, **given(pair))).address.port
@@ -208,7 +208,7 @@ def test_a_request_must_come_in_time_and_in_size(tmp_path, pair, monkeypatch):
         slow = stack.enter_context(closing(connect(port, pair.certificate)))
         slow.connect()
         reader = stream(stack, port, pair.certificate)
-        monkeypatch.setattr(connections, "_REQUEST_PATIENCE", 0.05)
+        monkeypatch.setattr(connection_limits, "_REQUEST_PATIENCE", 0.05)
         slow.sock.sendall(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\nGET /healthz HTTP/1.1\r\nHo")
         assert is_closed(slow.sock)
         assert is_closed(stack.enter_context(socket.create_connection(("127.0.0.1", port), 60)))

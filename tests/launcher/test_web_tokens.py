@@ -11,10 +11,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from pydantic import ValidationError
 
-from headrace.errors import Fault
-from headrace.findings import has_fault
-from headrace_launcher.web import issuer as judging
-from headrace_launcher.web.checking import check_web
+from headrace.errors import Fault, has_fault
+from headrace_launcher.cli.check import check_web
+from headrace_launcher.web import auth as judging
 from tests.launcher.web_port import TOKEN, ask, opened, settings, warnings_of
 from tests.support.issuer import AUDIENCE, DISCOVERY, Issuer, encoded, jwk, private_key
 from tests.support.waiting import wait_until
@@ -101,7 +100,7 @@ def test_a_new_key_is_fetched_and_a_withdrawn_one_stops_working(issuer, tmp_path
 
 def test_an_issuer_that_is_down_holds_nobody_else_up_and_is_logged_once(issuer, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(judging, "_FETCH_GAP", 0)
-    monkeypatch.setattr("headrace_launcher.web.discovery._TIMEOUT", 120)
+    monkeypatch.setattr("headrace_launcher.web.auth._TIMEOUT", 120)
     known, unknown = issuer.token("first"), issuer.token("second")
     with opened(tmp_path, openId=issuer.settings) as web, ThreadPoolExecutor() as pool:
         port = web.address.port

@@ -9,10 +9,10 @@ from http.client import HTTPConnection, HTTPSConnection
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from headrace.config.web import WebSettings
-from headrace_launcher.data_folder import DataFolder
-from headrace_launcher.web.listener import listen
-from headrace_launcher.web.port import WebPort
+from headrace.site_config.model import WebSettings
+from headrace_launcher.runtime.data_folder import DataFolder
+from headrace_launcher.web.server import WebPort
+from headrace_launcher.web.socket import listen
 
 TOKEN = "a-token-for-reading"
 

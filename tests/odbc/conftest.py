@@ -1,7 +1,7 @@
 import pytest
 
-from headrace_odbc.connection import Connection
-from tests.odbc.sources import make_connector, only_table, series
+from headrace_odbc.client.connection import Connection
+from tests.support.sql_sources import make_connector, only_table, series
 
 
 @pytest.fixture

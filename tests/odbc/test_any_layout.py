@@ -11,10 +11,10 @@ import pytest
 
 from headrace.connector.contract import Span
 from headrace.timestamps.units import SECOND, to_micros
-from headrace_odbc import ranges, slices
 from headrace_odbc.dialects.mariadb import Mariadb
 from headrace_odbc.dialects.sqlite import Sqlite
-from tests.odbc.sources import make_connector, only_table, series, stamps_of
+from headrace_odbc.reader import range_read
+from tests.support.sql_sources import make_connector, only_table, series, stamps_of
 
 START = datetime(2025, 12, 30, 23, 59, 58)
 STEPS = [0, 0, 0, 0.5, 1, 1, 2, 60, 3600, 40_000, 86_400]
@@ -104,8 +104,8 @@ OWN = {
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
     """So that a few dozen rows take every path that millions would."""
-    monkeypatch.setattr(ranges, "MAX_CELLS", 18)
-    monkeypatch.setattr(slices, "_SCANNED_ROWS", 7)
+    monkeypatch.setattr(range_read, "MAX_CELLS", 18)
+    monkeypatch.setattr(range_read, "_SCANNED_ROWS", 7)
     monkeypatch.setattr(Sqlite, "buffer_cells", 30)
     monkeypatch.setattr(Mariadb, "buffer_cells", 30)
 

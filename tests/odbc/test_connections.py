@@ -14,10 +14,10 @@ import pytest
 
 from headrace.connector.contract import BrokenTable, Context
 from headrace.errors import Busy, Fault, Unreachable
-from headrace_odbc.logins import make_login, parse_address
-from tests.odbc.sources import EVERYTHING, make_connector, numbers, only_table, read_column, series
+from headrace_odbc.client.connection_string import make_login, parse_address
 from tests.support.databases import PASSWORD, READER
 from tests.support.servers import LOOPBACK, free_port
+from tests.support.sql_sources import EVERYTHING, make_connector, numbers, only_table, read_column, series
 from tests.support.waiting import wait_until
 
 ONE_ROW = "CREATE TABLE m (ts VARCHAR(40), kw INTEGER); INSERT INTO m VALUES ('2026-01-05 10:00:00', 7);"
@@ -108,7 +108,7 @@ def run_with_dsn(tmp_path, dsn, driver, address=""):
     """In a process of its own, since the driver manager remembers which file holds the DSNs."""
     (tmp_path / "odbc.ini").write_text("[Plant]\n" + "".join(f"{key}={value}\n" for key, value in dsn.items()))
     script = (
-        "from tests.odbc.sources import *;"
+        "from tests.support.sql_sources import *;"
         f"print(read_column(only_table(make_connector({driver!r}, {address!r}, series())), 'kw'))"
     )
     environment = os.environ | {"ODBCINI": str(tmp_path / "odbc.ini")}

@@ -11,11 +11,11 @@ import pytest
 
 from headrace.connector.contract import Context
 from headrace.errors import Fault
-from headrace_odbc.encryption import encryption_note
-from headrace_odbc.logins import make_login
-from tests.odbc.sources import make_connector, only_table, read_column, series
+from headrace_odbc.client.connection_string import make_login
+from headrace_odbc.dialects.encryption import encryption_note
 from tests.support.databases import READER, MariadbServer, PostgresServer
 from tests.support.servers import LOOPBACK, output_of
+from tests.support.sql_sources import make_connector, only_table, read_column, series
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "databases.md").read_text(encoding="utf-8")
 ROWS = {"postgres": "PostgreSQL", "mariadb": "MariaDB's"}

@@ -10,15 +10,15 @@ from datetime import datetime, timedelta
 import pytest
 from typer.testing import CliRunner
 
-from headrace_launcher.cli import app
-from tests.odbc.sources import numbers
+from headrace_launcher.cli.app import app
+from tests.support.sql_sources import numbers
 
 WIND_COLUMNS = "Power_Avg {0}, Power_Min {0}, Power_Max {0}, Power_Std {0}, Pitch_Avg {0}, State INT"
 
 
 @pytest.fixture
 def init(agent, monkeypatch):
-    monkeypatch.setattr("headrace_launcher.output._secrets", set())
+    monkeypatch.setattr("headrace_launcher.terminal.output._secrets", set())
     monkeypatch.delenv("HEADRACE_CONFIG", raising=False)
     monkeypatch.chdir(agent.folder)
 

@@ -10,11 +10,11 @@ from pydantic import ValidationError
 
 from headrace.connector.contract import BrokenTable, Point, Quality, Schedule
 from headrace.errors import Fault
-from headrace_odbc.connection import Connection
+from headrace_odbc.client.connection import Connection
 from headrace_odbc.dialects.sqlite import Sqlite
-from headrace_odbc.sql import lookups, watermarks
+from headrace_odbc.sql import lookup, watermark
 from headrace_odbc.sql.settings import SqlSettings
-from tests.odbc.sources import numbers, only_table, read_column, read_rows
+from tests.support.sql_sources import numbers, only_table, read_column, read_rows
 
 WIDE = """CREATE TABLE m (id INTEGER PRIMARY KEY, ts TEXT, Gen_Avg REAL, Gen_Min REAL, Gen_Std REAL, Amb_Avg REAL,
   State TEXT, "what?" REAL, whats REAL)"""
@@ -179,7 +179,7 @@ def test_a_lookup(database, open_table, monkeypatch):
     database.execute("UPDATE m_tags SET path = 'late' WHERE id = 2")
     assert table.lookup(600) is names
     assert table.lookup(0) == {"1": "Süd", "2": "late"}
-    monkeypatch.setattr(lookups, "MOST_ROWS", 6)
+    monkeypatch.setattr(lookup, "MOST_ROWS", 6)
     with pytest.raises(Fault, match="more than 6 rows"):
         table.lookup(0)
 
@@ -207,8 +207,8 @@ def test_a_watermark_lists_each_change(database, connect, statements, monkeypatc
     assert changed_by("UPDATE m SET kw = 2 WHERE ts = 'd'") == ["c", "d"]
     assert only_table(connect(database, mapping(watermarkColumn="other"))).changes(mark).columns == [()]
 
-    monkeypatch.setattr(watermarks, "MOST_LISTED", 3)
-    monkeypatch.setattr(watermarks, "_MOST_SIGNED_CELLS", 9)
+    monkeypatch.setattr(watermark, "MOST_LISTED", 3)
+    monkeypatch.setattr(watermark, "_MOST_SIGNED_CELLS", 9)
     database.execute(f"UPDATE m SET w = {second}")
     mark, columns = table.changes(mark)
     assert columns is None

@@ -6,20 +6,19 @@ import pytest
 from pydantic import ValidationError
 
 from headrace.connector.contract import Span
-from headrace.connector.templates import BadArgument
+from headrace.connector.path_templates import BadArgument
+from headrace.connector.rows import STAMP, Rows
+from headrace.connector.time_parser import Dating, SetAside
 from headrace.errors import Fault
-from headrace.ledger.dating import Dating, SetAside
-from headrace.ledger.rows import STAMP, Rows
 from headrace_odbc import dialects
+from headrace_odbc.client.sql_text import Sql
 from headrace_odbc.dialects import open_session
 from headrace_odbc.dialects.sqlserver import SqlServer
-from headrace_odbc.fragments import Sql
-from headrace_odbc.sql import routes
+from headrace_odbc.sql import on_demand
 from headrace_odbc.sql.connector import SqlConnector
-from headrace_odbc.sql.parameters import filled, parameterised
-from headrace_odbc.sql.settings import SqlSettings
+from headrace_odbc.sql.settings import SqlSettings, filled, parameterised
 from tests.odbc import test_oracle, test_sqlserver
-from tests.odbc.sources import at, make_connector, numbers, read_column, read_rows, series
+from tests.support.sql_sources import at, make_connector, numbers, read_column, read_rows, series
 
 GUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 AWKWARD = "O'Neil\\'; DELETE FROM orders -- ? @Who"
@@ -123,7 +122,7 @@ def test_the_plain_dialect_binds_in_a_hoisted_with(postgres, connect, monkeypatc
 
 
 def test_a_long_read_can_be_closed_and_has_a_limit(database, connect, monkeypatch):
-    monkeypatch.setattr(routes, "_most_rows", lambda _: 40)
+    monkeypatch.setattr(on_demand, "_most_rows", lambda _: 40)
     connector = connect(
         database, {"onDemand": {"n": {"sql": f"SELECT n FROM {numbers(database, 50)}"}}, "chunkLimit": 7}
     )

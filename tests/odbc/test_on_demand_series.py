@@ -6,7 +6,7 @@ from headrace.connector.contract import Span, as_name
 from headrace_odbc.dialects import open_session
 from headrace_odbc.sql.connector import SqlConnector
 from tests.odbc import test_oracle, test_sqlserver
-from tests.odbc.sources import EVERYTHING, at, make_connector, only_table, read_column, read_rows, series
+from tests.support.sql_sources import EVERYTHING, at, make_connector, only_table, read_column, read_rows, series
 
 DAY = Span(at("2026-01-05"), at("2026-01-06"))
 TEXTS = ["'a'", "'a  '", "'A'", "'a0'", "'ab'", "'it''s'", "'Süd_1%'", "'null'", "NULL", "''", "'7'", "'z'"]

@@ -15,13 +15,22 @@ import sqlglot
 
 from headrace.connector.contract import Context, Span
 from headrace.errors import Busy, Fault, Unreachable
+from headrace_odbc.client.connection import known_fault
+from headrace_odbc.client.connection_string import make_login
+from headrace_odbc.client.schema import Column, Kind
 from headrace_odbc.dialects import open_session, oracle
-from headrace_odbc.faults import known_fault
-from headrace_odbc.logins import make_login
-from headrace_odbc.projection import Projection
-from headrace_odbc.schema import Column, Kind
+from headrace_odbc.reader.select import Projection
 from headrace_odbc.sql.connector import SqlConnector
-from tests.odbc.sources import EVERYTHING, at, make_connector, only_table, read_column, read_rows, series, stamps_of
+from tests.support.sql_sources import (
+    EVERYTHING,
+    at,
+    make_connector,
+    only_table,
+    read_column,
+    read_rows,
+    series,
+    stamps_of,
+)
 
 DRIVER = {"DRIVER": "Oracle 19 ODBC driver"}
 TYPES = sorted({*oracle._SELECTED, "INTERVAL DAY(2) TO SECOND(6)", "ROWID"})

@@ -9,9 +9,9 @@ import pytest
 from headrace.connector.contract import Context, Span
 from headrace.errors import Fault, Unreachable
 from headrace_odbc import dialects
-from headrace_odbc.fragments import ALWAYS
-from headrace_odbc.logins import make_login
-from tests.odbc.sources import EVERYTHING, at, numbers, quoted, read_column, read_rows, series, stamps_of
+from headrace_odbc.client.connection_string import make_login
+from headrace_odbc.client.sql_text import ALWAYS
+from tests.support.sql_sources import EVERYTHING, at, numbers, quoted, read_column, read_rows, series, stamps_of
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 

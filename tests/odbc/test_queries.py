@@ -6,9 +6,9 @@ from pydantic import ValidationError
 from headrace.connector.contract import Span
 from headrace.errors import Fault
 from headrace_odbc.dialects.sqlite import Sqlite
-from headrace_odbc.sql.queries import subquery
 from headrace_odbc.sql.settings import SqlSettings
-from tests.odbc.sources import at, numbers, quoted, read_column, read_rows, series
+from headrace_odbc.sql.user_query import subquery
+from tests.support.sql_sources import at, numbers, quoted, read_column, read_rows, series
 
 PAGED = """SELECT
     measured_at AS timestamp, -- the plant's clock, is it?

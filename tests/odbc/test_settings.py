@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from headrace.connector.contract import Point
 from headrace_odbc.sql.settings import SqlSettings
-from tests.odbc.sources import series
+from tests.support.sql_sources import series
 
 
 def validate(config, folder=None):

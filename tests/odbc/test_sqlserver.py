@@ -17,17 +17,17 @@ import sqlglot
 
 from headrace.connector.contract import Context, Span
 from headrace.errors import Busy, Fault, Unreachable
+from headrace_odbc.client.connection import known_fault
+from headrace_odbc.client.connection_string import make_login
+from headrace_odbc.client.schema import Column, Kind
 from headrace_odbc.dialects import sqlserver
 from headrace_odbc.dialects.sqlserver import SqlServer
-from headrace_odbc.faults import known_fault
-from headrace_odbc.logins import make_login
-from headrace_odbc.schema import Column, Kind
 from headrace_odbc.sql.connector import SqlConnector
-from headrace_odbc.sql.listing import Listed
 from headrace_odbc.sql.settings import SqlSettings
+from headrace_odbc.sql.shape import Listed
 from headrace_odbc.sql.table import SqlTable
-from tests.odbc.sources import EVERYTHING, at, make_connector, only_table, read_column, read_rows, series
 from tests.support.servers import LOOPBACK
+from tests.support.sql_sources import EVERYTHING, at, make_connector, only_table, read_column, read_rows, series
 
 FREETDS = {"DRIVER": "${{ drivers }}/lib/libtdsodbc.so"}
 TYPES = sorted({*sqlserver._KINDS, *sqlserver._SELECTED, "xml", "ntext", "sql_variant"})

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from io import BytesIO
 
-from headrace.certificates import server_context
+from headrace.clients.certificates import server_context
 from tests.support.servers import LOOPBACK, free_port
 
 BATCH, RPC, REPLY, ATTENTION, PRELOGIN = 1, 3, 4, 6, 18

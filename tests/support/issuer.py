@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-from headrace.certificates import self_signed, server_context
+from headrace.clients.certificates import self_signed, server_context
 
 AUDIENCE = "Headrace"
 DISCOVERY = "/.well-known/openid-configuration"

@@ -1,12 +1,35 @@
-"""One column of a batch: Python values to typed arrays and back."""
+"""32-bit floats, as people wrote them.
+
+One column of a batch: Python values to typed arrays and back.
+"""
 
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
 from headrace_proto.v1.batch_pb2 import Values
+
+_SINGLE = struct.Struct("f")
+_LEAST_NORMAL_SINGLE = 2.0**-126
+
+
+@lru_cache(maxsize=65536)
+def shortest_single(number: float) -> float:
+    """The shortest decimal that stands for the same 32-bit float: 0.1 for 0.10000000149011612."""
+    if not math.isfinite(number):
+        return number
+    bits = _SINGLE.pack(number)
+    # Six digits always survive a normal float, so a shorter spelling shows there too, with trailing zeros.
+    for digits in range(6 if abs(number) >= _LEAST_NORMAL_SINGLE else 1, 9):
+        shorter = float(f"{number:.{digits}g}")
+        if abs(shorter) < 3.4028236e38 and _SINGLE.pack(shorter) == bits:
+            return shorter
+    return float(f"{number:.9g}")
+
 
 Value = float | int | Decimal | bool | str | None
 Column = Sequence[Value]

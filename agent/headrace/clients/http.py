@@ -21,12 +21,12 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from headrace.clients import exact_json
-from headrace.clients.replies import Denied, Event, Refused, Reply, Throttled, TooLarge, events_in, quotable
+from headrace.base.secrets import redact
+from headrace.clients import json as exact_json
+from headrace.clients.http_limits import Stopped, bound_new_connections, decoded, reading_until, tls_context, tls_fault
+from headrace.clients.http_replies import Denied, Event, Refused, Reply, Throttled, TooLarge, events_in, quotable
 from headrace.clients.settings import TlsSettings
-from headrace.clients.transport import Stopped, bound_new_connections, decoded, reading_until, tls_context, tls_fault
 from headrace.errors import Fault, Unreachable
-from headrace.secrets import redact
 
 MAX_BYTES = 32 * 2**20
 _REFUSAL_BYTES = 2**16

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from headrace.batches.values import Value
-from headrace.clients import exact_json
+from headrace.clients import json
+from headrace.clients.auth import ClientCredentials
 from headrace.clients.http import HttpClient, segment
-from headrace.clients.oauth import ClientCredentials
-from headrace.clients.replies import Denied, Event
+from headrace.clients.http_replies import Denied, Event
 from headrace.clients.timebase_settings import HistorianSettings
 from headrace.errors import Fault
 from headrace.timestamps.units import iso, to_micros
@@ -127,7 +127,7 @@ class Historian:
 
         def samples(events: Iterator[Event]) -> Iterator[tuple[str, Sample]]:
             with self._understood():
-                for message in (exact_json.loads(event.data) for event in events if event.name in ("data", "message")):
+                for message in (json.loads(event.data) for event in events if event.name in ("data", "message")):
                     if sample := self._sample(dataset, message["n"], message, _instant):
                         yield message["n"], sample
 

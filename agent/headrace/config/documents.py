@@ -1,16 +1,75 @@
-"""A configuration file as JSON: reading it, filling its placeholders, applying overrides, naming its mistakes."""
+"""A configuration file as JSON: reading it, filling its placeholders, applying overrides, naming its mistakes.
+
+What one reading of the configuration came across. It is kept even if the reading then fails.
+"""
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from headrace.config.reading import MAX_BYTES, note_file, note_if_secret, unsaved
+from headrace.base.secrets import secrets_in
 from headrace.errors import ConfigError, did_you_mean, unreadable
+
+MAX_BYTES = 16 * 2**20
+
+Contents = dict[Path, bytes | None]
+"""By file. None stands for one that cannot be read."""
+
+
+@dataclass(repr=False)
+class Reading:
+    files: Contents = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+    unsaved: dict[Path, bytes] = field(default_factory=dict)
+    """Documents to read in place of these files, so that an edit can be judged before it is written."""
+
+    @contextmanager
+    def under_way(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Reading | None] = ContextVar("reading", default=None)
+
+
+def content_of(file: Path) -> bytes | None:
+    """A pipe or a device counts as empty, since a look would wait for it or use it up."""
+    try:
+        if not stat.S_ISREG(file.stat().st_mode):
+            return b""
+        with file.open("rb") as stream:
+            return stream.read(MAX_BYTES + 1)
+    except (OSError, ValueError):
+        return None
+
+
+def note_file(file: Path) -> None:
+    """Call it before the file is read, so that an edit in between shows as a change."""
+    if (reading := _current.get()) and file not in reading.files:
+        reading.files[file] = content_of(file)
+
+
+def unsaved(file: Path) -> bytes | None:
+    reading = _current.get()
+    return reading.unsaved.get(file) if reading else None
+
+
+def note_if_secret(name: str, text: str) -> str:
+    if reading := _current.get():
+        reading.secrets += secrets_in(text, name)
+    return text
+
 
 MAX_DEPTH = 32
 OVERRIDE_PREFIX = "HEADRACE__"

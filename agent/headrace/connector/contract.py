@@ -17,7 +17,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from headrace.connector.templates import Argument, Template
+from headrace.connector.path_templates import Argument, Template
 from headrace.errors import Fault
 
 Mode = Literal["run", "once", "answer"]

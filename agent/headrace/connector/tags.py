@@ -6,7 +6,7 @@ from copy import copy
 from operator import itemgetter
 from typing import NamedTuple
 
-from headrace.batches.readings import GOOD
+from headrace.batches.by_path import GOOD
 from headrace.batches.values import Value
 from headrace.connector.contract import (
     Chunk,

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from headrace.timestamps.formats import StampFormat
 from headrace.timestamps.locales import vocabulary
+from headrace.timestamps.parse import StampFormat
 from headrace.timestamps.zones import zone_name
 
 

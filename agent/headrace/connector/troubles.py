@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from headrace.clients.replies import quotable
+from headrace.clients.http_replies import quotable
 from headrace.connector.contract import Note
 
 _EXAMPLES = 3

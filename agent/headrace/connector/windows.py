@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Generic, TypeVar
 
+from headrace.base.clock import wall_clock
 from headrace.connector.contract import Gap, Span
 from headrace.errors import Fault
 from headrace.timestamps.units import DAY, HOUR, SECOND, iso
-from headrace.wall_clock import wall_clock
 
 Row = TypeVar("Row")
 GOOD_ROWS, MOST_ROWS, MOST_ROWS_A_SECOND = 40_000, 160_000, 1_000_000

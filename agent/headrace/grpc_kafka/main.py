@@ -7,16 +7,16 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
-from headrace import rpc
-from headrace.child import STOP_GRACE, Tether
+from headrace.base import ipc
+from headrace.base.ipc import STOP_GRACE, Tether
 from headrace.config.documents import Place, key_in, validate
 from headrace.errors import Fault
-from headrace.grpc_kafka.courier import Courier
-from headrace.grpc_kafka.current import CurrentValues
-from headrace.grpc_kafka.orders import SpoolOrders
+from headrace.grpc_kafka.current.values import CurrentValues
+from headrace.grpc_kafka.delivery import Courier
+from headrace.grpc_kafka.launch_spec import SpoolOrders
 from headrace.grpc_kafka.service import SpoolService
-from headrace.grpc_kafka.spool import Spool
-from headrace.grpc_kafka.spool_file import FILE_NAME
+from headrace.grpc_kafka.spool.file import FILE_NAME
+from headrace.grpc_kafka.spool.queue import Spool
 from headrace.targets.settings import TargetSettings, refuse_shared_files, target_model
 from headrace_proto.v1.spool_pb2_grpc import add_SpoolServiceServicer_to_server
 
@@ -42,7 +42,7 @@ def main() -> None:
     couriers = {name: Courier(name, settings, orders.site_name, spool) for name, settings in targets.items()}
     service = SpoolService(spool, couriers)
     add_service = partial(add_SpoolServiceServicer_to_server, service)
-    server, port = rpc.serve(add_service, orders.key, {"Publish": orders.publish_key})
+    server, port = ipc.serve(add_service, orders.key, {"Publish": orders.publish_key})
     for courier in couriers.values():
         courier.thread.start()
     tether.announce(port)

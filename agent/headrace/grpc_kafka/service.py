@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 import grpc
 
 from headrace.errors import Fault
-from headrace.grpc_kafka import current_file, upkeep
-from headrace.grpc_kafka.courier import Courier, backlog_status
-from headrace.grpc_kafka.current import CurrentValues
-from headrace.grpc_kafka.spool import Backlog, Spool, is_heartbeat
-from headrace.grpc_kafka.spool_file import NoRoom, Renewed
-from headrace.grpc_kafka.watching import Watcher, fill
+from headrace.grpc_kafka.current import file
+from headrace.grpc_kafka.current.values import CurrentValues, Watcher, fill
+from headrace.grpc_kafka.delivery import Courier, backlog_status
+from headrace.grpc_kafka.spool import admin
+from headrace.grpc_kafka.spool.file import NoRoom, Renewed
+from headrace.grpc_kafka.spool.queue import Backlog, Spool, is_heartbeat
 from headrace.targets.contract import Parcel
 from headrace_proto.v1 import spool_pb2 as pb
 from headrace_proto.v1.spool_pb2_grpc import SpoolServiceServicer
@@ -37,7 +37,7 @@ class SpoolService(SpoolServiceServicer):
     def __init__(self, spool: Spool, couriers: Mapping[str, Courier]) -> None:
         self._spool = spool
         self._couriers = couriers
-        self.current = CurrentValues(spool.file.path.with_name(current_file.FILE_NAME))
+        self.current = CurrentValues(spool.file.path.with_name(file.FILE_NAME))
 
     def Publish(self, request: pb.PublishRequest, context: grpc.ServicerContext) -> pb.PublishResponse:  # noqa: N802
         if request.lane not in (pb.LANE_LIVE, pb.LANE_BACKFILL):
@@ -107,22 +107,22 @@ class SpoolService(SpoolServiceServicer):
 
     def Inspect(self, request: pb.InspectRequest, context: grpc.ServicerContext) -> pb.InspectResponse:  # noqa: N802
         with self._upkeep(context):
-            return pb.InspectResponse(holdings=upkeep.holdings(self._spool), disk_bytes=self._spool.file.size())
+            return pb.InspectResponse(holdings=admin.holdings(self._spool), disk_bytes=self._spool.file.size())
 
     def Export(  # noqa: N802
         self, request: pb.ExportRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ExportResponse]:
         with self._upkeep(context):
-            for batch in upkeep.undelivered(self._spool, request.target):
+            for batch in admin.undelivered(self._spool, request.target):
                 yield pb.ExportResponse(batch=batch)
 
     def Release(self, request: pb.ReleaseRequest, context: grpc.ServicerContext) -> pb.ReleaseResponse:  # noqa: N802
         with self._upkeep(context):
-            return pb.ReleaseResponse(values=upkeep.release(self._spool, request.target, request.only_set_aside))
+            return pb.ReleaseResponse(values=admin.release(self._spool, request.target, request.only_set_aside))
 
     def Retry(self, request: pb.RetryRequest, context: grpc.ServicerContext) -> pb.RetryResponse:  # noqa: N802
         with self._upkeep(context):
-            count = upkeep.retry(self._spool, request.target)
+            count = admin.retry(self._spool, request.target)
         if courier := self._couriers.get(request.target):
             courier.wake()
         return pb.RetryResponse(values=count)

@@ -1,15 +1,15 @@
 """`verify` and `resend` for one table."""
 
+from headrace.connector.rows import BEGINNING, END, whole_second
+from headrace.connector.time_parser import SetAside
 from headrace.ledger.comparing import Difference
 from headrace.ledger.context import Steps
-from headrace.ledger.dating import SetAside
-from headrace.ledger.layout import LAYOUTS
+from headrace.ledger.fingerprint import LAYOUTS
 from headrace.ledger.paging import Page
 from headrace.ledger.passes import undated_rows
-from headrace.ledger.ranges import Range
 from headrace.ledger.recording import identified
-from headrace.ledger.rows import BEGINNING, END, whole_second
 from headrace.ledger.table_ledger import TableLedger
+from headrace.timestamps.ranges import Range
 from headrace.timestamps.units import SECOND
 from headrace_proto.v1.batch_pb2 import TRIGGER_TYPE_BACKFILL
 from headrace_proto.v1.source_pb2 import Tally

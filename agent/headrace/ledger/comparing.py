@@ -9,13 +9,13 @@ from operator import itemgetter
 from typing import Any
 
 from headrace.connector.contract import Shape
+from headrace.connector.rows import SERIES, STAMP, WRITTEN, Rows
+from headrace.connector.time_parser import Dating
 from headrace.ledger.database import LocalRecords
-from headrace.ledger.dating import Dating
 from headrace.ledger.entries import SIGNATURE, Entries, Entry
-from headrace.ledger.layout import LAYOUTS, fingerprints
+from headrace.ledger.fingerprint import LAYOUTS, fingerprints
 from headrace.ledger.paging import Page
 from headrace.ledger.pairing import Pairing, Sighting
-from headrace.ledger.rows import SERIES, STAMP, WRITTEN, Rows
 from headrace.timestamps.repeated_hour import CLOCK_SLACK, CONTEXT
 
 SERIES_ID = "\0series id"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from headrace.storage import Format, as_damage, open_store
+from headrace.base.sqlite import Format, as_damage, open_store
 
 Definition = TypeVar("Definition")
 _MAX_CACHED_SERIES = 200_000

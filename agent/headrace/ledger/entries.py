@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
+from headrace.connector.rows import BEGINNING
 from headrace.ledger.parts import Part
-from headrace.ledger.rows import BEGINNING
 from headrace.timestamps.units import DAY
 
 CERTAIN, AMBIGUOUS, NONEXISTENT = 0, 1, 2

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from headrace.connector.rows import STAMP, Rows, whole_second
+from headrace.connector.time_parser import quoted
 from headrace.ledger.context import Step, Steps
-from headrace.ledger.dating import quoted
 from headrace.ledger.packing import first_values
-from headrace.ledger.ranges import covering
-from headrace.ledger.rows import STAMP, Rows, whole_second
 from headrace.ledger.table_ledger import TableLedger
+from headrace.timestamps.ranges import covering
 from headrace.timestamps.units import DAY, SECOND
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.batch_pb2 import TimeQuality

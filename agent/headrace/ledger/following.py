@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from headrace.connector.contract import Changes, Columns, Table
+from headrace.connector.rows import BEGINNING, END, STAMP, Rows, whole_second
+from headrace.connector.time_parser import MAX_LISTED, SetAside
 from headrace.ledger.comparing import Difference
 from headrace.ledger.context import Steps
-from headrace.ledger.dating import MAX_LISTED, SetAside
 from headrace.ledger.forgetting import forget_old_entries
 from headrace.ledger.paging import Page, span_of
 from headrace.ledger.passes import Passes
-from headrace.ledger.ranges import covering
 from headrace.ledger.reads import Read
-from headrace.ledger.rows import BEGINNING, END, STAMP, Rows, whole_second
 from headrace.ledger.table_ledger import TableLedger
+from headrace.timestamps.ranges import covering
 from headrace.timestamps.repeated_hour import CONTEXT
 from headrace.timestamps.units import SECOND
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE

@@ -1,7 +1,7 @@
 """Keeps the ledger of an endless stream small, by letting go of what no routine read reaches any more."""
 
+from headrace.connector.rows import BEGINNING, whole_second
 from headrace.ledger.context import Step, Steps
-from headrace.ledger.rows import BEGINNING, whole_second
 from headrace.ledger.table_ledger import TableLedger
 from headrace.timestamps.units import SECOND
 

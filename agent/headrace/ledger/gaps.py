@@ -5,13 +5,13 @@ from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 
+from headrace.connector.rows import STAMP, WRITTEN
 from headrace.errors import Busy, Fault, Unreachable
 from headrace.ledger.context import Step, Steps
 from headrace.ledger.paging import Page, Pager
-from headrace.ledger.ranges import Range, without
 from headrace.ledger.recording import identified
-from headrace.ledger.rows import STAMP, WRITTEN
 from headrace.ledger.table_ledger import KEEP_GONE_DAYS, TableLedger
+from headrace.timestamps.ranges import Range, without
 from headrace.timestamps.units import DAY, HOUR
 from headrace_proto.v1.batch_pb2 import TRIGGER_TYPE_BACKFILL
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL

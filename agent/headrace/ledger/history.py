@@ -6,16 +6,16 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from headrace.batches.readings import readings
+from headrace.batches.by_path import readings
 from headrace.connector.contract import Point, Table
+from headrace.connector.rows import INSTANT, SEQ, SERIES, STAMP, STATE, WRITTEN, Rows
+from headrace.connector.time_parser import Dating
 from headrace.ledger.context import Step, Steps
-from headrace.ledger.dating import Dating
 from headrace.ledger.entries import AMBIGUOUS, CERTAIN, NONEXISTENT, Entry
-from headrace.ledger.layout import columns_of
+from headrace.ledger.fingerprint import columns_of
 from headrace.ledger.naming import with_series
 from headrace.ledger.packing import packed
 from headrace.ledger.paging import Page, Pager
-from headrace.ledger.rows import INSTANT, SEQ, SERIES, STAMP, STATE, WRITTEN, Rows
 from headrace.ledger.table_ledger import TableLedger
 from headrace.timestamps.units import DAY
 from headrace_proto.v1.batch_pb2 import Batch

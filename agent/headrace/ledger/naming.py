@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from headrace.batches.values import pack, unpack
 from headrace.connector.contract import Shape, as_name
+from headrace.connector.rows import SERIES, STAMP, Rows
 from headrace.ledger.parts import Part
-from headrace.ledger.rows import SERIES, STAMP, Rows
 from headrace_proto.v1.batch_pb2 import Point
 
 _REFRESH_DAYS = 7

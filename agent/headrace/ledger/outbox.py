@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from google.protobuf.message import DecodeError
 
+from headrace.base.sqlite import as_damage
 from headrace.ledger.database import LocalRecords
-from headrace.ledger.ranges import Range
 from headrace.ledger.receipts import Receipts, Sender
-from headrace.storage import as_damage
+from headrace.timestamps.ranges import Range
 from headrace_proto.v1.batch_pb2 import KIND_RETRACT, Batch
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane, PublishRequest
 

@@ -5,12 +5,12 @@ from itertools import chain
 from operator import sub
 from typing import Any
 
-from headrace.batches.readings import GOOD
+from headrace.batches.by_path import GOOD
 from headrace.batches.values import pack
 from headrace.connector.contract import Label, Point, Shape
+from headrace.connector.rows import INSTANT, SEQ, SERIES, STAMP, STATE, Rows
 from headrace.ledger.entries import AMBIGUOUS
 from headrace.ledger.quality import opc_codes
-from headrace.ledger.rows import INSTANT, SEQ, SERIES, STAMP, STATE, Rows
 from headrace.timestamps.zones import Zone
 from headrace_proto.v1 import batch_pb2
 from headrace_proto.v1.batch_pb2 import Batch

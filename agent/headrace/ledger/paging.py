@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headrace.connector.contract import Chunk, Gap, Span, Table
+from headrace.connector.rows import BEGINNING, END, STAMP, Rows
+from headrace.connector.time_parser import Dating, SetAside
 from headrace.errors import Fault
-from headrace.ledger.dating import Dating, SetAside
-from headrace.ledger.rows import BEGINNING, END, STAMP, Rows
 from headrace.ledger.sorting import Sorter
 from headrace.timestamps.units import SECOND, to_datetime
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
+from headrace.base.sqlite import as_damage
 from headrace.connector.contract import Shape
+from headrace.connector.rows import BEGINNING, END
 from headrace.ledger.database import LocalRecords
-from headrace.ledger.layout import LAYOUTS
-from headrace.ledger.rows import BEGINNING, END
-from headrace.storage import as_damage
+from headrace.ledger.fingerprint import LAYOUTS
 
 
 @dataclass

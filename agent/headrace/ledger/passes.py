@@ -1,10 +1,10 @@
 """The pass over all of a table's rows: the first load, and the routine ones after it."""
 
+from headrace.connector.rows import BEGINNING, END, whole_second
 from headrace.ledger.comparing import Difference
 from headrace.ledger.context import Steps
 from headrace.ledger.paging import Page
 from headrace.ledger.reads import Read
-from headrace.ledger.rows import BEGINNING, END, whole_second
 from headrace.ledger.table_ledger import KEEP_GONE_DAYS, TableLedger
 from headrace.timestamps.units import DAY, SECOND
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL

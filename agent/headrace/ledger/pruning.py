@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from headrace.connector.rows import BEGINNING, END
 from headrace.ledger.entries import Entries, Entry
 from headrace.ledger.parts import Part
-from headrace.ledger.rows import BEGINNING, END
 from headrace.ledger.table_ledger import KEEP_GONE_DAYS
 from headrace.timestamps.units import DAY
 

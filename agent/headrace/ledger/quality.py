@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.batches.readings import BAD, GOOD, UNCERTAIN
+from headrace.batches.by_path import BAD, GOOD, UNCERTAIN
 from headrace.connector.contract import Quality, as_name
 
 _WORDS = {"good": GOOD, "true": GOOD, "uncertain": UNCERTAIN, "bad": BAD, "false": BAD}

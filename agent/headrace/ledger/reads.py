@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from headrace.connector.rows import BEGINNING, END
 from headrace.ledger.entries import Entries
 from headrace.ledger.paging import Page, Pager
-from headrace.ledger.rows import BEGINNING, END
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, Lane
 
 ENTRIES_A_PAGE = 20_000

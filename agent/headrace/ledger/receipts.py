@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from headrace.ledger.database import LocalRecords
-from headrace.ledger.ranges import Range, covering
+from headrace.timestamps.ranges import Range, covering
 from headrace_proto.v1.spool_pb2 import Account, PublishRequest
 
 MOST_RANGES = 20

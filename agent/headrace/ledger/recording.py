@@ -9,12 +9,12 @@ from operator import sub
 from typing import NamedTuple
 
 from headrace.connector.contract import Shape
+from headrace.connector.rows import BEGINNING, INSTANT, SEQ, STAMP, STATE, WRITTEN, Rows
 from headrace.ledger.comparing import FINGERPRINT, KEY, POSITION, SERIES_ID, Difference
 from headrace.ledger.database import LocalRecords
 from headrace.ledger.days import Days
 from headrace.ledger.entries import CERTAIN, NONEXISTENT, Entries, Entry
-from headrace.ledger.layout import LAYOUTS
-from headrace.ledger.rows import BEGINNING, INSTANT, SEQ, STAMP, STATE, WRITTEN, Rows
+from headrace.ledger.fingerprint import LAYOUTS
 from headrace.ledger.sending import Sender
 from headrace.ledger.waiting import WaitingRoom
 from headrace.timestamps.units import DAY

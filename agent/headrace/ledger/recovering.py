@@ -7,9 +7,9 @@ from headrace.ledger.auditing import resend
 from headrace.ledger.context import SourceLedger, Steps
 from headrace.ledger.following import Follower
 from headrace.ledger.parts import Part
-from headrace.ledger.ranges import Range, covering
 from headrace.ledger.receipts import MOST_RANGES
 from headrace.ledger.table_ledger import TableLedger
+from headrace.timestamps.ranges import Range, covering
 from headrace.timestamps.units import iso
 from headrace_proto.v1.spool_pb2 import Account
 

@@ -12,15 +12,15 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
+from headrace.connector.rows import BEGINNING, END, INSTANT, SERIES, STAMP, WRITTEN, Rows, whole_second
+from headrace.connector.time_parser import DATINGS, Dating, SetAside
 from headrace.ledger.comparing import POSITION, Comparer, Difference
 from headrace.ledger.context import Step, Steps
-from headrace.ledger.dating import DATINGS, Dating, SetAside
 from headrace.ledger.entries import CERTAIN, MISDATED, WHERE_IDENTITY, Entries, Entry
-from headrace.ledger.layout import LAYOUTS
+from headrace.ledger.fingerprint import LAYOUTS
 from headrace.ledger.paging import Pager
 from headrace.ledger.parts import Stranded
 from headrace.ledger.reads import in_pieces
-from headrace.ledger.rows import BEGINNING, END, INSTANT, SERIES, STAMP, WRITTEN, Rows, whole_second
 from headrace.ledger.sending import LAST_INSTANT
 from headrace.ledger.table_ledger import TableLedger
 from headrace.timestamps.units import DAY

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from headrace.connector.contract import Label, Point, Shape
+from headrace.connector.rows import INSTANT, Rows
 from headrace.ledger.context import SourceLedger
 from headrace.ledger.packing import labelled, packed, skeleton
-from headrace.ledger.rows import INSTANT, Rows
 from headrace.timestamps.zones import Zone
 from headrace_proto.v1 import batch_pb2
 from headrace_proto.v1.batch_pb2 import Batch, TriggerType

@@ -3,11 +3,11 @@
 from collections import defaultdict, deque
 from contextlib import closing
 
+from headrace.connector.rows import BEGINNING, END, STAMP, Rows
 from headrace.errors import Fault
 from headrace.ledger.comparing import FINGERPRINT, SERIES_ID, Comparer
 from headrace.ledger.entries import Entries, Entry
 from headrace.ledger.paging import Pager
-from headrace.ledger.rows import BEGINNING, END, STAMP, Rows
 
 MAX_ROWS = 200_000
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from headrace.connector.rows import BEGINNING, STAMP, Rows
 from headrace.errors import Fault
-from headrace.ledger.rows import BEGINNING, STAMP, Rows
 
 RUN_CELLS = 200_000
 BLOCK_CELLS = 1000

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from headrace.connector.rows import BEGINNING
+from headrace.connector.time_parser import Dating
 from headrace.ledger.context import SourceLedger
-from headrace.ledger.dating import Dating
-from headrace.ledger.rows import BEGINNING
 from headrace.timestamps.units import HOUR, SECOND, to_micros
 
 _LEAST_OFFSET = -12 * HOUR

@@ -6,25 +6,25 @@ from contextlib import closing, nullcontext
 
 from headrace.batches.records import folder_of
 from headrace.connector.contract import Table
+from headrace.connector.rows import BEGINNING, END, SERIES, STAMP, WRITTEN, Rows, whole_second
+from headrace.connector.time_parser import DATINGS, Dating, SetAside
 from headrace.errors import Busy
 from headrace.ledger.comparing import Comparer, Difference
 from headrace.ledger.context import SourceLedger, Step, Steps
-from headrace.ledger.dating import DATINGS, Dating, SetAside
 from headrace.ledger.days import Days
 from headrace.ledger.entries import Entries, Entry
-from headrace.ledger.layout import LAYOUTS, Layout, columns_of
+from headrace.ledger.fingerprint import LAYOUTS, Layout, columns_of
 from headrace.ledger.members import Members
 from headrace.ledger.naming import Unnamed, with_series
 from headrace.ledger.paging import OutOfOrder, Page, Pager
 from headrace.ledger.parts import Part, Unread
-from headrace.ledger.ranges import covering
 from headrace.ledger.reads import Read, in_pieces
 from headrace.ledger.recording import Counting, Recorder
-from headrace.ledger.rows import BEGINNING, END, SERIES, STAMP, WRITTEN, Rows, whole_second
 from headrace.ledger.sending import Sender
 from headrace.ledger.snapshots import dated_when_read, read_whole
 from headrace.ledger.starting import start_of
 from headrace.ledger.waiting import WaitingRoom
+from headrace.timestamps.ranges import covering
 from headrace.timestamps.repeated_hour import CONTEXT
 from headrace.timestamps.units import DAY, SECOND
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from headrace.batches.values import pack, unpack
 from headrace.connector.contract import Shape
+from headrace.connector.rows import INSTANT, SEQ, SERIES, STAMP, STATE, Rows
 from headrace.ledger.comparing import FINGERPRINT, KEY, POSITION, SERIES_ID
 from headrace.ledger.database import LocalRecords
 from headrace.ledger.entries import AMBIGUOUS, CERTAIN, WHERE_IDENTITY, Entries, Entry
-from headrace.ledger.layout import LAYOUTS
-from headrace.ledger.rows import INSTANT, SEQ, SERIES, STAMP, STATE, Rows
+from headrace.ledger.fingerprint import LAYOUTS
 from headrace.timestamps.repeated_hour import CONTEXT, Witness, weigh
 from headrace.timestamps.zones import Shift, Zone
 from headrace_proto.v1.batch_pb2 import Values

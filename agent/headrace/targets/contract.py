@@ -1,12 +1,18 @@
-"""What a target implements. Its courier calls it from one thread, and owns order, retries and status."""
+"""What a target implements. Its courier calls it from one thread, and owns order, retries and status.
 
+Finds the code for a target's settings. A target's libraries load only when it is used.
+"""
+
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 from google.protobuf.message import DecodeError
 
 from headrace.errors import Fault
+from headrace.targets.settings import TargetSettings
 from headrace_proto.v1.batch_pb2 import Batch
 from headrace_proto.v1.spool_pb2 import Lane
 
@@ -84,3 +90,31 @@ class Rationed(Protocol):
 
     def turns(self, waiting: Waiting) -> Iterator[Step | Rest]:
         """Never ends. Nothing is under way between two turns."""
+
+
+class _Module(Protocol):
+    """Each type of target has a module of its name here."""
+
+    def open_target(self, settings: Any, site_name: str, courier: Courier) -> Target: ...
+
+    def check(self, settings: Any) -> str: ...
+
+    def follow(self, settings: Any, from_start: bool, stop: threading.Event) -> Iterator[bytes]: ...
+
+
+def _module(settings: TargetSettings) -> _Module:
+    return cast(_Module, import_module(f"headrace.targets.{settings.type}"))
+
+
+def open_target(settings: TargetSettings, site_name: str, courier: Courier) -> Target:
+    return _module(settings).open_target(settings, site_name, courier)
+
+
+def check_target(settings: TargetSettings) -> str:
+    """A line on what was found, or a `Fault`. Changes nothing, and takes at most about 10 s."""
+    return _module(settings).check(settings)
+
+
+def follow_target(settings: TargetSettings, from_start: bool, stop: threading.Event) -> Iterator[bytes]:
+    """A JSON object, without a line ending, for each value that arrives. Waits for a file or topic to appear."""
+    return _module(settings).follow(settings, from_start, stop)

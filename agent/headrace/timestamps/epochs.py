@@ -1,4 +1,7 @@
-"""Timestamps that count units from an origin."""
+"""Timestamps that count units from an origin.
+
+What reading one timestamp value can give: a stamp with any offset written in it, or a cause.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +9,21 @@ from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 
-from headrace.timestamps.readings import EMPTY, END_STAMP, FIRST_STAMP, INFINITE, OUT_OF_RANGE, ZERO, Reading
 from headrace.timestamps.units import DAY, SECOND, to_micros
+
+Reading = tuple[int, int | None] | str
+
+EMPTY = "NULL or empty"
+ZERO = "zero"
+INFINITE = "infinite"
+NOT_REAL = "not a real date"
+OUT_OF_RANGE = "out of range"
+NEEDS_NUMERIC_FORMAT = "a number needs a numeric format"
+
+# Databases and runtimes use the years 1 and 9999 for "never" and "for ever".
+FIRST_STAMP = to_micros(datetime(2, 1, 1))
+END_STAMP = to_micros(datetime(9999, 1, 1))
+
 
 MILLISECOND = 1000
 _MAX_EXPONENT = 30

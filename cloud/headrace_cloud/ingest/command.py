@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from headrace.errors import Fault
-from headrace_cloud.options import Brokers, Postgres, Topic, require_extra
+from headrace_cloud.settings import Brokers, Postgres, Topic, require_extra
 
 Group = Annotated[
     str,
@@ -26,7 +26,7 @@ def ingest(
 ) -> None:
     """Land a Kafka topic in PostgreSQL; start more to share the work."""
     require_extra()
-    from headrace.secrets import secrets_in
+    from headrace.base.secrets import secrets_in
     from headrace_cloud.ingest.worker import Worker
     from headrace_cloud.settings import kafka_settings, postgres_settings, variable
 

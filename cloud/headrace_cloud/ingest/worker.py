@@ -8,12 +8,12 @@ from contextlib import closing
 from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 
+from headrace.base.clock import pause
 from headrace.errors import Busy, Fault, Unreachable
-from headrace.pausing import pause
-from headrace.targets.kafka.link import DENIED, MISSING_TOPIC, Link
+from headrace.targets.kafka.client import DENIED, MISSING_TOPIC, Link
 from headrace.targets.settings import KafkaTarget
 from headrace_cloud.database import connect, explained
-from headrace_cloud.ingest.member import TIMEOUT, Member, Tally, report_gap
+from headrace_cloud.ingest.consumer import TIMEOUT, Member, Tally, report_gap
 from headrace_cloud.ingest.store import Store, Topic
 from headrace_cloud.settings import PostgresSettings
 

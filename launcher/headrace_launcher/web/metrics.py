@@ -6,7 +6,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from headrace_launcher.report import STATE_NAMES, Report
+from headrace_launcher.runtime.status import STATE_NAMES, Report
 
 MEDIA_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pyodbc
 
 from headrace.connector.contract import Connector, Context, Note, Table
-from headrace_odbc.aveva.session import link_note, open_runtime, own_remedies
+from headrace_odbc.aveva.client import link_note, open_runtime, own_remedies
+from headrace_odbc.aveva.history import TopicTable
 from headrace_odbc.aveva.settings import AvevaSettings
-from headrace_odbc.aveva.topics import TopicTable
 from headrace_odbc.dialects.sqlserver import SqlServer
 
 

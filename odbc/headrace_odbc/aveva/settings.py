@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from headrace.clients.settings import UNLESS_EMPTY
 from headrace.config.settings import LocalPath, Settings, folded
-from headrace.connectors.historian import PolledSource
+from headrace.connector.historian import PolledSource
 from headrace_odbc.sql.settings import odbc_keywords
 
 _FIRST: dict[str, Any] = {"first": True}
@@ -30,7 +30,7 @@ class Topic(Settings):
 
 class AvevaSettings(PolledSource):
     connector: ClassVar[str] = "headrace_odbc.aveva.connector:AvevaConnector"
-    equipment: ClassVar[str] = "headrace_odbc.drivers:equipment"
+    equipment: ClassVar[str] = "headrace_odbc.client.drivers:equipment"
 
     server: Annotated[str, AfterValidator(_server)] = Field("", json_schema_extra=_FIRST)
     """The SQL Server, as host, host,port or host\\instance. By default `communicationAddress`."""

@@ -2,7 +2,7 @@
 
 import pyodbc
 
-from headrace_odbc.connection import Connection
+from headrace_odbc.client.connection import Connection
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.dialects.mariadb import Mariadb
 from headrace_odbc.dialects.oracle import Oracle

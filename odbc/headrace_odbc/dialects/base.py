@@ -8,11 +8,10 @@ from decimal import Decimal
 from typing import Any, ClassVar
 
 from headrace.errors import Fault
-from headrace.timestamps.readings import FIRST_STAMP
-from headrace_odbc.connection import Connection, Rows
-from headrace_odbc.fragments import Sql, sql
-from headrace_odbc.schema import Column, Entry, Kind, Relation
-from headrace_odbc.values import Bundle, Selected
+from headrace.timestamps.epochs import FIRST_STAMP
+from headrace_odbc.client.connection import Connection, Rows
+from headrace_odbc.client.schema import Bundle, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.sql_text import Sql, sql
 
 _LONGEST_LOCK_WAIT = 5
 _DESCRIBED = {

@@ -9,12 +9,11 @@ from typing import Any
 import pyodbc
 
 from headrace.errors import Busy, Fault, Unreachable
-from headrace_odbc import values
-from headrace_odbc.connection import Rows
+from headrace_odbc.client import schema as values
+from headrace_odbc.client.connection import Rows
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.sql_text import Excerpt, Sql, sql
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.fragments import Excerpt, Sql, sql
-from headrace_odbc.schema import Column, Entry, Kind, Relation
-from headrace_odbc.values import Selected
 
 _TYPES = {
     **dict.fromkeys((pyodbc.SQL_TINYINT, pyodbc.SQL_SMALLINT, pyodbc.SQL_INTEGER), (Kind.INTEGER, "integer")),

@@ -7,10 +7,9 @@ from functools import cache, partial
 from typing import Any
 
 from headrace.errors import Fault
+from headrace_odbc.client.schema import Cells, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.sql_text import Sql
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.fragments import Sql
-from headrace_odbc.schema import Column, Entry, Kind, Relation
-from headrace_odbc.values import Cells, Selected
 
 _ROW_ID_NAMES = ("_rowid_", "rowid", "oid")
 _UNSORTED = re.compile("TEMP B-TREE|MATERIALIZE|CO-ROUTINE|AUTOMATIC")

@@ -8,11 +8,10 @@ from types import MappingProxyType
 
 from headrace.errors import Busy, Fault, Unreachable
 from headrace.timestamps.units import to_micros
-from headrace_odbc import values
+from headrace_odbc.client import schema as values
+from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.sql_text import Sql, sql
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.fragments import Sql, sql
-from headrace_odbc.schema import DATED, Column, Entry, Kind, Relation
-from headrace_odbc.values import Selected
 
 _KINDS = {
     **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), Kind.INTEGER),

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from headrace_odbc.init.dialogue import Dialogue
-from headrace_odbc.init.request import Request
+from headrace_odbc.init.prompts import Dialogue, Request
 
 
 def _flag(name: str, metavar: str, help: str) -> Any:
@@ -55,7 +54,7 @@ def init(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: take the defaults, stop at a doubt.")] = False,
 ) -> None:
     """Look at a database and write a configuration for it."""
-    from headrace_odbc.init.steps import initialise
+    from headrace_odbc.init.wizard import initialise
 
     request = Request(
         kind=kind,

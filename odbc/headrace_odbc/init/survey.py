@@ -7,18 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from headrace.base.names import Pattern, is_exclusion, is_pattern
 from headrace.errors import Busy, ConfigError, Fault, Unreachable
-from headrace.patterns import Pattern, is_exclusion, is_pattern
+from headrace_odbc.client.schema import Entry, Relation
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.init.clocks import Clock, Unalike, find_clocks, settle, worth_sampling
-from headrace_odbc.init.dialogue import Dialogue, listed
-from headrace_odbc.init.naming import family, matching, pattern_for, spelling
-from headrace_odbc.init.products import Product, is_ignitions_own, recognise
-from headrace_odbc.init.request import Request
-from headrace_odbc.init.samples import take_sample
-from headrace_odbc.init.shapes import Shape, shape_of
-from headrace_odbc.init.spellings import ISO
-from headrace_odbc.schema import Entry, Relation
+from headrace_odbc.init.detect_layout import Product, Shape, is_ignitions_own, recognise, shape_of
+from headrace_odbc.init.detect_time import ISO, Clock, Unalike, find_clocks, settle, worth_sampling
+from headrace_odbc.init.prompts import Dialogue, Request, listed
+from headrace_odbc.init.samples import family, matching, pattern_for, spelling, take_sample
 
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[_-]?[QqWw]?\d\d?){0,2}")
 _NO_CLOCK = Clock((), [ISO], [])

@@ -7,16 +7,16 @@ import pyodbc
 
 from headrace.connector.contract import BrokenTable, Connector, Context, Note, Route, Statement, Table
 from headrace.errors import Fault
-from headrace_odbc.connection import Connection
+from headrace_odbc.client.connection import Connection
+from headrace_odbc.client.connection_string import make_login
 from headrace_odbc.dialects import open_session
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.encryption import encryption_note
-from headrace_odbc.logins import make_login
+from headrace_odbc.dialects.encryption import encryption_note
 from headrace_odbc.sql.catalog import Catalog
 from headrace_odbc.sql.settings import SqlSettings
 
 if TYPE_CHECKING:
-    from headrace_odbc.sql.routes import SqlRoute
+    from headrace_odbc.sql.on_demand import SqlRoute
 
 
 class SqlConnector(Connector):
@@ -60,7 +60,7 @@ class SqlConnector(Connector):
     def _on_demand(self) -> list["SqlRoute"]:
         if not self._settings.on_demand:
             return []
-        from headrace_odbc.sql.routes import SqlRoute  # sqlglot is large, so only a query loads it
+        from headrace_odbc.sql.on_demand import SqlRoute  # sqlglot is large, so only a query loads it
 
         return [SqlRoute(self._session(), path, self._settings) for path in self._settings.on_demand]
 

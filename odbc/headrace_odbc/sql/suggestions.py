@@ -6,15 +6,13 @@ from typing import Any
 import pyodbc
 
 from headrace.connector.contract import BrokenTable
+from headrace_odbc.client.schema import Relation
+from headrace_odbc.client.sql_text import table_names
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.init.clocks import Clock, find_clocks, worth_sampling
-from headrace_odbc.init.naming import spelling
-from headrace_odbc.init.request import Request
-from headrace_odbc.init.samples import take_sample
-from headrace_odbc.init.spellings import ISO
-from headrace_odbc.names import table_names
-from headrace_odbc.schema import Relation
-from headrace_odbc.sql.listing import listed
+from headrace_odbc.init.detect_time import ISO, Clock, find_clocks, worth_sampling
+from headrace_odbc.init.prompts import Request
+from headrace_odbc.init.samples import spelling, take_sample
+from headrace_odbc.sql.shape import listed
 
 
 def suggestions(what: str, within: str, session: Callable[[], Dialect], locale: str) -> dict[str, str]:

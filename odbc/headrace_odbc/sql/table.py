@@ -8,20 +8,17 @@ from contextlib import closing
 from headrace.connector.contract import Chunk, Note, Probe, Purpose, Span, Statement, Table
 from headrace.errors import Fault, Unreachable
 from headrace.timestamps.units import SECOND
+from headrace_odbc.client.schema import DATED, Column, Kind, Relation
+from headrace_odbc.client.sql_text import ALWAYS, Sql, sql
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.fragments import ALWAYS, Sql, sql
-from headrace_odbc.probes import Prober
-from headrace_odbc.projection import Projection
-from headrace_odbc.ranges import Layout, RangeRead, undated_layout
-from headrace_odbc.schema import DATED, Column, Kind, Relation
-from headrace_odbc.series import KINDS, among
-from headrace_odbc.slices import Slicer
-from headrace_odbc.sql.listing import Listed
-from headrace_odbc.sql.lookups import Lookup
-from headrace_odbc.sql.mappings import EventMapping, SeriesMapping
+from headrace_odbc.reader.range_read import Layout, Prober, RangeRead, Slicer, undated_layout
+from headrace_odbc.reader.select import Projection
+from headrace_odbc.reader.where import KINDS, among
+from headrace_odbc.sql.lookup import Lookup
+from headrace_odbc.sql.mapping_settings import EventMapping, SeriesMapping
 from headrace_odbc.sql.settings import SqlSettings
-from headrace_odbc.sql.shapes import Fitting
-from headrace_odbc.sql.watermarks import Watermark
+from headrace_odbc.sql.shape import Fitting, Listed
+from headrace_odbc.sql.watermark import Watermark
 
 _LARGE_TABLE = 100_000
 _MOST_COUNTED_ROWS = 200_000

@@ -1,8 +1,8 @@
 """The file target: JSON Lines."""
 
 from headrace.targets.contract import Courier, Target
-from headrace.targets.file.reading import check, follow
-from headrace.targets.file.writing import FileWriter
+from headrace.targets.file.inspect import check, follow
+from headrace.targets.file.target import FileWriter
 from headrace.targets.settings import FileTarget
 
 __all__ = ["check", "follow", "open_target"]

@@ -1,9 +1,9 @@
 """The Kafka target."""
 
 from headrace.targets.contract import Courier, Target
-from headrace.targets.kafka.rationing import RationedWriter
-from headrace.targets.kafka.reading import check, follow
-from headrace.targets.kafka.writing import KafkaWriter
+from headrace.targets.kafka.bandwidth import RationedWriter
+from headrace.targets.kafka.inspect import check, follow
+from headrace.targets.kafka.target import KafkaWriter
 from headrace.targets.settings import KafkaTarget
 
 __all__ = ["check", "follow", "open_target"]

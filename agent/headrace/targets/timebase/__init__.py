@@ -2,8 +2,8 @@
 
 from headrace.targets.contract import Courier, Target
 from headrace.targets.settings import TimebaseTarget
-from headrace.targets.timebase.delivering import Delivery
-from headrace.targets.timebase.reading import check, follow
+from headrace.targets.timebase.inspect import check, follow
+from headrace.targets.timebase.target import Delivery
 
 __all__ = ["check", "follow", "open_target"]
 

@@ -13,16 +13,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from headrace.errors import Fault
-from headrace_launcher.points.facade import Points
-from headrace_launcher.web.access import Access
-from headrace_launcher.web.i3x import exploring, querying, requests, subscribing
-from headrace_launcher.web.i3x.model import OBJECT_TYPES, RELATIONSHIP_TYPES
-from headrace_launcher.web.i3x.replies import Refused, Reply, failure
-from headrace_launcher.web.i3x.subscriptions import Subscriptions
-from headrace_launcher.web.i3x.waking import alarm
+from headrace_launcher.runtime.points.api import Points
+from headrace_launcher.web.auth import Access
+from headrace_launcher.web.i3x import messages, objects, values
+from headrace_launcher.web.i3x import subscriptions as subscribing
+from headrace_launcher.web.i3x.messages import Refused, Reply, failure
+from headrace_launcher.web.i3x.objects import OBJECT_TYPES, RELATIONSHIP_TYPES
+from headrace_launcher.web.i3x.subscriptions import Subscriptions, alarm
 
 ROOT = "/i3x/v1"
-Call = tuple[str, type[requests.Arguments], Callable[[Any], Awaitable[Reply]]]
+Call = tuple[str, type[messages.Arguments], Callable[[Any], Awaitable[Reply]]]
 # Each holds a connection for long. Together they leave some of the port's for other calls, and for /healthz.
 MOST_AT_ONCE = {"/subscriptions/stream": 64, "/objects/history": 32}
 MOST_LOOKUP_CALLS = 24
@@ -36,24 +36,24 @@ def _calls(points: Points, subscriptions: Subscriptions) -> dict[str, Call]:
     lookup_calls = threading.Semaphore(MOST_LOOKUP_CALLS)
     register, unregister = (partial(c, points, subscriptions) for c in (subscribing.register, subscribing.unregister))
     return {
-        "/info": ("GET", requests.Arguments, exploring.info),
-        "/namespaces": ("GET", requests.Arguments, exploring.namespaces),
-        "/objecttypes": ("GET", requests.NamespaceFilter, partial(exploring.all_types, OBJECT_TYPES)),
-        "/objecttypes/query": ("POST", requests.Elements, partial(exploring.some_types, OBJECT_TYPES)),
-        "/relationshiptypes": ("GET", requests.NamespaceFilter, partial(exploring.all_types, RELATIONSHIP_TYPES)),
-        "/relationshiptypes/query": ("POST", requests.Elements, partial(exploring.some_types, RELATIONSHIP_TYPES)),
-        "/objects": ("GET", requests.ObjectFilter, partial(exploring.all_objects, points)),
-        "/objects/list": ("POST", requests.Elements, partial(exploring.some_objects, points)),
-        "/objects/related": ("POST", requests.Relatives, partial(exploring.related, points)),
-        "/objects/value": ("POST", requests.Elements, partial(querying.current, points, lookup_calls)),
-        "/objects/history": ("POST", requests.Range, partial(querying.history, points)),
-        "/subscriptions": ("POST", requests.NewSubscription, partial(subscribing.create, subscriptions)),
-        "/subscriptions/list": ("POST", requests.SomeSubscriptions, partial(subscribing.show, subscriptions)),
-        "/subscriptions/delete": ("POST", requests.SomeSubscriptions, partial(subscribing.delete, subscriptions)),
-        "/subscriptions/register": ("POST", requests.Registration, register),
-        "/subscriptions/unregister": ("POST", requests.Registration, unregister),
-        "/subscriptions/sync": ("POST", requests.Sync, partial(subscribing.sync, subscriptions)),
-        "/subscriptions/stream": ("POST", requests.OneSubscription, partial(subscribing.stream, subscriptions)),
+        "/info": ("GET", messages.Arguments, objects.info),
+        "/namespaces": ("GET", messages.Arguments, objects.namespaces),
+        "/objecttypes": ("GET", messages.NamespaceFilter, partial(objects.all_types, OBJECT_TYPES)),
+        "/objecttypes/query": ("POST", messages.Elements, partial(objects.some_types, OBJECT_TYPES)),
+        "/relationshiptypes": ("GET", messages.NamespaceFilter, partial(objects.all_types, RELATIONSHIP_TYPES)),
+        "/relationshiptypes/query": ("POST", messages.Elements, partial(objects.some_types, RELATIONSHIP_TYPES)),
+        "/objects": ("GET", messages.ObjectFilter, partial(objects.all_objects, points)),
+        "/objects/list": ("POST", messages.Elements, partial(objects.some_objects, points)),
+        "/objects/related": ("POST", messages.Relatives, partial(objects.related, points)),
+        "/objects/value": ("POST", messages.Elements, partial(values.current, points, lookup_calls)),
+        "/objects/history": ("POST", messages.Range, partial(values.history, points)),
+        "/subscriptions": ("POST", messages.NewSubscription, partial(subscribing.create, subscriptions)),
+        "/subscriptions/list": ("POST", messages.SomeSubscriptions, partial(subscribing.show, subscriptions)),
+        "/subscriptions/delete": ("POST", messages.SomeSubscriptions, partial(subscribing.delete, subscriptions)),
+        "/subscriptions/register": ("POST", messages.Registration, register),
+        "/subscriptions/unregister": ("POST", messages.Registration, unregister),
+        "/subscriptions/sync": ("POST", messages.Sync, partial(subscribing.sync, subscriptions)),
+        "/subscriptions/stream": ("POST", messages.OneSubscription, partial(subscribing.stream, subscriptions)),
     }
 
 
@@ -91,7 +91,7 @@ class I3xServer:
     async def _answer(self, exchange: "_Exchange") -> None:
         try:
             _, arguments, answer = await self._call_for(exchange)
-            asked = arguments.parse(await requests.content_of(exchange.request))
+            asked = arguments.parse(await messages.content_of(exchange.request))
             exchange.is_read.set()
             reply = await answer(asked)
         except Fault as fault:

@@ -1,0 +1,189 @@
+"""Carries one target's batches from the spool to it, on a thread of its own."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+from headrace.base.clock import wall_clock
+from headrace.errors import Fault
+from headrace.grpc_kafka.spool.file import Renewed
+from headrace.grpc_kafka.spool.queue import Backlog, Spool
+from headrace.targets.contract import Parcel, Rationed, Step, Target, open_target
+from headrace.targets.settings import TargetSettings
+from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane, TargetStatus
+
+_LOAD_BYTES = 2 * 2**20
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+_REPEAT_PERIOD = 300.0
+_CHANGE_PERIOD = 10.0
+
+log = logging.getLogger(__name__)
+
+
+class Courier:
+    def __init__(self, name: str, settings: TargetSettings, site_name: str, spool: Spool) -> None:
+        self._name = name
+        self._settings = settings
+        self._site_name = site_name
+        self._spool = spool
+        self._work = threading.Event()
+        self._stopping = threading.Event()
+        self._fault: Fault | None = None
+        self._heartbeats: dict[str, Parcel] = {}
+        self._aside_logged_at = -_REPEAT_PERIOD
+        self._notice: Fault | None = None
+        self._logged: Fault | None = None
+        self._logged_at = -_REPEAT_PERIOD
+        self._pause = _FIRST_PAUSE
+        self._delivered_values = 0
+        self._last_delivery = 0
+        self.thread = threading.Thread(target=self._run, name=f"target {name}", daemon=True)
+
+    def wake(self) -> None:
+        self._work.set()
+
+    def hold(self, heartbeat: Parcel) -> None:
+        """Takes a heartbeat for which the spool has no room, in place of its source's last."""
+        self._heartbeats[heartbeat.source] = heartbeat
+
+    def stop(self) -> None:
+        """The thread ends after the step that is under way. With the target down, that may be never."""
+        self._stopping.set()
+        self._work.set()
+
+    def status(self, backlog: Backlog) -> TargetStatus:
+        status = backlog_status(self._name, backlog, self._fault or self._notice)
+        status.configured = True
+        status.delivered_values, status.last_delivery = self._delivered_values, self._last_delivery
+        return status
+
+    def report(self, fault: Fault) -> None:
+        self._fault = fault
+        is_repeat = self._logged is not None and self._logged.reason == fault.reason
+        if time.monotonic() - self._logged_at >= (_REPEAT_PERIOD if is_repeat else _CHANGE_PERIOD):
+            self._logged, self._logged_at = fault, time.monotonic()
+            log.warning('Target "%s": %s', self._name, fault)
+
+    def begin(self, parcels: Sequence[Parcel], bookmark: str) -> None:
+        self._spool.begin(self._name, parcels, bookmark)
+
+    def bookmark(self) -> str | None:
+        return self._spool.begun(self._name)[1]
+
+    def backlog(self) -> Iterator[Parcel]:
+        for lane in (LANE_LIVE, LANE_BACKFILL):
+            after = 0
+            while parcels := self._spool.waiting(self._name, lane, after, _LOAD_BYTES)[0]:
+                yield from parcels
+                after = parcels[-1].id
+
+    def state_file(self, purpose: str) -> Path:
+        return self._spool.file.path.parent / "targets" / f"{quote(self._name, safe='')}.{purpose}.db"
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                with closing(open_target(self._settings, self._site_name, self)) as target:
+                    self._serve(target)
+            except Renewed:
+                continue
+            except Fault as fault:
+                self.report(fault)
+                self._stopping.wait(self._pause)
+                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+    def _serve(self, target: Target) -> None:
+        """Returns when the courier is stopped, or the spool has become another file."""
+        generation = self._spool.file.generation
+        for _ in self._steps(target):
+            if self._stopping.is_set() or generation != self._spool.file.generation:
+                return
+            for source in list(self._heartbeats):
+                for step in target.send([self._heartbeats.pop(source)]):
+                    self._record(step)
+
+    def _steps(self, target: Target) -> Iterator[None]:
+        """Yields whenever nothing is under way."""
+        for step in target.send(self._spool.begun(self._name)[0]):
+            self._record(step)
+        if isinstance(target, Rationed):
+            yield from self._turns(target)
+        backfill = self._backfill(target)
+        while True:
+            self._work.clear()
+            yield
+            live, more_live = self._load(LANE_LIVE)
+            yield from self._carry(target, live)
+            # Backfill waits for a live backlog, but a steady trickle of live batches must not starve it.
+            if not more_live and not next(backfill) and not live:
+                self._recover()
+                self._work.wait()
+
+    def _turns(self, target: Rationed) -> Iterator[None]:
+        for turn in target.turns(partial(self._spool.waiting, self._name)):
+            if isinstance(turn, Step):
+                self._last_delivery = wall_clock()  # part of a batch is progress too
+                self._record(turn)
+            else:
+                if turn.notice and not self._notice:
+                    log.warning('Target "%s": %s', self._name, turn.notice)
+                self._notice = turn.notice
+                self._recover()
+                self._work.wait(turn.seconds)
+                self._work.clear()
+            yield
+
+    def _backfill(self, target: Target) -> Iterator[bool]:
+        """Takes one step each time it is asked, and says whether there was one to take."""
+        while True:
+            parcels = self._load(LANE_BACKFILL)[0]
+            if not parcels:
+                yield False
+            for _ in self._carry(target, parcels):
+                yield True
+
+    def _load(self, lane: Lane.ValueType) -> tuple[list[Parcel], bool]:
+        return self._spool.waiting(self._name, lane, 0, _LOAD_BYTES)
+
+    def _carry(self, target: Target, parcels: list[Parcel]) -> Iterator[None]:
+        for step in target.send(parcels):
+            self._record(step)
+            yield
+
+    def _record(self, step: Step) -> None:
+        if step.delivered:
+            # Counted first, so that whoever sees an empty backlog sees the full count.
+            set_aside = sum(part.value_count for part, _ in step.set_aside)
+            self._delivered_values += sum(parcel.value_count for parcel in step.delivered) - set_aside
+            self._last_delivery = wall_clock()
+        if step.delivered or step.bookmark:
+            self._spool.acknowledge(self._name, step.delivered, step.set_aside, step.bookmark)
+        if step.delivered or not step.bookmark:  # a bookmark alone does not show that the target works
+            self._recover()
+        if step.set_aside and time.monotonic() - self._aside_logged_at >= _REPEAT_PERIOD:
+            self._aside_logged_at = time.monotonic()
+            log.warning('Target "%s": %s It is set aside; see `headrace spool`.', self._name, step.set_aside[0][1])
+
+    def _recover(self) -> None:
+        if self._logged:
+            log.info('Target "%s" works again', self._name)
+        self._fault = self._logged = None
+        self._pause = _FIRST_PAUSE
+
+
+def backlog_status(name: str, backlog: Backlog, fault: Fault | None) -> TargetStatus:
+    return TargetStatus(
+        name=name,
+        reason=fault.reason if fault else "",
+        remedy=fault.remedy if fault else "",
+        pending_batches=backlog.batches,
+        pending_values=backlog.values,
+        oldest_pending=backlog.oldest,
+        set_aside_values=backlog.set_aside,
+        set_aside_reason=backlog.set_aside_reason,
+    )

@@ -1,0 +1,387 @@
+"""Stamps for measuring how long a batch has waited, which a jump of the wall clock does not disturb.
+
+The spool's share of its disk.
+
+The spool's tables. Triggers keep `held` and `backlogs`, so that a question of status needs no scan.
+
+The spool's file: opens it, notices when it is damaged or gone, and goes on with a new one.
+"""
+
+import logging
+import os
+import shutil
+import sqlite3
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from headrace.base.clock import wall_clock
+from headrace.base.sqlite import Format, as_damage, is_damage, is_full, keep_damaged, open_store
+from headrace.errors import Fault
+from headrace.targets.contract import Parcel
+
+_JUMP = 2_000_000
+
+
+class SteadyClock:
+    """Microseconds. Between runs there is only the wall clock to go by, so the spool keeps its distance from that."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._skew, newest = db.execute(
+            "SELECT skew, (SELECT spooled_at FROM batches ORDER BY id DESC LIMIT 1) FROM clock"
+        ).fetchone()
+        self._origin = max(wall_clock() + self._skew, newest or 0) - time.monotonic_ns() // 1000
+
+    def now(self) -> int:
+        return int(self._origin + time.monotonic_ns() // 1000)
+
+    def age(self, stamp: int) -> int:
+        return max(0, self.now() - stamp)
+
+    def note_jump(self, db: sqlite3.Connection) -> None:
+        skew = self.now() - wall_clock()
+        if abs(skew - self._skew) > _JUMP:
+            db.execute("UPDATE clock SET skew = ?", (skew,))
+            self._skew = skew
+
+
+# Each is a part of the disk, and at most so many bytes.
+_LEFT_BY_BACKFILL = 0.2, 256 * 2**20
+_LEFT_BY_LIVE = 0.05, 32 * 2**20
+_RESERVE = 0.04, 2**20
+_JOURNAL_BYTES = 8 * 2**20
+
+
+class Disk:
+    def __init__(self, file: Path) -> None:
+        self._folder = file.parent
+        self._reserve = file.with_suffix(".reserve")
+
+    def has_room(self, byte_count: int, for_backfill: bool) -> bool:
+        return self._leaves(byte_count, _LEFT_BY_BACKFILL if for_backfill else _LEFT_BY_LIVE)
+
+    def is_tight(self) -> bool:
+        """Whether the spool's journal and free pages could be what keeps backfill out."""
+        return not self.has_room(2 * _JOURNAL_BYTES, for_backfill=True)
+
+    def keep_reserve(self) -> None:
+        """Deleting from SQLite takes room too. This file is given up for that when the disk is full."""
+        size = _bytes(shutil.disk_usage(self._folder).total, _RESERVE)
+        if not self._reserve.exists() and self.has_room(size, for_backfill=False):
+            with suppress(OSError):  # filled meanwhile: a short reserve is better than none
+                self._reserve.write_bytes(os.urandom(size))  # zeros might be compressed away
+
+    def spend_reserve(self) -> bool:
+        try:
+            self._reserve.unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _leaves(self, byte_count: int, share: tuple[float, int]) -> bool:
+        total, _, free = shutil.disk_usage(self._folder)
+        return not total or free - byte_count >= _bytes(total, share)  # some file systems report no size
+
+
+def _bytes(total: int, share: tuple[float, int]) -> int:
+    return min(int(total * share[0]), share[1])
+
+
+ROW_BYTES = 128
+"""Counted for each batch on top of its payload."""
+PARCEL = "id, source, table_name, value_count, payload, checksum"
+"""The arguments of `checked`, in both `batches` and `set_aside`."""
+
+# These come first, and so lie on known pages even in a file that has lost its own schema.
+CONTENT = """
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY, lane INTEGER NOT NULL, source TEXT NOT NULL, table_name TEXT NOT NULL,
+    value_count INTEGER NOT NULL, spooled_at INTEGER NOT NULL, epoch TEXT NOT NULL, number INTEGER NOT NULL,
+    checksum INTEGER NOT NULL, payload BLOB NOT NULL
+);
+CREATE TABLE set_aside (
+    id INTEGER PRIMARY KEY, target TEXT NOT NULL, source TEXT NOT NULL, table_name TEXT NOT NULL,
+    value_count INTEGER NOT NULL, spooled_at INTEGER NOT NULL, reason TEXT NOT NULL,
+    checksum INTEGER NOT NULL, payload BLOB NOT NULL
+);
+CREATE TABLE pending (target TEXT, lane INTEGER, batch INTEGER, PRIMARY KEY (target, lane, batch)) WITHOUT ROWID;
+CREATE INDEX pending_by_batch ON pending (batch, target);
+"""
+
+_SCHEMA = f"""{CONTENT}
+CREATE INDEX batches_by_sender ON batches (source, epoch, lane, number);
+CREATE INDEX set_aside_by_target ON set_aside (target);
+CREATE TABLE senders (
+    source TEXT, epoch TEXT, lane INTEGER, first INTEGER NOT NULL, number INTEGER NOT NULL, UNIQUE (source, epoch, lane)
+);
+CREATE TABLE bookmarks (target TEXT PRIMARY KEY, batch_ids TEXT, bookmark TEXT, checksum INTEGER) WITHOUT ROWID;
+CREATE TABLE backlogs (target TEXT PRIMARY KEY, batch_count INTEGER, value_count INTEGER) WITHOUT ROWID;
+CREATE TABLE held (bytes INTEGER NOT NULL);
+INSERT INTO held VALUES (0);
+CREATE TABLE clock (skew INTEGER NOT NULL);
+INSERT INTO clock VALUES (0);
+
+CREATE TRIGGER stored AFTER INSERT ON batches BEGIN
+    UPDATE held SET bytes = bytes + length(new.payload) + {ROW_BYTES};
+END;
+CREATE TRIGGER put_aside AFTER INSERT ON set_aside BEGIN
+    UPDATE held SET bytes = bytes + length(new.payload) + {ROW_BYTES};
+END;
+CREATE TRIGGER taken_back AFTER DELETE ON set_aside BEGIN
+    UPDATE held SET bytes = bytes - length(old.payload) - {ROW_BYTES};
+END;
+CREATE TRIGGER awaited AFTER INSERT ON pending BEGIN
+    INSERT INTO backlogs VALUES (new.target, 1, (SELECT value_count FROM batches WHERE id = new.batch))
+    ON CONFLICT (target) DO UPDATE SET batch_count = batch_count + 1, value_count = value_count + excluded.value_count;
+END;
+CREATE TRIGGER acknowledged AFTER DELETE ON pending BEGIN
+    UPDATE backlogs SET batch_count = batch_count - 1,
+        value_count = value_count - (SELECT value_count FROM batches WHERE id = old.batch)
+    WHERE target = old.target;
+    DELETE FROM backlogs WHERE target = old.target AND batch_count = 0;
+    UPDATE held SET bytes = bytes - {ROW_BYTES} - (SELECT length(payload) FROM batches WHERE id = old.batch)
+    WHERE NOT EXISTS (SELECT 1 FROM pending WHERE batch = old.batch);
+    DELETE FROM batches WHERE id = old.batch AND NOT EXISTS (SELECT 1 FROM pending WHERE batch = old.batch);
+END
+"""
+FORMAT = Format("spool", application_id=int.from_bytes(b"HRsp"), version=1, schema=_SCHEMA)
+
+
+def checksum(source: str, table: str, value_count: int, payload: bytes) -> int:
+    return zlib.crc32(payload, zlib.crc32(f"{source}/{table}/{value_count}".encode()))
+
+
+def checked(row: tuple[int, str, str, int, bytes, int] | None) -> Parcel:
+    """Raises damage for a row that is missing, or is not as it was stored."""
+    with as_damage(TypeError, ValueError):
+        if row is None or checksum(*row[1:5]) != row[5]:
+            raise ValueError
+        return Parcel(*row[:5])
+
+
+def require_sound(condition: bool) -> None:
+    with as_damage(ValueError):
+        if not condition:
+            raise ValueError
+
+
+def check_schema(db: sqlite3.Connection) -> None:
+    """SQLite accepts a schema with a letter changed, and only the statements that use it would fail."""
+    query = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_stat%'"
+    with closing(open_store(None, FORMAT)) as sound:
+        require_sound(set(db.execute(query)) == set(sound.execute(query)))
+
+
+FILE_NAME = "spool.db"
+_SPARE_BYTES = 4 * 2**20
+_PAGES_PER_MOVE, _PAGES_PER_SHRINK = 32, 2048
+_HEAD_BYTES = 4096
+_READ_AGAIN = "Sources read again what they cannot show was delivered."
+
+log = logging.getLogger(__name__)
+
+
+class NoRoom(Fault):
+    """The publisher must keep its batch and try again."""
+
+
+class Renewed(Fault):
+    """The call was cut short, and the spool is now another file."""
+
+
+def refuse_unreadable(file: Path) -> None:
+    """Raises a `Fault` for a newer format or another program's file. Any other trouble is gRPC_kafka's to meet."""
+    with suppress(OSError, sqlite3.DatabaseError):
+        if file.exists():
+            open_store(file, FORMAT).close()
+
+
+class SpoolFile:
+    """On a disk too full to open the file, an empty spool in memory stands in for it."""
+
+    def __init__(self, path: Path, opened: Callable[[sqlite3.Connection], None]) -> None:
+        self.path = path
+        self.disk = Disk(path)
+        self.generation = 0
+        """Rises whenever another file takes over."""
+        self.is_stand_in = True
+        self._is_closed = False
+        self._opened = opened
+        self._lock = threading.RLock()
+        self._handles = ExitStack()
+        self._losses: dict[Path, Fault] = {}
+        with self._explained():
+            self._open()
+
+    @contextmanager
+    def access(self) -> Iterator[sqlite3.Connection]:
+        """One thread at a time. Trouble with the file is raised as a `Fault`."""
+        with self._lock, self._explained():
+            if self._is_closed:
+                raise Fault("The spool is closed, since the agent is stopping")
+            self._look()
+            try:
+                with as_damage(OverflowError):
+                    yield self._db
+            except sqlite3.DatabaseError as error:
+                if not _is_garbled(error):
+                    raise
+                self._give_up(f"was damaged ({error})")
+                self._open()
+                raise Renewed("The spool was damaged, and has been started afresh") from None
+            finally:
+                self._seen = self._appearance()
+
+    def free_up(self, deletion: Callable[[sqlite3.Connection], None]) -> None:
+        """Runs a transaction that must get through on a full disk too, and then shrinks the file.
+
+        It is not synced: a power cut that undoes it at worst repeats a Kafka record.
+        """
+        with self.access() as db:
+            db.execute("PRAGMA synchronous = NORMAL")
+            try:
+                self._insist(lambda: deletion(db))
+            finally:
+                db.execute("PRAGMA synchronous = FULL")
+            self.shrink(db)
+
+    def shrink(self, db: sqlite3.Connection) -> None:
+        """Shrinking moves pages, so on a roomy disk it starts only once half the file is free."""
+        sizes = "SELECT *, (SELECT CAST(total(bytes) AS INT) FROM held) FROM pragma_freelist_count, pragma_page_size"
+        free, page_size, held = db.execute(sizes).fetchone()
+        try:
+            if self.disk.is_tight():
+                move = f"PRAGMA incremental_vacuum({_PAGES_PER_MOVE}); PRAGMA wal_checkpoint(TRUNCATE)"
+                for _ in range(0, min(free + 1, _PAGES_PER_SHRINK), _PAGES_PER_MOVE):
+                    self._insist(lambda: db.executescript(move))
+            elif (excess := free - (held + _SPARE_BYTES) // page_size) > 0:
+                db.executescript(f"PRAGMA incremental_vacuum({excess}); PRAGMA wal_checkpoint")
+        except sqlite3.DatabaseError as error:
+            if not is_full(error):
+                raise
+
+    def full(self) -> NoRoom:
+        return NoRoom(f"The disk that holds {self.path} is full or nearly so, and readers wait", "Free space on it.")
+
+    def warnings(self) -> list[Fault]:
+        """A damaged file is mentioned for as long as it is kept."""
+        kept = (file for file in self.path.parent.glob(f"{self.path.name}.damaged-*") if file.name[-1].isdigit())
+        with self._lock:
+            deleted = [self._losses[self.path]] if self.path in self._losses else []
+            return deleted + [self._losses.get(file) or _loss("was damaged earlier", file) for file in sorted(kept)]
+
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in (self.path, Path(f"{self.path}-wal")) if file.exists())
+
+    def close(self) -> None:
+        with self._lock, self._explained():
+            self._is_closed = True
+            self._handles.close()
+
+    def _insist(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except sqlite3.DatabaseError as error:
+            if not (is_full(error) and self.disk.spend_reserve()):
+                raise
+            work()
+
+    def _look(self) -> None:
+        if self.is_stand_in:
+            self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            if self.disk.has_room(0, for_backfill=False):
+                self._open()
+        elif (appearance := self._appearance()) != self._seen or not appearance:
+            self._give_up("was replaced or overwritten while in use" if appearance else "was deleted while in use")
+            self._open()
+
+    def _appearance(self) -> tuple[int, bytes] | None:
+        """Nothing else writes the file, so this stays the same between two accesses."""
+        if self.is_stand_in:
+            return None
+        try:
+            named = self.path.stat()
+        except FileNotFoundError:
+            return None
+        if not os.path.samestat(named, os.fstat(self._raw.fileno())):
+            return -1, os.urandom(8)  # like no other, whenever it was replaced
+        self._raw.seek(0)
+        return named.st_size, self._raw.read(_HEAD_BYTES)
+
+    def _open(self) -> None:
+        try:
+            self._insist(self._connect)
+        except (OSError, sqlite3.DatabaseError) as error:
+            if _is_garbled(error):
+                self._give_up(f"was damaged ({error})")
+                self._open()
+            elif not (is_full(error) or (self.path.parent.is_dir() and not self.disk.has_room(0, for_backfill=False))):
+                raise
+            elif not self.generation:
+                self._stand_in()
+
+    def _connect(self) -> None:
+        with ExitStack() as handles:
+            # Closing any handle on a file drops the process's locks on it, so ours outlives the connection.
+            outlasting = handles.enter_context(ExitStack())
+            db = handles.enter_context(closing(open_store(self.path, FORMAT)))
+            raw = outlasting.enter_context(self.path.open("rb", buffering=0))
+            # A second process would deliver everything twice.
+            db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
+            check_schema(db)
+            self._opened(db)
+            self._handles.close()
+            self._db, self._raw, self._handles = db, raw, handles.pop_all()
+        self.is_stand_in = False
+        self.generation += 1
+        self._seen = self._appearance()
+        self.disk.keep_reserve()
+
+    def _stand_in(self) -> None:
+        self._handles.close()
+        self._db = self._handles.enter_context(closing(open_store(None, FORMAT)))
+        self.is_stand_in = True
+        self.generation += 1
+        self._opened(self._db)
+
+    def _give_up(self, what: str) -> None:
+        self._stand_in()
+        if self.path.exists():
+            kept = keep_damaged(self.path)
+            loss = self._losses[kept] = _loss(what, kept)
+        else:
+            for ending in ("-wal", "-shm"):
+                Path(f"{self.path}{ending}").unlink(missing_ok=True)
+            loss = self._losses[self.path] = Fault(f"The spool {what}, and was started afresh", _READ_AGAIN)
+        log.warning("%s", loss)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.DatabaseError) as error:
+            if is_full(error):
+                raise self.full() from None
+            if isinstance(error, OSError):
+                reason = f"{self.path} cannot be opened: {error.strerror}"
+                raise Fault(reason, "Check dataDir and its permissions.") from None
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise Fault(f"{self.path} is in use by another process", "Stop that process.") from None
+            reason = f"{self.path} cannot be used: {error}"
+            raise Fault(reason, "Check the file, its permissions and its disk.") from None
+
+
+def _loss(what: str, kept: Path) -> Fault:
+    return Fault(
+        f"The spool {what}, and was started afresh. The old file is kept as {kept}",
+        f"{_READ_AGAIN} `headrace spool export --file` reads the old file. Delete it to end this warning.",
+    )
+
+
+def _is_garbled(error: Exception) -> bool:
+    """Tables that contradict each other break a constraint, and Python itself rejects text that is not UTF-8."""
+    is_unreadable = str(error).startswith(("Could not decode", "unsupported file format"))
+    return is_damage(error) or isinstance(error, sqlite3.IntegrityError) or is_unreadable

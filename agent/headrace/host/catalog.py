@@ -1,0 +1,88 @@
+"""The paths of a source, kept ready for other threads and for a start at which the source is out of reach."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
+
+from google.protobuf.message import DecodeError
+from xxhash import xxh3_64_intdigest
+
+from headrace.base.sqlite import as_damage
+from headrace.connector.contract import Label, Route
+from headrace.host.scheduler import Scheduler
+from headrace.ledger.database import LocalRecords
+from headrace.ledger.table_ledger import TableLedger
+from headrace_proto.v1.source_pb2 import CatalogPoint, CatalogResponse
+
+MAX_PATHS = 500_000
+_BUSY_SHARE = 0.05
+
+
+class Listing:
+    def __init__(self, records: LocalRecords, alias: str) -> None:
+        self._records = records
+        self._alias = alias
+        self._may_grow = False
+        self._bases: dict[str, object] = {}
+        self._rested: dict[str, float] = {}
+        with as_damage(DecodeError):
+            self.catalog = CatalogResponse.FromString(records.fact("catalog") or b"")
+
+    def update(self, scheduler: Scheduler, routes: Sequence[Route], now: bool) -> None:
+        """Does nothing unless the tables have been listed just `now`, or have gained a series."""
+        by_folder: dict[str, list[TableLedger]] = {}
+        for tracked in scheduler.tables if now or self._may_grow else ():
+            by_folder.setdefault(tracked.follower.ledger.folder, []).append(tracked.follower.ledger)
+        began = time.monotonic()
+        due = (path for path in by_folder if now or began >= self._rested.get(path, 0))
+        changed = {path: basis for path in due if (basis := _basis(by_folder[path])) != self._bases.get(path)}
+        if not (now or changed):
+            return
+        self._may_grow = any(ledger.shape.series_columns for sharing in by_folder.values() for ledger in sharing)
+        catalog = self._listed(by_folder, changed, keep_absent=bool(scheduler.broken))
+        self._add_templates(catalog, routes)
+        catalog.version = xxh3_64_intdigest(catalog.SerializeToString(deterministic=True))
+        if catalog.version != self.catalog.version:
+            self.catalog = catalog
+            self._records.set_fact("catalog", catalog.SerializeToString())
+        self._bases = {path: basis for path, basis in (self._bases | changed).items() if path in by_folder}
+        self._rested |= dict.fromkeys(changed, began + (time.monotonic() - began) / _BUSY_SHARE)
+
+    def _listed(
+        self, by_folder: Mapping[str, Sequence[TableLedger]], changed: Collection[str], keep_absent: bool
+    ) -> CatalogResponse:
+        """A broken table's paths are not gone, and those who ask for them should hear of the fault."""
+        catalog, room = CatalogResponse(), MAX_PATHS
+        former = {folder.path: folder for folder in self.catalog.folders}
+        for path, sharing in by_folder.items():
+            points = _points(sharing) if path in changed or path not in former else former[path].points
+            room -= len(catalog.folders.add(path=path, points=islice(points, room)).points)
+        catalog.folders.extend(folder for path, folder in former.items() if keep_absent and path not in by_folder)
+        return catalog
+
+    def _add_templates(self, catalog: CatalogResponse, routes: Sequence[Route]) -> None:
+        for route in routes:
+            template = route.template.under(self._alias)
+            types = {name: template.types.get(name, "string") for name in template.placeholders}
+            catalog.templates.add(path=template.path, description=route.description, types=types)
+
+
+def _basis(ledgers: Sequence[TableLedger]) -> object:
+    return [(ledger.shape, len(ledger.members.names), ledger.table.labels) for ledger in ledgers]
+
+
+def _points(ledgers: Sequence[TableLedger]) -> Iterator[CatalogPoint]:
+    seen = set()
+    for ledger in ledgers:
+        labels = ledger.table.labels
+        for series in sorted(ledger.members.names.union(labels)) if ledger.shape.series_columns else [""]:
+            description, unit = labels.get(series, Label())
+            for point in ledger.shape.points:
+                if (name := series + point.name) not in seen:
+                    seen.add(name)
+                    yield CatalogPoint(
+                        name=name,
+                        description=description or point.description,
+                        unit=unit or point.unit,
+                        meta=[meta for meta, _ in point.meta],
+                    )

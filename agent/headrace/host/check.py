@@ -1,0 +1,232 @@
+"""`check` for one table: a preview, and whether its timestamps fit their settings.
+
+What `check` says of a table's load on its source: the first load, and each statement's frequency.
+"""
+
+import time
+import zlib
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+
+from headrace.base.clock import wall_clock
+from headrace.batches.values import pack
+from headrace.connector.contract import Chunk, Columns, Schedule, Shape, Span, Statement, Table, as_name
+from headrace.connector.rows import SERIES, STAMP, WRITTEN, Rows, whole_second
+from headrace.connector.settings import SourceSettings
+from headrace.connector.time_parser import Dating, SetAside, quoted
+from headrace.errors import Fault, Unreachable, as_finding
+from headrace.host.scheduled_table import RECHECK_PERIOD
+from headrace.host.status import of_note, of_set_aside, of_troubles, of_unnamed
+from headrace.ledger.fingerprint import Layout, columns_of, fingerprints
+from headrace.ledger.naming import with_series
+from headrace.ledger.packing import first_values
+from headrace.timestamps.units import DAY, SECOND, iso
+from headrace.timestamps.zone_check import dates_to_sample, diagnose_zone
+from headrace_proto.v1 import source_pb2
+from headrace_proto.v1.batch_pb2 import Batch
+from headrace_proto.v1.source_pb2 import SEVERITY_NOTE, SEVERITY_WARNING, Finding, PreviewRow, TableCheck
+
+_SAMPLE_CELLS = 200_000
+_LEDGER_SECONDS_A_ROW = 4e-6
+"""Roughly what the sample leaves out: recording a row, and committing it."""
+
+
+def first_load(table: Table, seconds: float) -> source_pb2.LoadEstimate | None:
+    """Reads, dates and packs rows for about `seconds`, and scales that up."""
+    names, dating = columns_of(table.shape), Dating(table.shape.time)
+    sent = Layout.of(table.shape).columns + list(table.shape.series_columns)
+    rows = size = 0
+    began, is_whole = time.monotonic(), True
+    with closing(table.read(Span(), names)) as chunks:
+        for chunk in chunks:
+            dated = dating.date(Rows(dict(zip(names, chunk.columns, strict=True))), SetAside())
+            fingerprints(dated, sent)
+            rows, size = rows + dated.count, size + _packed_size(dated, sent)
+            if rows * len(names) >= _SAMPLE_CELLS or (rows and time.monotonic() - began > seconds):
+                is_whole = False
+                break
+    spent = time.monotonic() - began + rows * _LEDGER_SECONDS_A_ROW
+    total = rows if is_whole else table.estimate_rows()
+    if total is None:
+        return None
+    scale = max(1, total / max(1, rows))
+    return source_pb2.LoadEstimate(rows=max(rows, total), bytes=round(size * scale), seconds=spent * scale)
+
+
+def _packed_size(rows: Rows, names: Sequence[str]) -> int:
+    """zlib stands in for the producer's zstd, which gives about the same."""
+    if not rows.count:
+        return 0
+    batch = Batch(ts_deltas=[two - one for one, two in zip(rows[STAMP], rows[STAMP][1:], strict=False)])
+    for name in names:
+        pack(rows[name], batch.points.add(name=name).values)
+    return len(zlib.compress(batch.SerializeToString(), 1))
+
+
+def with_frequency(
+    statements: Sequence[Statement], settings: SourceSettings, own: Schedule
+) -> Iterator[source_pb2.Statement]:
+    poll, window = own.poll_period or settings.poll_period, own.recheck_window or settings.recheck_window
+    limits = f"busy at most {settings.busy_share:.0%} of the time"
+    if depth := own.back_fill_depth or settings.back_fill_depth:
+        limits += f", over the newest {_spelled(depth)}"
+    if settings.back_fill_hours:
+        limits += ", within backFillHours"
+    how_often = {
+        "catalog": "On connecting, or every minute",
+        "poll": f"Every {_spelled(poll)}",
+        "new rows": f"When a poll finds a change, so at most every {_spelled(poll)}",
+        "recheck": f"Every {_spelled(max(RECHECK_PERIOD, poll))}, over the newest {_spelled(window)}",
+        "pass": f"For the first load, and for a pass every {_spelled(settings.back_fill_period)} ({limits})",
+        "lookup": "Every minute, and sooner while a row waits for its name",
+    }
+    return (source_pb2.Statement(how_often=how_often[purpose], text=text) for purpose, text in statements)
+
+
+def _spelled(seconds: float) -> str:
+    length, unit = next(
+        pair for pair in [(86400, "d"), (3600, "h"), (60, "min"), (1, "s")] if seconds % pair[0] == 0 or pair[0] == 1
+    )
+    return f"{seconds / length:g} {unit}"
+
+
+PREVIEW_ROWS = 3
+PREVIEW_VALUES = 4
+_SAMPLE_ROWS = 100_000
+
+
+def check_table(table: Table, settings: SourceSettings, seconds: float, with_statements: bool) -> TableCheck:
+    """Samples the table for about `seconds`."""
+    report, now = TableCheck(name=table.shape.origin), wall_clock()
+    listed = table
+    try:
+        if table.pushed and ((present := table.peek()) is not None or not table.has_history):
+            table = _Peeked(table, present or {})
+        sampler = _Sampler(table, time.monotonic() + seconds)
+        sample, is_whole = sampler.stamps(Span())
+        report.rows.extend(_preview(table, sampler, sample, now))
+        none_readable = bool(sampler.aside.counts) and not sample.count and (is_whole or not table.ordered)
+        report.findings.extend(of_set_aside(sampler.aside.summary(), none_readable))
+        report.findings.extend(of_unnamed(sampler.unnamed))
+        if not sample.count and not sampler.aside.counts and not sampler.unnamed:
+            report.findings.append(Finding(severity=SEVERITY_NOTE, reason="It has no rows yet"))
+        for warning in sampler.zone_warnings(sample, is_whole, now):
+            report.findings.append(Finding(severity=SEVERITY_WARNING, reason=warning))
+        report.findings.extend(map(of_note, listed.notes()))
+        report.findings.extend(of_troubles(listed))
+        if table is listed and (estimate := first_load(table, seconds / 2)):
+            report.first_load.CopyFrom(estimate)
+        if with_statements:
+            statements = listed.statements(columns_of(table.shape))
+            report.statements.extend(with_frequency(statements, settings, table.shape.schedule))
+    except Unreachable:
+        raise
+    except Fault as fault:
+        report.findings.append(as_finding(fault))
+    return report
+
+
+class _Peeked(Table):
+    """The present rows of a pushed table."""
+
+    def __init__(self, table: Table, present: Columns) -> None:
+        self.shape, self.columns, self._present = table.shape, table.columns, present
+
+    def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
+        yield Chunk([self._present.get(name, ()) for name in columns])
+
+
+def _read(table: Table, span: Span, names: Sequence[str], limit: int, deadline: float) -> tuple[Rows, bool]:
+    """About `limit` rows at most, and whether they are all there are."""
+    names = list(dict.fromkeys(names))
+    pieces, count = [Rows(dict.fromkeys(names, ()))], 0
+    with closing(table.read(span, names)) as chunks:
+        for chunk in chunks:
+            pieces.append(Rows(dict(zip(names, chunk.columns, strict=True))))
+            count += pieces[-1].count
+            if count >= limit or (count and time.monotonic() > deadline):
+                return Rows.join(pieces), False
+    return Rows.join(pieces), True
+
+
+class _Sampler:
+    def __init__(self, table: Table, deadline: float) -> None:
+        self._table = table
+        self._deadline = deadline
+        self.dating = Dating(table.shape.time)
+        self.aside = SetAside()
+        self.names = table.lookup(60) if table.lookup else {}
+        self.unnamed: Counter[str] = Counter()
+
+    def stamps(self, span: Span) -> tuple[Rows, bool]:
+        shape = self._table.shape
+        names = (*shape.time.all_columns, *shape.series_columns) if shape.time.columns else columns_of(shape)
+        rows, is_whole = _read(self._table, span, names, _SAMPLE_ROWS, self._deadline)
+        rows = self.dating.date(rows, self.aside if span.low is None else SetAside()).by_stamp()
+        rows, unnamed = with_series(rows, shape, self.names)
+        if shape.lookup_column and span.low is None:
+            self.unnamed.update(map(as_name, unnamed[shape.lookup_column]))
+        return rows, is_whole
+
+    def zone_warnings(self, sample: Rows, is_whole: bool, now: int) -> list[str]:
+        if not sample.count or self.dating.is_absolute or sample[WRITTEN].count(None) < sample.count:
+            return []
+        pieces = [sample] if is_whole else self._telling_rows(sample, now)
+        if not pieces:
+            return []
+        rows = Rows.join(pieces)
+        if SERIES in rows.columns and rows.count:
+            busiest = Counter(rows[SERIES]).most_common(1)[0][0]
+            rows = rows.take([index for index, name in enumerate(rows[SERIES]) if name == busiest])
+        return diagnose_zone(self.dating.zone, sorted(rows[STAMP]), now, self._table.shape.kind == "timeseries")
+
+    def _telling_rows(self, first: Rows, now: int) -> list[Rows]:
+        """Of a large table: the newest rows, and those around each common clock change. Each stretch is whole."""
+        if self._table.ordered:
+            newest_from = first[STAMP][0] + 1
+            pieces = [first.take(first.indexes_between(newest_from, now + DAY))]
+        else:
+            newest_from, pieces = whole_second(now - DAY), []
+        spans = [] if pieces else [(newest_from, newest_from + 2 * DAY)]
+        spans += [
+            span for span in reversed(dates_to_sample(newest_from - 730 * DAY, newest_from)) if span[1] < newest_from
+        ]
+        for low, high in spans:
+            if time.monotonic() > self._deadline:
+                break
+            rows, is_whole = self.stamps(Span(whole_second(low), whole_second(high)))
+            if not is_whole:
+                break
+            pieces.append(rows.take(rows.indexes_between(low, high)))
+        return pieces
+
+
+def _preview(table: Table, sampler: _Sampler, sample: Rows, now: int) -> list[PreviewRow]:
+    """The newest rows of the sample that are not in the future, if it has any."""
+    if not sample.count:
+        return []
+    shape, dating = table.shape, sampler.dating
+    shown = sample.indexes_between(sample[STAMP][0], now + DAY) or range(sample.count)
+    low, high = whole_second(sample[STAMP][shown[-PREVIEW_ROWS:][0]]), whole_second(sample[STAMP][shown[-1]]) + SECOND
+    rows, _ = _read(table, Span(low, high), columns_of(shape), 5000, time.monotonic() + 2)
+    rows, _ = with_series(dating.date(rows, SetAside()).by_stamp(), shape, sampler.names)
+    return [
+        _preview_row(shape, dating, rows, index)
+        for index in (rows.indexes_between(low, high) or range(rows.count))[-PREVIEW_ROWS:]
+    ]
+
+
+def _preview_row(shape: Shape, dating: Dating, rows: Rows, index: int) -> PreviewRow:
+    stamp, series = rows[STAMP][index], rows[SERIES][index] if shape.series_columns else ""
+    instants = (iso(stamp - offset) for offset in dating.offsets(stamp, rows[WRITTEN][index]))
+    values = []
+    for point in shape.points[:PREVIEW_VALUES]:
+        row = rows.between(index, index + 1)
+        cells = first_values(row, point.columns) if point.first_of else [row[name][0] for name in point.columns]
+        values.append(f"{series}{point.name} = {', '.join(map(quoted, cells)) or 'NULL'}")
+    return PreviewRow(
+        stored=" ".join(str(rows[name][index]) for name in shape.time.all_columns),
+        utc=" or ".join(instants) if shape.time.columns else "when read",
+        values=values,
+    )

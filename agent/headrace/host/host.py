@@ -1,0 +1,276 @@
+"""Runs one connector: connects and reconnects, gives its jobs their turns, and keeps its state."""
+
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from headrace.base.clock import wall_clock
+from headrace.base.sqlite import is_damage, is_full, keep_damaged
+from headrace.config.documents import Place, validate
+from headrace.connector.contract import Context, Note
+from headrace.connector.registry import settings_model
+from headrace.errors import Busy, Fault, Unreachable
+from headrace.host.guard import Watchdog
+from headrace.host.health import Health
+from headrace.host.launch_spec import HostOrders
+from headrace.host.publisher import Handover
+from headrace.host.scheduled_table import THROTTLED_PATIENCE
+from headrace.host.session import FIRST_ACCOUNT_RETRY, Link, Session
+from headrace.host.status import broken_status, of_note, table_status
+from headrace.ledger.context import Step, Steps
+from headrace.ledger.outbox import Revisions
+from headrace_proto.v1 import source_pb2
+from headrace_proto.v1.batch_pb2 import Batch
+from headrace_proto.v1.source_pb2 import SEVERITY_FAULT, CatalogResponse, SourceServiceStatusResponse
+
+GIVE_UP_AFTER = 30.0
+_LONGEST_RETRY = 3.0
+_CONFIG_RETRY = 15.0
+_LOG_PERIOD = 2.0
+_HUNG_MARGIN = 3.0
+_NOTICES_KEPT, _NOTICE_SHOWN = 5, 7 * 86400
+
+
+@dataclass
+class Question:
+    of_link: Callable[[Link], Steps[Any]] | None = None
+    of_session: Callable[[Session], Steps[Any]] | None = None
+    of_records: Callable[[Session], Any] | None = None
+    """Answered at once, and without the source."""
+    sends: bool = False
+    answer: Future[Any] = field(default_factory=Future)
+
+    def steps(self, link: Link, session: Session | None) -> Steps[None]:
+        # A generator that is closed before it has begun runs no handler, and the asker would wait for ever.
+        steps = self._answering(link, session)
+        next(steps)
+        return steps
+
+    def _answering(self, link: Link, session: Session | None) -> Steps[None]:
+        try:
+            yield Step(None)
+            if self.of_link:
+                self.answer.set_result((yield from self.of_link(link)))
+            elif self.of_session and session:
+                self.answer.set_result((yield from self.of_session(session)))
+        except GeneratorExit:
+            self.answer.set_exception(Fault("The connection was lost before the answer was complete", "Try again."))
+            raise
+        except Exception as error:
+            self.answer.set_exception(error)
+            raise
+
+
+class Host:
+    def __init__(self, orders: HostOrders, spool_port: Callable[[], int], stopping: threading.Event) -> None:
+        entry = orders.source
+        settings = validate(settings_model(entry.type), entry.config, Place(orders.config_file))
+        self._orders = orders
+        self._stopping = stopping
+        self._watchdog = Watchdog(settings.command_timeout + _HUNG_MARGIN)
+        folders = orders.agent_file.parent, orders.config_file.parent
+        context = Context(
+            orders.alias,
+            entry.communication_address,
+            *folders,
+            self._watchdog.pulse,
+            orders.mode,
+            orders.site_name,
+            state_folder=orders.records_file.with_suffix(".state"),
+        )
+        self._link = Link(settings, context, self._watchdog)
+        self._header = Batch(
+            site_name=orders.site_name,
+            source=orders.alias,
+            device_id=entry.device_id,
+            device_model=settings.device_model,
+            protocol=entry.type.casefold(),
+        )
+        self._health = Health()
+        self._woken = threading.Event()
+        self._questions: deque[Question] = deque()
+        self._local_questions: deque[Question] = deque()
+        self._session: Session | None = None
+        self._revisions = Revisions(wall_clock)
+        self._handover = Handover(orders, spool_port, self._header, self._revisions, self.status, self.wake)
+        self._retry = self._logged = 0.0
+        self._finished = self._lacks_history = False
+        self._notices: list[tuple[float, Fault]] = []
+
+    def ask(self, question: Question) -> Any:
+        """From any thread. Waits for the answer, and raises the source's fault if it has one."""
+        (self._local_questions if question.of_records else self._questions).append(question)
+        self.wake()
+        return question.answer.result()
+
+    def catalog(self) -> CatalogResponse:
+        """From any thread."""
+        session = self._session
+        return session.listing.catalog if session else CatalogResponse()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            self._woken.clear()
+            while self._local_questions:
+                self._answer_locally(self._local_questions.popleft())
+            wait = self._answer_alone() if self._orders.mode == "answer" else self._work()
+            if self._orders.mode == "run" and time.monotonic() - self._logged > _LOG_PERIOD:
+                self._logged = time.monotonic()
+                self._health.log_changes(self.status())
+            if wait > 0:
+                self._woken.wait(min(wait, _LOG_PERIOD))
+        if self._orders.mode == "run":
+            self._handover.last_beat()
+        if self._session:
+            self._session.close()
+
+    def _open(self, sends: bool = True) -> Session:
+        orders, wake = self._orders, self._handover.wake if sends else None
+        session = Session(self._link, orders.records_file, orders.mode, self._header, self._revisions, wake, self.wake)
+        self._handover.outbox = session.outbox if sends else None
+        self._handover.wake()
+        return session
+
+    def _work(self) -> float:
+        """One turn. Returns how long to wait for the next."""
+        if self._orders.mode == "once" and self._is_over():
+            self._finished = self._session is None or self._session.outbox.is_empty()
+            return _LOG_PERIOD
+        if time.monotonic() < self._retry and not self._questions:
+            return self._retry - time.monotonic()
+        try:
+            return self._turn()
+        except Fault as fault:
+            self._go_down(fault)
+        except (sqlite3.Error, OSError) as error:
+            self._lose_records(error)
+        return 0
+
+    def _lose_records(self, error: Exception) -> None:
+        session, self._session, self._handover.outbox = self._session, None, None
+        if session:  # what it holds in memory may have been rolled back
+            session.abandon()
+        fault = self._storage_fault(error)
+        if is_damage(error):
+            with suppress(OSError):  # the file then stays a fault
+                kept = keep_damaged(self._orders.records_file)
+                reason = f"The local records were damaged ({error}), and are kept as {kept}"
+                self._notice(Fault(reason, "Every table that has history is read and sent again."))
+                return
+        self._go_down(fault)
+
+    def _notice(self, event: Fault) -> None:
+        self._notices = [*self._notices[-_NOTICES_KEPT + 1 :], (time.monotonic(), event)]
+
+    def _turn(self) -> float:
+        session = self._session = self._session or self._open()
+        if session.accounted:  # delivery goes on while the source is out of reach
+            self._reconcile(session)
+        session.refresh()
+        self._lacks_history = not all(ledger.table.has_history for ledger in session.ledgers)
+        if not self._health.connected:
+            self._health.went_up()
+            self._handover.beat_now()
+        while self._questions:
+            session.scheduler.request(self._questions.popleft().steps(self._link, session))
+        self._reconcile(session)
+        wait = min(session.turn(), _LOG_PERIOD if session.accounted else FIRST_ACCOUNT_RETRY)
+        return 0 if self._orders.mode == "once" and self._is_over() else wait
+
+    def _reconcile(self, session: Session) -> None:
+        for event in session.reconcile(self._handover.accounts):
+            self._notice(event)
+
+    def _is_over(self) -> bool:
+        session, health = self._session, self._health
+        return health.gave_up or bool(session and health.connected and session.accounted and session.is_done)
+
+    def _go_down(self, fault: Fault) -> None:
+        health, passing = self._health, isinstance(fault, Unreachable | Busy)
+        health.went_down(fault)
+        while self._questions:
+            self._questions.popleft().answer.set_exception(fault)
+        if self._session:
+            self._session.disconnect()
+        asked = fault.retry_after if isinstance(fault, Busy) else 0
+        longest = max(_LONGEST_RETRY, min(self._link.settings.poll_period, _CONFIG_RETRY))
+        wait = min(longest, 0.2 + health.down_for / 2) if passing else _CONFIG_RETRY
+        self._retry = time.monotonic() + max(wait, asked)
+        is_hopeless = health.down_for + asked >= (THROTTLED_PATIENCE if asked else GIVE_UP_AFTER)
+        health.gave_up = self._orders.mode == "once" and (not passing or is_hopeless)
+
+    def _storage_fault(self, error: Exception) -> Fault:
+        reason = f"The local records {self._orders.records_file} cannot be used: {getattr(error, 'strerror', error)}"
+        if is_full(error):
+            return Busy(reason, f"Free some space on that disk. {self._cost_of_waiting()} Reading goes on by itself.")
+        return Fault(reason, "Check the disk's free space and the folder's permissions.")
+
+    def _cost_of_waiting(self) -> str:
+        if self._lacks_history:
+            return "The source has no history, so values that it does not queue meanwhile are lost."
+        return "Nothing is lost."
+
+    def _answer_locally(self, question: Question) -> None:
+        assert question.of_records
+        try:
+            with nullcontext(self._session) if self._session else closing(self._open(sends=False)) as session:
+                question.answer.set_result(question.of_records(session))
+        except (Fault, sqlite3.Error, OSError) as error:
+            question.answer.set_exception(error if isinstance(error, Fault) else self._storage_fault(error))
+
+    def _answer_alone(self) -> float:
+        while self._questions:
+            question = self._questions.popleft()
+            try:
+                self._answer(question)
+            except (Fault, sqlite3.Error, OSError) as error:
+                if not question.answer.done():
+                    question.answer.set_exception(error if isinstance(error, Fault) else self._storage_fault(error))
+            self._link.close()
+        return _LOG_PERIOD
+
+    def _answer(self, question: Question) -> None:
+        if question.of_link:
+            deque(question.steps(self._link, None), maxlen=0)
+            return
+        with closing(self._open(question.sends)) as session:
+            session.refresh()
+            session.scheduler.request(question.steps(self._link, session))
+            while not question.answer.done() and not self._stopping.is_set():
+                self._woken.clear()
+                self._woken.wait(min(session.turn(), 0.1))
+
+    def status(self) -> SourceServiceStatusResponse:
+        """From any thread."""
+        status = SourceServiceStatusResponse(finished=self._finished, state=self._health.state())
+        for noticed, event in self._notices:
+            if time.monotonic() - noticed < _NOTICE_SHOWN:
+                status.findings.append(of_note(Note(event.reason, event.remedy, warning=True)))
+        if session := self._session:
+            is_once = self._orders.mode == "once"
+            status.tables.extend(table_status(tracked, is_once) for tracked in session.scheduler.tables)
+            status.tables.extend(map(broken_status, session.scheduler.broken))
+        faults = [next((f for f in table.findings if f.severity == SEVERITY_FAULT), None) for table in status.tables]
+        if self._watchdog.is_stuck:
+            status.stuck, status.state = True, source_pb2.STATE_CONNECTION_FAULT
+            status.reason = f"The source has not answered for {self._link.settings.command_timeout:g} s"
+            status.remedy = "Check the network. If it is only slow, raise commandTimeout."
+        elif fault := self._health.fault:
+            status.reason, status.remedy = fault.reason, fault.remedy
+        elif faults and all(faults) and (first := faults[0]):
+            held_up = session and any(isinstance(f, Busy) for table in session.scheduler.tables for f in table.faults())
+            status.state = source_pb2.STATE_CONNECTION_FAULT if held_up else source_pb2.STATE_CONFIG_FAULT
+            status.reason, status.remedy = first.reason, first.remedy
+        elif self._handover.spool_is_full:
+            status.reason = "Waiting for room in the spool"
+            status.remedy = f"{self._cost_of_waiting()} Reading goes on as the targets take what is held."
+        return status

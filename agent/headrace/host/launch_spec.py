@@ -1,0 +1,34 @@
+"""What the launcher tells a connector's host, which it starts as `python -m headrace.host.main`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from headrace.site_config.model import SourceEntry
+
+
+class HostOrders(BaseModel):
+    mode: Literal["run", "once", "answer"]
+    """`run` reads until it is stopped. `once` reads what is due and then reports `finished`. `answer` reads only when
+    asked: Check opens no file, Verify changes none, and Resend needs `spool_port`."""
+    site_name: str
+    agent_id: str = ""
+    version: str = ""
+    """This and `agent_id` are for the heartbeat."""
+    alias: str
+    entry: dict[str, Any]
+    """The source's `SourceEntry`, dumped by alias."""
+    agent_file: Path
+    config_file: Path
+    records_file: Path
+    targets: list[str]
+    key: str
+    """Callers of the host's service must present this."""
+    publish_key: str = ""
+    spool_port: int = 0
+    """Sent again, as {"spool_port": N}, whenever gRPC_kafka has started anew. 0 until it has."""
+
+    @property
+    def source(self) -> SourceEntry:
+        return SourceEntry.model_validate(self.entry)

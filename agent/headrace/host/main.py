@@ -1,0 +1,42 @@
+"""The process of one source: its host, and its gRPC service."""
+
+import gc
+import logging
+import threading
+from functools import partial
+
+from headrace.base import ipc
+from headrace.base.ipc import Tether
+from headrace.host.host import Host
+from headrace.host.launch_spec import HostOrders
+from headrace.host.service import SourceService
+from headrace_proto.v1.source_pb2_grpc import add_SourceServiceServicer_to_server
+
+
+def main() -> None:
+    tether = Tether()
+    orders = HostOrders.model_validate(tether.orders)
+    tether.amended = lambda: setattr(orders, "targets", tether.orders["targets"])
+    tether.amended()
+    host = Host(orders, lambda: tether.orders.get("spool_port", 0), tether.stopping)
+    _server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, SourceService(host)), orders.key)
+    tether.announce(port)
+
+    def wake_to_stop() -> None:
+        tether.stopping.wait()
+        host.wake()
+
+    threading.Thread(target=wake_to_stop, daemon=True).start()
+    # Reading makes millions of short-lived tuples and no cycles, so frequent collections only cost time.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    try:
+        host.run()
+    except Exception:  # gRPC's threads could keep a dead host's process alive
+        logging.exception("The connector failed unexpectedly")
+        tether.leave(1)
+    tether.leave()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""Check, Verify and Resend for a whole source, as jobs that take turns with its routine reads."""
+
+from collections.abc import Callable
+from functools import partial
+
+from headrace.base.clock import pause
+from headrace.connector.contract import BrokenTable, Schedule
+from headrace.connector.rows import BEGINNING
+from headrace.errors import Busy, Fault, Unreachable, as_finding
+from headrace.host.check import check_table, with_frequency
+from headrace.host.scheduled_table import Tracked
+from headrace.host.session import Link, Session
+from headrace.host.status import of_gaps, of_note, of_reach, of_set_aside, of_stranded, of_troubles
+from headrace.ledger import auditing
+from headrace.ledger.context import Result, Step, Steps
+from headrace.ledger.evidence import rows_behind
+from headrace.timestamps.ranges import Range
+from headrace_proto.v1.source_pb2 import (
+    CheckResponse,
+    Finding,
+    ResendRequest,
+    ResendResponse,
+    RowsRequest,
+    RowsResponse,
+    Suggestion,
+    SuggestRequest,
+    SuggestResponse,
+    TableCheck,
+    Tally,
+    VerifyRequest,
+    VerifyResponse,
+)
+from headrace_proto.v1.spool_pb2 import LANE_LIVE
+
+_CHECK_SECONDS = 10.0
+_TRIES_WHEN_BUSY = 5
+
+
+def check(link: Link, with_statements: bool) -> Steps[CheckResponse]:
+    catalog, settings = link.connector.catalog(), link.settings
+    response = CheckResponse(findings=map(of_note, link.connector.check()))
+    if with_statements:
+        response.statements.extend(with_frequency(link.connector.statements(), settings, Schedule()))
+    for table in catalog:
+        if isinstance(table, BrokenTable):
+            response.tables.append(TableCheck(name=table.name, findings=[as_finding(table.fault)]))
+        else:
+            response.tables.append(check_table(table, settings, _CHECK_SECONDS / len(catalog), with_statements))
+        yield Step(None)
+    for estimate in (report.first_load for report in response.tables if report.HasField("first_load")):
+        response.first_load.rows += estimate.rows
+        response.first_load.bytes += estimate.bytes
+        response.first_load.seconds += estimate.seconds
+    return response
+
+
+def suggest(link: Link, request: SuggestRequest) -> Steps[SuggestResponse]:
+    found = link.connector.suggest(request.what, request.within)
+    yield Step(None)
+    return SuggestResponse(suggestions=(Suggestion(value=value, detail=detail) for value, detail in found.items()))
+
+
+def rows(session: Session, request: RowsRequest) -> Steps[RowsResponse]:
+    for tracked in _chosen(session, request.table)[0]:
+        outcome = yield from _attempt(tracked, partial(rows_behind, tracked.follower.ledger, request))
+        return RowsResponse(findings=[as_finding(outcome)]) if isinstance(outcome, Fault) else outcome
+    return RowsResponse()
+
+
+def _chosen(session: Session, table: int) -> tuple[list[Tracked], list[BrokenTable]]:
+    """By its number in the local records, or all for 0."""
+    scheduler = session.scheduler
+    if not table:
+        return scheduler.tables, scheduler.broken
+    if found := [tracked for tracked in scheduler.tables if tracked.follower.ledger.part.id == table]:
+        return found, []
+    raise Fault("That table is not being read", "See the source's status.")
+
+
+def verify(session: Session, request: VerifyRequest) -> Steps[VerifyResponse]:
+    response, (tables, broken) = VerifyResponse(), _chosen(session, request.table)
+    instants = (request.start, request.end) if request.HasField("start") else None
+    for tracked in tables:
+        outcome = yield from _attempt(tracked, partial(_verify, tracked, instants))
+        name = tracked.follower.ledger.shape.origin
+        response.tables.append(
+            Tally(name=name, findings=[as_finding(outcome)]) if isinstance(outcome, Fault) else outcome
+        )
+    response.tables.extend(Tally(name=table.name, findings=[as_finding(table.fault)]) for table in broken)
+    return response
+
+
+def _verify(tracked: Tracked, instants: Range | None) -> Steps[Tally]:
+    follower, ledger = tracked.follower, tracked.follower.ledger
+    can_send = follower.caught_up and ledger.source.outbox.has_room(LANE_LIVE)
+    tally, aside = yield from auditing.verify(ledger, follower.recheck() if can_send else None, instants)
+    none_readable = tally.set_aside == tally.in_source and aside.blames_settings(ledger.start == BEGINNING)
+    tally.findings.extend([*of_set_aside(aside.summary(), none_readable), *of_stranded(ledger)])
+    tally.findings.extend([*of_troubles(ledger.table), *of_gaps(ledger, as_fault=True), *of_reach(ledger)])
+    return tally
+
+
+def resend(session: Session, request: ResendRequest) -> Steps[ResendResponse]:
+    response, (tables, broken), first, last = (
+        ResendResponse(),
+        _chosen(session, request.table),
+        request.start,
+        request.end,
+    )
+    faults = [(table.name, table.fault) for table in broken]
+    for tracked in tables:
+        outcome = yield from _attempt(tracked, partial(auditing.resend, tracked.follower.ledger, first, last))
+        if isinstance(outcome, Fault):
+            faults.append((tracked.follower.ledger.shape.origin, outcome))
+        else:
+            response.values_sent += outcome
+            if any(unread.resend for unread in tracked.follower.ledger.progress.unread.values()):
+                response.findings.extend(of_gaps(tracked.follower.ledger, as_fault=True))
+        if not tracked.follower.ledger.table.has_history:
+            name = tracked.follower.ledger.shape.origin
+            response.findings.extend(
+                Finding(severity=found.severity, reason=f"{name}: {found.reason}")
+                for found in of_reach(tracked.follower.ledger)
+            )
+    response.findings.extend(as_finding(Fault(f"{name}: {fault.reason}", fault.remedy)) for name, fault in faults)
+    is_handed_over = session.outbox.milestone()
+    while not is_handed_over():
+        pause(0.01)
+        yield Step(None)
+    return response
+
+
+def _attempt(tracked: Tracked, start: Callable[[], Steps[Result]]) -> Steps[Result | Fault]:
+    if tracked.follower.ledger.needs_redating:
+        changed = Fault("Its time settings have changed", "Try again once `headrace run` has put its rows right.")
+        return next(iter(tracked.faults()), changed)
+    return (yield from patiently(start))
+
+
+def patiently(start: Callable[[], Steps[Result]], tries: int = _TRIES_WHEN_BUSY) -> Steps[Result | Fault]:
+    """One table's fault is part of the answer, and does not end it."""
+    try:
+        return (yield from start())
+    except Unreachable:
+        raise
+    except Fault as fault:
+        if not isinstance(fault, Busy) or tries == 1:
+            return fault
+    pause(0.2)
+    return (yield from patiently(start, tries - 1))

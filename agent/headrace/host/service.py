@@ -1,0 +1,114 @@
+"""The gRPC service through which the launcher questions a source's host."""
+# ruff: noqa: N802
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from headrace.errors import Fault, as_finding
+from headrace.host import history, requests
+from headrace.host.calendar import calendars
+from headrace.host.host import Host, Question
+from headrace.host.session import Session
+from headrace.ledger.context import Steps
+from headrace_proto.v1 import source_pb2
+from headrace_proto.v1.source_pb2 import (
+    CalendarsResponse,
+    CatalogResponse,
+    CheckResponse,
+    FetchResponse,
+    HistoryResponse,
+    ResendResponse,
+    RowsResponse,
+    SourceServiceStatusResponse,
+    SuggestResponse,
+    VerifyResponse,
+)
+from headrace_proto.v1.source_pb2_grpc import SourceServiceServicer
+
+Response = TypeVar("Response", bound=Message)
+MAX_INQUIRIES = 8
+"""Each holds one of the server's threads, and Status must always find one."""
+
+
+class SourceService(SourceServiceServicer):
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._inquiries = threading.Semaphore(MAX_INQUIRIES)
+
+    def Status(self, request: Any, context: grpc.ServicerContext) -> SourceServiceStatusResponse:
+        return self._host.status()
+
+    def Check(self, request: source_pb2.CheckRequest, context: grpc.ServicerContext) -> CheckResponse:
+        return self._ask(Question(of_link=partial(requests.check, with_statements=request.statements)), CheckResponse)
+
+    def Catalog(self, request: source_pb2.CatalogRequest, context: grpc.ServicerContext) -> CatalogResponse:
+        catalog = self._host.catalog()
+        return CatalogResponse(version=catalog.version) if catalog.version == request.known_version else catalog
+
+    def History(self, request: source_pb2.HistoryRequest, context: grpc.ServicerContext) -> HistoryResponse:
+        return self._inquire(_while_wanted(partial(history.history, request=request), context), HistoryResponse)
+
+    def Fetch(self, request: source_pb2.FetchRequest, context: grpc.ServicerContext) -> FetchResponse:
+        return self._inquire(_while_wanted(partial(history.fetch, path=request.path), context), FetchResponse)
+
+    def Calendars(self, request: source_pb2.CalendarsRequest, context: grpc.ServicerContext) -> CalendarsResponse:
+        def answer(session: Session) -> CalendarsResponse:
+            only_pushed = {ledger.part.id: not ledger.table.has_history for ledger in session.ledgers}
+            response = calendars(session.records, only_pushed.keys(), request)
+            for calendar in response.tables:
+                calendar.only_pushed = only_pushed.get(calendar.table, False)
+            return response
+
+        return self._inquire(Question(of_records=answer), CalendarsResponse)
+
+    def Rows(self, request: source_pb2.RowsRequest, context: grpc.ServicerContext) -> RowsResponse:
+        return self._inquire(_while_wanted(partial(requests.rows, request=request), context), RowsResponse)
+
+    def Suggest(self, request: source_pb2.SuggestRequest, context: grpc.ServicerContext) -> SuggestResponse:
+        return self._inquire(Question(of_link=partial(requests.suggest, request=request)), SuggestResponse)
+
+    def Verify(self, request: source_pb2.VerifyRequest, context: grpc.ServicerContext) -> VerifyResponse:
+        return self._ask(_while_wanted(partial(requests.verify, request=request), context), VerifyResponse)
+
+    def Resend(self, request: source_pb2.ResendRequest, context: grpc.ServicerContext) -> ResendResponse:
+        steps = partial(requests.resend, request=request)
+        return self._ask(Question(of_session=steps, sends=True), ResendResponse)
+
+    def _inquire(self, question: Question, kind: Callable[..., Response]) -> Response:
+        if not self._inquiries.acquire(blocking=False):
+            busy = Fault(f"The source is already answering {MAX_INQUIRIES} requests", "Try again shortly.")
+            return kind(findings=[as_finding(busy)])
+        try:
+            return self._ask(question, kind)
+        finally:
+            self._inquiries.release()
+
+    def _ask(self, question: Question, kind: Callable[..., Response]) -> Response:
+        try:
+            response: Response = self._host.ask(question)
+        except Fault as fault:
+            return kind(findings=[as_finding(fault)])
+        return response
+
+
+def _while_wanted(start: Callable[[Session], Steps[Response]], context: grpc.ServicerContext) -> Question:
+    """The reading stops when the caller has gone."""
+
+    def steps(session: Session) -> Steps[Response]:
+        with closing(start(session)) as own:
+            while context.is_active():
+                try:
+                    step = next(own)
+                except StopIteration as end:
+                    answer: Response = end.value
+                    return answer
+                yield step
+        raise Fault("The request was withdrawn")
+
+    return Question(of_session=steps)

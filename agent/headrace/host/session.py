@@ -1,0 +1,153 @@
+"""A connector together with its local records."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from pkgutil import resolve_name
+
+from headrace.base.clock import wall_clock
+from headrace.connector.contract import Connector, Context, Mode, Route
+from headrace.connector.settings import SourceSettings
+from headrace.errors import Fault, Unreachable, how_to_install
+from headrace.host.catalog import Listing
+from headrace.host.guard import Watchdog, WatchedConnector
+from headrace.host.scheduler import Scheduler
+from headrace.host.stream import Feed
+from headrace.ledger.context import SourceLedger
+from headrace.ledger.database import LocalRecords
+from headrace.ledger.outbox import Outbox, Revisions
+from headrace.ledger.recovering import check_records, check_spool
+from headrace.ledger.table_ledger import TableLedger
+from headrace_proto.v1.batch_pb2 import Batch
+from headrace_proto.v1.spool_pb2 import Account
+
+CATALOG_PERIOD = 60.0
+_CATALOG_PERIOD_IN_DOUBT = 5.0
+_TIDY_PERIOD = 5.0
+FIRST_ACCOUNT_RETRY = 0.05
+
+
+class Link:
+    """The connector, made when it is needed and again after it has lost its connection."""
+
+    def __init__(self, settings: SourceSettings, context: Context, watchdog: Watchdog) -> None:
+        self.settings = settings
+        self._context = context
+        self._watchdog = watchdog
+        self._connector: Connector | None = None
+
+    @property
+    def connector(self) -> Connector:
+        if self._connector is None:
+            try:
+                kind = resolve_name(self.settings.connector)
+            except ImportError as error:
+                raise Fault(f"The connector cannot be loaded: {error}", how_to_install(self.settings.extra)) from None
+            self._connector = WatchedConnector(kind(self.settings, self._context), self._watchdog)
+        return self._connector
+
+    def close(self) -> None:
+        connector, self._connector = self._connector, None
+        if connector:
+            with suppress(Fault):
+                connector.close()
+
+
+class Session:
+    def __init__(
+        self,
+        link: Link,
+        file: Path,
+        mode: Mode,
+        header: Batch,
+        revisions: Revisions,
+        wake_sender: Callable[[], None] | None,
+        wake_host: Callable[[], None],
+    ) -> None:
+        """Without `wake_sender` it is a rehearsal: nothing is sent or kept."""
+        self.link = link
+        self.alias = header.source
+        self.routes: Sequence[Route] = []
+        self._mode = mode
+        self._wake_host = wake_host
+        self._feed: Feed | None = None
+        self.records = LocalRecords(file, rehearsal=wake_sender is None)
+        try:
+            self.outbox = Outbox(self.records, revisions, wake_sender)
+            self.listing = Listing(self.records, header.source)
+        except sqlite3.Error:
+            self.records.close()  # or Windows would not let a damaged file be moved
+            raise
+        self._source = SourceLedger(self.records, self.outbox, link.settings, header, wall_clock, time.monotonic)
+        self.scheduler = Scheduler(self._source, mode)
+        self._cataloged: float | None = None
+        self._tidied = 0.0
+        self.accounted = False
+        self._accounts_due = 0.0
+
+    def refresh(self) -> None:
+        """Connects and lists the tables, if that is due."""
+        in_doubt = self.scheduler.catalog_in_doubt or self.scheduler.broken
+        period = _CATALOG_PERIOD_IN_DOUBT if in_doubt else CATALOG_PERIOD
+        if self._cataloged is None or (self._mode == "run" and time.monotonic() - self._cataloged >= period):
+            self.scheduler.refresh(self.link.connector.catalog())
+            self.routes = self.link.connector.routes()
+            self.listing.update(self.scheduler, self.routes, now=True)
+            self._cataloged = time.monotonic()
+        if not self._feed and self._mode != "answer" and any(ledger.table.pushed for ledger in self.ledgers):
+            self._feed = Feed(self.link.connector, self._wake_host)
+
+    @property
+    def is_done(self) -> bool:
+        """Under `once`."""
+        return self.scheduler.is_done and (self._feed is None or self._feed.has_ended)
+
+    @property
+    def ledgers(self) -> list[TableLedger]:
+        return [tracked.follower.ledger for tracked in self.scheduler.tables]
+
+    def turn(self) -> float:
+        if self._feed:
+            self._feed.store(self.scheduler)
+            if self._mode == "run" and self._feed.has_ended:
+                raise Unreachable("The source has ended its stream", "See its log, if this goes on.")
+        wait = self.scheduler.turn()
+        self.listing.update(self.scheduler, self.routes, now=False)
+        if time.monotonic() - self._tidied > _TIDY_PERIOD:
+            self._tidied = time.monotonic()
+            self.outbox.tidy()
+        return wait
+
+    def reconcile(self, ask_spool: Callable[[], Sequence[Account] | None]) -> list[Fault]:
+        """Compares the local records with the spool, if that is due, and says what either has lost."""
+        if time.monotonic() < self._accounts_due:
+            return []
+        self._accounts_due = time.monotonic() + (_TIDY_PERIOD if self.accounted else FIRST_ACCOUNT_RETRY)
+        if self.accounted and not self.outbox.receipts.are_open:
+            return []
+        unsent = self.outbox.unsent()  # before asking, so that the answer covers all the rest
+        if (accounts := ask_spool()) is None:
+            return []
+        followers = [tracked.follower for tracked in self.scheduler.tables]
+        behind = None if self.accounted else check_records(self._source, followers, accounts)
+        lost = check_spool(self._source, followers, accounts, unsent)
+        self.accounted = True
+        return [fault for fault in (behind, lost) if fault]
+
+    def disconnect(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed:
+            feed.close()
+        self.scheduler.interrupt()
+        self.link.close()
+        self._cataloged = None
+
+    def close(self) -> None:
+        self.outbox.tidy()
+        self.abandon()
+
+    def abandon(self) -> None:
+        self.disconnect()
+        self.records.close()

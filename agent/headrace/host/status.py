@@ -1,0 +1,119 @@
+"""What the host tells users about its tables."""
+
+from collections.abc import Mapping
+
+from headrace.base.text import counted
+from headrace.connector.contract import BrokenTable, Note, Table
+from headrace.connector.rows import BEGINNING
+from headrace.errors import Fault, as_finding
+from headrace.host.scheduled_table import Tracked
+from headrace.ledger.table_ledger import KEEP_GONE_DAYS, TableLedger
+from headrace.timestamps.units import DAY, iso
+from headrace_proto.v1.source_pb2 import SEVERITY_NOTE, SEVERITY_WARNING, Finding, TableStatus
+
+
+def of_note(note: Note) -> Finding:
+    return Finding(severity=SEVERITY_WARNING if note.warning else SEVERITY_NOTE, reason=note.text, remedy=note.remedy)
+
+
+def of_troubles(table: Table) -> list[Finding]:
+    return [as_finding(trouble) if isinstance(trouble, Fault) else of_note(trouble) for trouble in table.troubles]
+
+
+def of_reach(ledger: TableLedger) -> list[Finding]:
+    """What `verify` cannot cover."""
+    if not ledger.table.has_history:
+        return [of_note(Note("It only pushes its values, so it cannot be read again"))]
+    if ledger.progress.horizon < ledger.start or ledger.start == BEGINNING:
+        return []
+    since = iso(ledger.start - ledger.zone.offset(ledger.start))
+    return [
+        of_note(Note(f"Rows from before {since} are no longer compared", "backFillDepth sets how far back they are."))
+    ]
+
+
+def of_set_aside(set_aside: Mapping[str, tuple[int, str]], none_readable: bool) -> list[Finding]:
+    findings = [
+        Finding(
+            severity=SEVERITY_WARNING,
+            reason=f"{counted(count, 'row')} set aside for the timestamp, such as {example}: {cause}",
+            remedy="" if none_readable else "Each is sent once it is mended. `headrace verify` lists them.",
+        )
+        for cause, (count, example) in set_aside.items()
+    ]
+    if none_readable:
+        fault = Fault("No row has a readable timestamp", "Check timestampColumn and timestampFormat.")
+        findings.insert(0, as_finding(fault))
+    return findings
+
+
+def of_unnamed(counts: Mapping[str, int]) -> list[Finding]:
+    if not counts:
+        return []
+    ids = ", ".join(list(counts)[:5]) + (", …" if len(counts) > 5 else "")
+    reason = f"{counted(sum(counts.values()), 'row')} waiting for a name: the lookup has none for the id {ids}"
+    return [Finding(severity=SEVERITY_WARNING, reason=reason, remedy="Each is sent once its id has a name.")]
+
+
+def of_stranded(ledger: TableLedger) -> list[Finding]:
+    stranded = ledger.progress.stranded
+    if stranded is None:
+        return []
+    reason = (
+        f"Rows that were sent under earlier time settings, as {iso(stranded.first)} to {iso(stranded.last)}, "
+        "can no longer be read. They were not retracted and may be misdated"
+    )
+    return [Finding(severity=SEVERITY_WARNING, reason=reason, remedy="Mend that range where the data is stored.")]
+
+
+def of_gaps(ledger: TableLedger, as_fault: bool) -> list[Finding]:
+    """A series that is no longer listed is no fault, so that leaving it out is a remedy."""
+    unread, labels, findings = ledger.progress.unread, ledger.table.labels, []
+    for is_listed in True, False:
+        if not (names := [name for name in unread if (name in labels) == is_listed]):
+            continue
+        low, high = min(unread[name].spans[0][0] for name in names), max(unread[name].spans[-1][1] for name in names)
+        examples = ", ".join(names[:3]) + (", …" if len(names) > 3 else "")
+        reason = (
+            f"History is unread for {counted(len(names), 'tag')}{'' if is_listed else ' no longer listed'} "
+            f"({examples}) from {iso(low - ledger.zone.offset(low))} to {iso(high - ledger.zone.offset(high))}"
+        )
+        remedy = "It is read and sent once the source gives it."
+        if is_listed:
+            remedy += " Mend the tag or its rights there, or leave it out."
+        is_fault = as_fault and is_listed
+        findings.append(as_finding(Fault(reason, remedy)) if is_fault else of_note(Note(reason, remedy, warning=True)))
+    return findings
+
+
+def broken_status(table: BrokenTable) -> TableStatus:
+    return TableStatus(name=table.name, findings=[as_finding(table.fault)])
+
+
+def table_status(tracked: Tracked, is_once: bool = False) -> TableStatus:
+    """Safe to call from another thread: it reads no file. A gap fails `run --once`; a running agent goes on trying."""
+    ledger, whole = tracked.follower.ledger, tracked.follower.passes.under_way
+    progress = ledger.progress
+    findings = [*map(as_finding, tracked.faults()), *of_set_aside(progress.set_aside, progress.none_readable)]
+    findings += [*of_troubles(ledger.table), *of_gaps(ledger, is_once), *of_unnamed(ledger.unnamed.counts)]
+    if progress.stranded and ledger.source.now() - progress.stranded.found < KEEP_GONE_DAYS * DAY:
+        findings += of_stranded(ledger)
+    if slowed := tracked.polls.slowed_to:
+        note = Note(
+            f"Polled every {slowed:.1f} s, to spare the source", "`headrace check` shows whether an index helps."
+        )
+        findings.append(of_note(note))
+    return TableStatus(
+        name=ledger.shape.origin,
+        findings=findings,
+        rows_read=ledger.rows_fetched,
+        values_sent=ledger.sender.values_sent,
+        rows_waiting=sum(hour.rows for hour in ledger.waiting.hours) + sum(ledger.unnamed.counts.values()),
+        rows_set_aside=sum(count for count, _ in progress.set_aside.values()),
+        newest=progress.newest_instant,
+        last_pass=progress.last_pass,
+        request_rows=sum(read.pager.fetched for read in list(ledger.reads) if read.complete),
+        table=ledger.part.id,
+        pass_rows=whole.pager.fetched if whole else 0,
+        pass_rows_expected=tracked.follower.passes.rows_expected if whole else 0,
+    )

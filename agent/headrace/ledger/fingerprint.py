@@ -1,0 +1,83 @@
+"""Which columns make which points, and the fingerprints of rows."""
+
+import marshal
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+from pydantic import TypeAdapter
+from xxhash import xxh3_64_digest
+
+from headrace.connector.contract import Point, Quality, Shape
+from headrace.connector.rows import Rows
+
+# Later versions mark shared and interned objects, so equal rows could give different bytes.
+_MARSHAL_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The part of a shape that decides what is sent for a row. Labels and order are left out, as they do not."""
+
+    points: tuple[Point, ...]
+    description_columns: tuple[str, ...] = ()
+    quality: Quality | None = None
+
+    @staticmethod
+    def of(shape: Shape) -> "Layout":
+        points = sorted(map(_unlabelled, shape.points), key=lambda point: point.name)
+        return Layout(tuple(points), shape.description_columns, shape.quality)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        names = {*self.description_columns, *([self.quality.column] if self.quality else [])}
+        for point in self.points:
+            names.update(point.columns, (column for _, column in point.meta))
+        return sorted(names)
+
+    def applied_to(self, shape: Shape) -> Shape:
+        return replace(shape, points=self.points, description_columns=self.description_columns, quality=self.quality)
+
+    def lacks(self, shape: Shape) -> tuple[Point, ...]:
+        """The shape's points that a row sent under this layout has still to send."""
+        alike = (self.description_columns, self.quality) == (shape.description_columns, shape.quality)
+        had = set(self.points) if alike else set()
+        return tuple(point for point in shape.points if _unlabelled(point) not in had)
+
+
+LAYOUTS = TypeAdapter(Layout)
+
+
+def columns_of(shape: Shape) -> list[str]:
+    """Every column that is read to follow a table."""
+    names = [*shape.time.all_columns, *shape.series_columns, *Layout.of(shape).columns, *shape.key_columns]
+    return list(dict.fromkeys([*names, *([shape.order_column] if shape.order_column else [])]))
+
+
+def _unlabelled(point: Point) -> Point:
+    return replace(point, description="", unit="", meta=tuple(sorted(point.meta)))
+
+
+def fingerprints(rows: Rows, names: Sequence[str]) -> Sequence[int]:
+    """64 bits for each row. They are stored, so the same values must give the same bits in every release."""
+    columns = [rows[name] for name in names]
+    try:
+        digests = _digests(columns, rows.count)
+    except ValueError:  # marshal takes no Decimal
+        digests = _digests([_decimals_as_bytes(column) for column in columns], rows.count)
+    return struct.unpack(f">{rows.count}q", digests)
+
+
+def _digests(columns: list[Sequence[Any]], count: int) -> bytes:
+    tuples = zip(*columns, strict=True) if columns else repeat((), count)
+    return b"".join(map(xxh3_64_digest, map(marshal.dumps, tuples, repeat(_MARSHAL_VERSION))))
+
+
+def _decimals_as_bytes(column: Sequence[Any]) -> Sequence[Any]:
+    if Decimal not in set(map(type, column)):
+        return column
+    return [str(value).encode() if type(value) is Decimal else value for value in column]

@@ -1,0 +1,169 @@
+"""The `files` connector."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from headrace.base.names import is_pattern
+from headrace.base.sqlite import is_damage
+from headrace.base.text import counted
+from headrace.connector.contract import Connector, Context, Note, Table
+from headrace.errors import Fault, Unreachable, did_you_mean, how_to_install
+from headrace.sources.files.columns import column_names, unmatched
+from headrace.sources.files.settings import FilesSettings, Reading, locate, server_of
+from headrace.sources.files.state import Cache
+from headrace.sources.files.stores.store import LocalStore, Missing, Store
+from headrace.sources.files.sync import Mirror
+from headrace.sources.files.tables import FilesTable
+
+_MOST_TROUBLES = 10
+_NOT_IN_THE_COPY = {"time_zone", "timestamp_marks"}
+
+
+class FilesConnector(Connector):
+    def __init__(self, settings: FilesSettings, context: Context) -> None:
+        self._settings, self._context = settings, context
+        self._held = ExitStack()
+        self._mirror: Mirror | None = None
+        self._file = context.state_folder / "files.db"
+        self._tables: dict[tuple[str, ...], FilesTable] = {}
+        self._marks: dict[tuple[str, ...], str] = {}
+        self._updated, self._described = 0.0, -1
+        self._had_files = False
+
+    def catalog(self) -> list[Table]:
+        with self._opened() as cache:
+            self._update(even_if_recent=True)
+            metas = {output.meta_names for layout in cache.layouts.values() for output in layout.outputs}
+            for meta in sorted(metas - self._tables.keys()) if metas or self._tables else [()]:
+                done_with = partial(self._done_with, meta)
+                self._tables[meta] = FilesTable(meta, self._settings, self._opened, self._update, done_with)
+                self._described = -1
+            self._describe()
+        return list(self._tables.values())
+
+    def check(self) -> list[Note]:
+        with self._opened() as cache:
+            rows = counted(sum(file.extent.rows for file in cache.files.values()), "row")
+            found = f"{counted(len(cache.files), 'file')} at {self._connected().path}, with {rows}."
+            return [*self._connected().store.notes(), Note(found)]
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _connected(self) -> Mirror:
+        if self._mirror is None:
+            store, path = self._open_store()
+            self._held.enter_context(closing(store))
+            if self._context.mode == "answer":  # `check` and `verify` look at the files themselves
+                self._file = Path(self._held.enter_context(TemporaryDirectory(prefix="headrace-")), "files.db")
+            reading = self._settings.model_dump_json(include={*Reading.model_fields, "url"} - _NOT_IN_THE_COPY)
+            cache = Cache(self._file, reading + self._context.address)
+            self._held.callback(cache.db.close)
+            self._mirror = Mirror(store, path, cache, self._settings, self._context)
+        return self._mirror
+
+    def _open_store(self) -> tuple[Store, str]:
+        location = locate(self._settings.url)
+        if not location.scheme:
+            path = Path(location.path)
+            path = path.expanduser() if path.parts[:1] == ("~",) else path
+            return LocalStore(), (self._context.config_folder / path).as_posix()
+        if not location.host:
+            try:
+                host, port = server_of(self._context.address)
+            except ValueError as error:
+                raise Fault(f"In communicationAddress, {error}") from None
+            if not host:
+                raise Fault("Neither url nor communicationAddress names a server", "Add it to url.")
+            location = location._replace(host=host, port=location.port or port)
+        if location.scheme == "ftps":
+            from headrace.sources.files.stores.ftps import FtpsStore
+
+            return FtpsStore(location, self._settings), location.path
+        try:
+            from headrace.sources.files.stores.sftp import SftpStore
+        except ImportError as error:
+            raise Fault(f"SFTP cannot be used: {error}", how_to_install("files")) from None
+        return SftpStore(location, self._settings), location.path
+
+    @contextmanager
+    def _opened(self) -> Iterator[Cache]:
+        """The host would take an error of SQLite's for one in the ledger."""
+        try:
+            yield self._connected().cache
+        except sqlite3.Error as error:
+            if is_damage(error):
+                self.close()
+                for ending in ("-wal", "-shm", ""):
+                    Path(f"{self._file}{ending}").unlink(missing_ok=True)
+            remedy = "It is made again." if is_damage(error) else "Check that disk's free space and permissions."
+            raise Unreachable(f"The copy of the files in {self._file} cannot be used: {error}", remedy) from None
+
+    def _update(self, even_if_recent: bool = False) -> int:
+        """The tables of one source are polled together, and share one look at the files."""
+        with self._opened():
+            mirror = self._connected()
+            if even_if_recent or time.monotonic() - self._updated > self._settings.poll_period / 2:
+                mirror.update()
+                self._updated = time.monotonic()
+                self._describe()
+            return mirror.generation
+
+    def _done_with(self, meta: tuple[str, ...], mark: str) -> None:
+        if self._marks.get(meta) != mark:
+            self._marks[meta] = mark
+            if len(self._marks) == len(self._tables):
+                self._connected().cache.drop_changes(self._marks.values())
+
+    def _describe(self) -> None:
+        mirror = self._connected()
+        self._had_files |= bool(mirror.cache.files)
+        troubles = sorted(self._troubles(mirror), key=lambda trouble: isinstance(trouble, Note))
+        if (more := len(troubles) - _MOST_TROUBLES) > 0:
+            troubles[_MOST_TROUBLES:] = [Note(f"{more:,} more files have trouble", "Mend those above.", warning=True)]
+        for number, (meta, table) in enumerate(self._tables.items()):
+            table.troubles = () if number else troubles
+            if self._described != mirror.generation:
+                own = "\n".join(meta)
+                table.labels = {series: label for series, (of, label) in mirror.cache.labels.items() if of == own}
+        self._described = mirror.generation
+
+    def _troubles(self, mirror: Mirror) -> Iterator[Note | Fault]:
+        cache = mirror.cache
+        yield from mirror.faults.values()
+        if not cache.files and not self._had_files and not is_pattern(mirror.path) and not mirror.found_folder:
+            yield Missing(mirror.path)
+        elif not cache.files:
+            yield Note(f"No file matches {mirror.path}", "Check url, unless the files are yet to come.", warning=True)
+        for path, file in cache.files.items():
+            if file.fault:
+                yield Fault(*file.fault)
+            elif file.skipped.count and not file.extent.rows:
+                remedy = "Check timestampColumn, timestampFormat and separator."
+                yield Fault(f"{path} has no readable row: {file.skipped.example}", remedy)
+            elif file.skipped.count:
+                reason = f"{path}: {counted(file.skipped.count, 'row')} set aside, as {file.skipped.example}"
+                yield Note(reason, "Each is sent once it is mended.", warning=True)
+            if file.settles and (
+                self._context.mode != "run" or time.time() > file.changed + self._settings.settle_time
+            ):
+                remedy = f"It is sent once it has one, or at {time.strftime('%X', time.localtime(file.settles))}."
+                yield Note(f"{path}: the last line has no line break, so it may be half written", remedy, warning=True)
+            elif until := mirror.unended.get(file.id):  # `verify` does not know how the file ended before
+                when = time.strftime("%X", time.localtime(until))
+                remedy = f"A run may hold it back until it has one, or until about {when}."
+                yield Note(f"{path}: the last line has no line break", remedy)
+        if any(output.name == "status" for layout in cache.layouts.values() for output in layout.outputs):
+            reason = f'The column "status" has the path of the source\'s heartbeat, {self._context.alias}/status'
+            remedy = 'Rename it: "columns": ["*", {"column": "status", "dataPoint": "state"}].'
+            yield Note(reason, remedy, warning=True)
+        if self._settings.columns and cache.layouts:
+            known = list(dict.fromkeys(name for layout in cache.layouts.values() for name in layout.columns))
+            names = column_names(known)
+            for text in unmatched(self._settings, names):
+                yield Fault(f'No file has a column "{text}"', did_you_mean(text, known) or names.listing())

@@ -1,0 +1,156 @@
+"""The settings of a `files` source.
+
+Reads the `url` setting. A ? or # in it belongs to the path, so `urlsplit` will not do.
+"""
+
+import re
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+from urllib.parse import unquote
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic.alias_generators import to_camel
+
+from headrace.config.settings import LocalPath, Names, Period, folded
+from headrace.connector.columns import UNLESS_BLANK, ColumnList, OptionalName
+from headrace.connector.csv.settings import CsvSettings
+from headrace.connector.settings import SourceSettings
+from headrace.connector.time_settings import Format, Locale, Zone
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9]+)://([^/]*)(.*)", re.DOTALL)
+_SERVER = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
+CONTROL = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+class Location(NamedTuple):
+    scheme: str
+    """Empty for a local path."""
+    path: str
+    host: str = ""
+    port: int | None = None
+    user: str = ""
+
+
+def server_of(text: str) -> tuple[str, int | None]:
+    found = _SERVER.fullmatch(text.strip())
+    if not found or not 0 < int(found[3] or 1) < 2**16:
+        raise ValueError('the server is not a host and port. Write it like "files.example.com:22".')
+    return found[1] or found[2], int(found[3]) if found[3] else None
+
+
+def locate(url: str) -> Location:
+    url = url.strip().strip('"')  # as Windows copies a path
+    if not url or CONTROL.search(unquote(url)):
+        raise ValueError('this is no path. Write it like "exports/*.csv", and in JSON each backslash twice.')
+    found = _SCHEME.fullmatch(url)
+    if not found:
+        return Location("", url)
+    scheme, server, path = found[1].lower(), found[2], unquote(found[3])
+    if scheme == "file":
+        is_here = server.lower() in ("", "localhost")
+        whole = path if is_here else server + path if server.endswith(":") else f"//{server}{path}"
+        return Location("", re.sub(r"^/(?=[A-Za-z]:)", "", whole))
+    if scheme not in ("sftp", "ftps"):
+        raise ValueError(f"{scheme}:// is not read here. Give a local path, sftp:// or ftps://, which are encrypted.")
+    user, _, server = server.rpartition("@")
+    if ":" in user:
+        raise ValueError('it holds a password, where that would be shown. Move it to "password".')
+    host, port = server_of(server)
+    if not path:
+        raise ValueError(f'it names no file. Add a path, as in "{scheme}://host/exports/*.csv".')
+    return Location(scheme, path, host, port, unquote(user))
+
+
+_SIGN_IN = ("username", "password")
+_SETTINGS_OF = {
+    "sftp": (*_SIGN_IN, "private_key_file", "passphrase", "host_key", "known_hosts_file"),
+    "ftps": (*_SIGN_IN, "tls_mode", "expected_tls_hostname", "ca_file"),
+}
+
+
+def _url(given: str) -> str:
+    locate(given)
+    return given
+
+
+def _fingerprint(given: str) -> str:
+    found = re.search(r"(?:^|SHA256:)([A-Za-z0-9+/]{43})=?(?:\s|$)", given.strip(), re.IGNORECASE)
+    if not found:
+        raise ValueError("this is no SHA256 fingerprint. Remove it, and `headrace check` shows the server's own.")
+    return f"SHA256:{found[1]}"
+
+
+def _listed(given: object) -> object:
+    return [] if given is None or given == "" else given
+
+
+class _Place(SourceSettings):
+    url: Annotated[str, AfterValidator(_url)]
+    """A path, or a `file://`, `sftp://` or `ftps://` address. `*`, `?` and `**` are wildcards."""
+    username: OptionalName = None
+    """For SFTP and FTPS."""
+    password: Annotated[SecretStr | None, UNLESS_BLANK] = None
+    """For SFTP and FTPS."""
+    private_key_file: Annotated[LocalPath | None, UNLESS_BLANK] = None
+    """For SFTP: an Ed25519, ECDSA or RSA key, in OpenSSH or PEM form."""
+    passphrase: Annotated[SecretStr | None, UNLESS_BLANK] = None
+    """Unlocks privateKeyFile."""
+    host_key: Annotated[Annotated[str, AfterValidator(_fingerprint)] | None, UNLESS_BLANK] = None
+    """The SFTP server's fingerprint, as "SHA256:…". `headrace check` shows it."""
+    known_hosts_file: Annotated[LocalPath | None, UNLESS_BLANK] = None
+    """Lists trusted SFTP servers, where there is no hostKey. The default is ~/.ssh/known_hosts."""
+    tls_mode: Annotated[Literal["explicit", "implicit"] | None, BeforeValidator(folded), UNLESS_BLANK] = None
+    """For FTPS. The default is implicit on port 990, and explicit on any other."""
+    expected_tls_hostname: OptionalName = None
+    """The name in the FTPS server's certificate, if that is not the host in url."""
+    ca_file: Annotated[LocalPath | None, UNLESS_BLANK] = None
+    """The authorities to trust for FTPS, or the server's own certificate, as PEM. The system's by default."""
+
+    @model_validator(mode="after")
+    def _fit_the_url(self) -> Self:
+        location = locate(self.url)
+        for scheme, names in _SETTINGS_OF.items():
+            for name in names:
+                if getattr(self, name) and name not in _SETTINGS_OF.get(location.scheme, ()):
+                    raise ValueError(f"{to_camel(name)} has no effect on this url. Remove it, or use {scheme}://.")
+        if location.scheme and not (self.username or location.user):
+            raise ValueError('there is nobody to sign in as. Add "username".')
+        if location.scheme == "sftp" and not (self.password or self.private_key_file):
+            raise ValueError('there is nothing to sign in with. Add "password" or "privateKeyFile".')
+        if CONTROL.search(f"{self.username}{self.password.get_secret_value() if self.password else ''}"):
+            raise ValueError("username or password holds a line break or the like. Remove that.")
+        return self
+
+
+class Reading(CsvSettings):
+    """All that decides which values a file gives."""
+
+    timestamp_column: Annotated[Names, BeforeValidator(_listed)] = Field(default_factory=list, max_length=2)
+    """One column, or a date column and a time column. By default it is found by its name."""
+    timestamp_format: Annotated[Format | None, UNLESS_BLANK] = None
+    """How the time is spelled. By default, any spelling that can mean only one thing is read."""
+    time_zone: Zone = "UTC"
+    """Of timestamps that state no offset."""
+    locale: Annotated[Locale | None, UNLESS_BLANK] = None
+    """The language of month names."""
+    timestamp_marks: Annotated[Literal["start", "end"], BeforeValidator(folded)] = "start"
+    """Which end of its interval a timestamp names."""
+    columns: ColumnList = Field(default_factory=list)
+    """Names, patterns, exclusions such as "!*_Std", and objects. The default is all."""
+    data_point_columns: Names = Field(default_factory=list)
+    """Columns whose values name the series to which a row belongs."""
+    sheet: OptionalName = None
+    """A workbook's sheet, by name or by number from 1, or a pattern. The default is the one with a time column."""
+
+
+class FilesSettings(Reading, _Place):
+    connector: ClassVar[str] = "headrace.sources.files.connector:FilesConnector"
+    extra: ClassVar[str] = "files"
+    known_elsewhere_as: ClassVar[dict[str, str]] = CsvSettings.known_elsewhere_as | dict.fromkeys(
+        ("host", "port", "path", "filepath", "file", "folder", "directory"), "url"
+    )
+
+    settle_time: Period = 30
+    """How long a file must stay unchanged before a last line without a line break counts as whole."""
+
+    def zone(self) -> str:
+        return self.time_zone

@@ -1,0 +1,1 @@
+"""Where files are read from: a folder, SFTP or FTPS."""

@@ -1,0 +1,181 @@
+"""An endpoint that pushes its records as Server-Sent Events."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from queue import Empty, Full, Queue
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from headrace.base.clock import wall_clock
+from headrace.clients import json
+from headrace.clients.http_replies import Event, Throttled
+from headrace.connector.contract import Columns, Context, Emit, Note
+from headrace.errors import Fault, Unreachable
+from headrace.host.scheduled_table import THROTTLED_PATIENCE
+from headrace.sources.http.client import call_of, target_of
+from headrace.sources.http.jsonpath import Mismatch
+from headrace.sources.http.pagination import Resource
+from headrace.sources.http.records import Row, dated, in_utc
+from headrace.sources.http.settings import Sse
+from headrace.sources.http.tables import EndpointTable
+
+_WAITING_EVENTS = 500
+_STEP = 0.25
+_REOPEN_AFTER, _RETRY_AFTER = 1.0, 15.0
+_QUIET, _AT_HAND = 1.0, 5.0
+"""Under `--once` a stream is read until it has been quiet for so long, and for no longer than that."""
+_PEEK_SECONDS = 3.0
+
+
+class _Heard(NamedTuple):
+    table: "EventTable"
+    rows: list[Row]
+    last_id: str
+
+
+class EventTable(EndpointTable):
+    pushed = True
+
+    def __init__(self, resource: Resource, names: Sequence[str], sse: Sse, context: Context) -> None:
+        super().__init__(resource, True, names)
+        endpoint = resource.endpoint
+        self._sse = sse
+        self.has_history = bool(sse.path and endpoint.path and (endpoint.has_range or resource.reader.time_name))
+        self.changes = None
+        self.outage: Unreachable | None = None
+        self.has_tried = False
+        if sse.path:
+            endpoint = endpoint.model_copy(update={"path": "", "query": {}, "method": "get", "body": None})
+        call = call_of(endpoint, {**resource.filling, "from": "", "to": ""})
+        self._call = call._replace(target=target_of(sse.path, resource.filling)) if sse.path else call
+        whose = f"{endpoint.binding_path} {resource.api.address} {self._call.target}"
+        self._id_file: Path = context.state_folder / f"last-event-{xxh3_64_hexdigest(whose.encode())}"
+        self._unread = self._last_arrival = 0
+
+    def open(self, stop: threading.Event, last_id: str = "") -> AbstractContextManager[Iterator[Event]]:
+        call = self._call._replace(headers={**self._call.headers, "Last-Event-ID": last_id}) if last_id else self._call
+        return self.resource.api.events(call, stop, self._sse.idle_timeout or self.resource.settings.command_timeout)
+
+    def peek(self) -> Columns | None:
+        if self.has_history:
+            return None
+        stop = threading.Event()
+        with self.open(stop) as events:
+            timer = threading.Timer(_PEEK_SECONDS, stop.set)
+            timer.start()
+            try:
+                return self.as_columns(next(filter(None, map(self._rows_of, events)), []))
+            finally:
+                timer.cancel()
+
+    def listen(self, heard: "Queue[_Heard]", stop: threading.Event, once: bool) -> None:
+        """On a thread of its own. A stream that ends or falls silent is opened again where it was."""
+        last_id, give_up = "", time.monotonic() + THROTTLED_PATIENCE
+        with suppress(FileNotFoundError):
+            last_id = self._id_file.read_text(encoding="ascii", errors="ignore")
+        while not stop.is_set():
+            wait, is_open = _REOPEN_AFTER, False
+            try:
+                with self.open(stop, last_id) as events:
+                    self.outage, is_open = None, True
+                    self.resource.troubles.clear("stream")
+                    _put(heard, _Heard(self, [], ""), stop)
+                    self.has_tried = True
+                    for event in events:
+                        last_id = event.id if event.id.isascii() and event.id.isprintable() and event.id else last_id
+                        _put(heard, _Heard(self, self._rows_of(event), last_id), stop)
+            except Throttled as throttled:
+                wait = max(wait, throttled.retry_after)
+                self.resource.troubles.show("stream", throttled)
+                if once and time.monotonic() + wait < give_up:
+                    stop.wait(wait)
+                    continue
+            except Unreachable as fault:
+                if not is_open:
+                    self.outage = fault
+                    self.resource.troubles.show("stream", fault)
+            except Fault as fault:
+                self.resource.troubles.show("stream", fault)
+                wait = _RETRY_AFTER
+            self.has_tried = True
+            if once:
+                return
+            stop.wait(wait)
+
+    def remember(self, last_id: str) -> None:
+        """Once the rows are on disk. If this is lost, the server repeats some events, which the ledger knows."""
+        self._id_file.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._id_file.with_suffix(".new")
+        draft.write_text(last_id, encoding="ascii")
+        draft.replace(self._id_file)
+
+    def _rows_of(self, event: Event) -> list[Row]:
+        resource = self.resource
+        if self._sse.event and event.name not in self._sse.event:
+            return []
+        try:
+            records = resource.reader.event(json.loads(event.data))
+            if records and not any(record.values for record in records):
+                resource.refuse_as_empty()
+        except (ValueError, Mismatch) as error:
+            self._unread += 1
+            cause = error.reason if isinstance(error, Mismatch) else f"it is not JSON: {error}"
+            text = f"Events that could not be read: {self._unread:,}. Of the last one: {cause}"
+            remedy = "Check the paths. If they are heartbeats, name the wanted events in sse.event."
+            resource.troubles.show("events", Note(text, remedy, warning=True))
+            if isinstance(error, Mismatch):
+                resource.troubles.show("last event", Fault(f"The last event does not fit: {cause}", error.remedy))
+            return []
+        resource.troubles.clear("last event")
+        if resource.reader.time_name:
+            readable, unreadable = dated(records, resource.dating)
+            return readable + unreadable
+        self._last_arrival = now = max(wall_clock(), self._last_arrival + 1)
+        return [Row(now, in_utc(now), record) for record in records]
+
+
+def _put(heard: "Queue[_Heard]", news: _Heard, stop: threading.Event) -> None:
+    while not stop.is_set():
+        with suppress(Full):
+            heard.put(news, timeout=_STEP)
+            return
+
+
+def relay(tables: Sequence[EventTable], emit: Emit, stop: threading.Event, once: bool) -> None:
+    """Emits all that the streams have brought since the last time, until `stop` is set or every one is out of reach."""
+    heard: Queue[_Heard] = Queue(_WAITING_EVENTS)
+    threads = ThreadPoolExecutor(len(tables))
+    listeners = [threads.submit(table.listen, heard, stop, once) for table in tables]
+    threads.shutdown(wait=False)
+    began = last_news = time.monotonic()
+    while not stop.is_set():
+        for ended in (listener for listener in listeners if listener.done()):
+            ended.result()
+        if _emit_waiting(heard, emit):
+            last_news = time.monotonic()
+        elif all(table.outage for table in tables) and (outage := tables[0].outage):
+            raise outage
+        if not all(table.has_tried for table in tables):
+            began = last_news = time.monotonic()
+        elif once and time.monotonic() > min(last_news + _QUIET, began + _AT_HAND):
+            stop.set()
+            _emit_waiting(heard, emit)
+
+
+def _emit_waiting(heard: "Queue[_Heard]", emit: Emit) -> bool:
+    try:
+        waiting = [heard.get(timeout=_STEP)]
+    except Empty:
+        return False
+    waiting += [heard.get_nowait() for _ in range(heard.qsize())]
+    for table in dict.fromkeys(news.table for news in waiting):
+        own = [news for news in waiting if news.table is table]
+        emit(table, table.as_columns([row for news in own for row in news.rows]))
+        if own[-1].last_id:
+            table.remember(own[-1].last_id)
+    return True

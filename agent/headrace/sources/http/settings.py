@@ -1,0 +1,351 @@
+"""The settings of one endpoint of an `http` source.
+
+Fills {vars.NAME}, [params.NAME], [from] and [to]. What is put in stays text, and is never expanded again.
+
+The settings of an `http` source.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from headrace.clients.auth import SQUEEZED, Auth
+from headrace.clients.settings import TlsSettings, Url
+from headrace.config.settings import Duration, Name, Names, Period, Settings
+from headrace.connector.csv.settings import CsvSettings
+from headrace.connector.path_templates import Template, refuse_overlaps
+from headrace.connector.settings import SourceSettings
+from headrace.connector.time_settings import Format, Locale, Zone
+from headrace.errors import did_you_mean
+from headrace.timestamps.parse import StampFormat
+
+_PLACEHOLDER = re.compile(r"\{(vars\.[^{}]+)\}|\[(from|to|params\.[^\[\]]+)\]", re.IGNORECASE)
+
+Filling = Mapping[str, str | int]
+"""By placeholder, in lower case and without its brackets."""
+
+
+def _name(found: re.Match[str]) -> str:
+    return (found[1] or found[2]).casefold()
+
+
+def names_in(document: Any) -> set[str]:
+    if isinstance(document, str):
+        return set(map(_name, _PLACEHOLDER.finditer(document)))
+    members = document.values() if isinstance(document, dict) else document if isinstance(document, list) else ()
+    return {name for member in members for name in names_in(member)}
+
+
+def filled(text: str, filling: Filling, encode: Callable[[str], str] = str) -> str:
+    return _PLACEHOLDER.sub(lambda found: encode(str(filling[_name(found)])), text)
+
+
+def filled_json(document: Any, filling: Filling) -> Any:
+    """A string that is just [from] or [to] becomes a number where the time is spelled as one."""
+    if isinstance(document, dict):
+        return {key: filled_json(member, filling) for key, member in document.items()}
+    if isinstance(document, list):
+        return [filled_json(member, filling) for member in document]
+    if not isinstance(document, str):
+        return document
+    whole = _PLACEHOLDER.fullmatch(document)
+    return filling[_name(whole)] if whole else filled(document, filling)
+
+
+ANY_FIELD = "(field)"
+"""The placeholder that stands for a point, in the path of an endpoint that is read on demand and lists no columns."""
+_RECORDS: dict[str, Any] = {"first": True, "suggest": "records", "within": ["bindingPath"]}
+_FIELDS: dict[str, Any] = {"suggest": "fields", "within": ["bindingPath"]}
+
+
+def _format_or_custom(text: str) -> str:
+    if text.strip().casefold() == "custom":
+        return "Custom"
+    StampFormat(text)
+    return text.strip()
+
+
+def _spellable(text: str) -> str:
+    if (format := StampFormat(text)).numeric and not format.absolute:
+        raise ValueError(f"[from] and [to] cannot be spelled as {text}. Use Iso8601, UnixSeconds or a strftime format.")
+    return text
+
+
+def _as_json(given: object) -> object:
+    try:
+        return json.loads(given) if isinstance(given, str) else given
+    except (ValueError, RecursionError):
+        raise ValueError('this is not JSON. Write an object, with placeholders in quotes: {"a": "[from]"}.') from None
+
+
+class Column(Settings):
+    name: Name
+    """The last segment of the point's path."""
+    path: str = ""
+    """A JSONPath such as `$.data[*].kw`, or a field of the records such as `power.kw`. By default the name."""
+    type: Annotated[Literal["double", "float", "decimal", "int", "long", "bool", "string"] | None, SQUEEZED] = None
+    """A value is converted where that alters nothing, as from "1.5" to 1.5. By default it keeps its own type."""
+    unit: str = ""
+    """Sent with each value."""
+    optional: bool = False
+    """It is no fault if no record of a reply has it."""
+
+
+class Pagination(Settings):
+    type: Annotated[Literal["offsetlimit", "page", "cursor", "linkheader"], SQUEEZED]
+    """How the next page is asked for."""
+    page_size: int | None = Field(None, ge=1)
+    """How many records to ask for. The server may give fewer. By default 100 for `offsetlimit`, else the server's."""
+    page_size_param: Name = "limit"
+    """The parameter that carries `pageSize`."""
+    offset_param: Name = "offset"
+    """The parameter that counts the records to skip."""
+    page_param: Name = "page"
+    """The parameter that carries the page's number."""
+    first_page: int = Field(1, ge=0)
+    """The number of the first page. Some APIs count from 0."""
+    cursor_path: str = ""
+    """The JSONPath of the next cursor, or of the next page's address."""
+    cursor_param: Name = "cursor"
+    """The parameter that carries the cursor."""
+    total_path: str = ""
+    """The JSONPath of the number of records in all pages. By default the header `X-Total-Count`, if there is one."""
+    in_body: bool = False
+    """These parameters go into the JSON body, not the query."""
+    max_pages: int = Field(1000, ge=1)
+    """A range with more pages is asked for in parts. Any other reply with more is a fault."""
+
+    @model_validator(mode="after")
+    def _has_its_cursor(self) -> Self:
+        if (self.type == "cursor") != bool(self.cursor_path):
+            raise ValueError('the type "cursor" and cursorPath go together, as in "cursorPath": "$.next".')
+        return self
+
+
+class Sse(Settings):
+    path: str = ""
+    """Of the stream, if it is not the endpoint's. The endpoint's own path then fills gaps and gives history."""
+    event: Names = []  # noqa: RUF012
+    """The names of the events to read. By default all."""
+    idle_timeout: Period | None = None
+    """After how long without a byte the stream is opened anew. By default `commandTimeout`."""
+
+
+class Endpoint(Settings):
+    known_elsewhere_as: ClassVar[dict[str, str]] = {
+        "url": "path",
+        "endpointurl": "path",
+        "queryparameters": "query",
+        "timestampcustomformat": "customTimestampFormat",
+    }
+
+    binding_path: Name
+    """What its paths begin with, exactly as typed. With a `[placeholder]` it is read only on demand."""
+    method: Annotated[Literal["get", "post"], SQUEEZED] = "get"
+    """The HTTP method."""
+    path: str = Field("", json_schema_extra={"first": True})
+    """Follows `baseUrl`, and may have a query."""
+    query: dict[str, str] = {}  # noqa: RUF012
+    """Further query parameters."""
+    headers: dict[str, str] = Field({}, repr=False)
+    """Further headers."""
+    body: Annotated[dict[str, Any] | list[Any] | None, BeforeValidator(_as_json)] = Field(None, repr=False)
+    """The JSON to post."""
+    response_format: Annotated[Literal["auto", "json", "csv"], SQUEEZED] = "auto"
+    """What the reply is."""
+    csv: CsvSettings | None = None
+    """Settles what a CSV reply leaves in doubt."""
+    empty_status: int | None = Field(None, ge=400, le=499)
+    """A status, such as 404, by which the API says that a range or a page has no records."""
+    records_path: str = Field("", json_schema_extra=_RECORDS)
+    """The JSONPath of the list of records, or `$` for a reply that is one record."""
+    timestamp_path: str = Field("", json_schema_extra=_FIELDS | {"first": True})
+    """A JSONPath or a field. It is found by name if there is a range or no `columns`, unless this is `none`."""
+    timestamp_format: Annotated[str, AfterValidator(_format_or_custom)] = "Iso8601"
+    """`Iso8601`, `UnixSeconds`, `UnixMilliseconds`, `Custom`, or any other [format](timestamps.md)."""
+    custom_timestamp_format: Format | None = None
+    """The strftime format that `Custom` stands for."""
+    time_zone: Zone | None = None
+    """Overrides the source's."""
+    locale: Locale | None = None
+    """Overrides the source's."""
+    columns: list[Column] = []  # noqa: RUF012
+    """The points. By default every field of the records is one."""
+    data_point_columns: Names = Field([], json_schema_extra=_FIELDS)
+    """Columns or fields that tell whose record it is, such as a meter's id. Their values begin the point's name."""
+    range_format: Annotated[Format, AfterValidator(_spellable)] | None = None
+    """How `[from]` and `[to]` are spelled: by default as Unix timestamps where the reply's are, else ISO 8601 in UTC.
+    A strftime format without an offset is in `timeZone`."""
+    max_range: Period | None = None
+    """The longest range to ask for. By default it is learnt from refusals."""
+    look_ahead: Duration = 300
+    """How far into the future `[to]` reaches. Raise it for forecasts."""
+    realtime: Annotated[Literal["poll", "none"], SQUEEZED] = "poll"
+    """With `none` it is read only on demand."""
+    poll_interval: Period | None = None
+    """Overrides the source's."""
+    sse: Sse | None = None
+    """Takes new records from Server-Sent Events, in place of polling."""
+    pagination: Pagination | None = None
+    """For a reply that comes in pages."""
+
+    @property
+    def placeholders(self) -> set[str]:
+        return names_in([self.path, self.query, self.headers, self.body])
+
+    @property
+    def has_range(self) -> bool:
+        return not self.placeholders.isdisjoint(("from", "to"))
+
+    @property
+    def is_on_demand(self) -> bool:
+        return self.realtime == "none" or "[" in self.binding_path
+
+    @property
+    def denies_timestamp(self) -> bool:
+        return self.timestamp_path.strip().casefold() == "none"
+
+    @property
+    def stamp_format(self) -> str | None:
+        text = self.custom_timestamp_format or self.timestamp_format
+        return None if StampFormat(text).iso else text
+
+    def templates(self) -> dict[str | None, Template]:
+        """Of an endpoint that is read on demand: by column, and under None the one that gives whole rows."""
+        ends = {column.name: column.name for column in self.columns} or {ANY_FIELD: f"[{ANY_FIELD}]"}
+        paths: dict[str | None, str] = {name: f"{self.binding_path}/{end}" for name, end in ends.items()}
+        paths[None] = self.binding_path
+        return {name: Template(path, is_whole=True) for name, path in paths.items()}
+
+    @model_validator(mode="after")
+    def _has_sound_names(self) -> Self:
+        own = {f"params.{name.casefold()}" for name in Template(self.binding_path).placeholders}
+        if lacking := sorted(name for name in self.placeholders - own if name.startswith("params.")):
+            raise ValueError(f"[{lacking[0]}] has no value. Add the segment [{lacking[0][7:]}] to bindingPath.")
+        names = [column.name for column in self.columns]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f'two columns are named "{twice[0]}". Rename one.')
+        if names and (unknown := [name for name in self.data_point_columns if name not in names]):
+            raise ValueError(f'dataPointColumns names "{unknown[0]}", which is not among the columns. Add it there.')
+        if names and set(names) == set(self.data_point_columns):
+            raise ValueError("every column is in dataPointColumns, so none is left to send. Add one.")
+        return self
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        is_custom, sse = self.timestamp_format == "Custom", self.sse
+        stream = names_in(sse.path) if sse and sse.path else self.placeholders if sse else set()
+        mistakes = {
+            'timestampFormat "Custom" needs customTimestampFormat, such as "%d.%m.%Y %H:%M".': (
+                is_custom and not self.custom_timestamp_format
+            ),
+            'customTimestampFormat applies only with timestampFormat "Custom". Remove one of them.': (
+                self.custom_timestamp_format and not is_custom and "timestamp_format" in self.model_fields_set
+            ),
+            'a body is sent only with the method "POST". Set that, or remove the body.': (
+                self.body is not None and self.method == "get"
+            ),
+            "pagination.inBody needs a body that is a JSON object. Add one.": (
+                self.pagination and self.pagination.in_body and not isinstance(self.body, dict)
+            ),
+            "[from] and [to] need timestamps. Set timestampPath.": self.has_range and self.denies_timestamp,
+            "[to] needs [from], or older records would be read without end. Add it, or remove [to].": (
+                self.has_range and "from" not in self.placeholders
+            ),
+            "an endpoint that is read on demand has no use for sse or dataPointColumns. Remove them.": (
+                self.is_on_demand and (sse or self.data_point_columns)
+            ),
+            "a stream has no [from], [to] or [params.NAME]. Give it its own address in sse.path.": any(
+                not name.startswith("vars.") for name in stream
+            ),
+        }
+        if mistake := next((text for text, is_made in mistakes.items() if is_made), None):
+            raise ValueError(mistake)
+        return self
+
+
+class Subscription(Settings):
+    poll_interval: Period | None = None
+    """Another name for `pollPeriod`."""
+
+
+class HttpSettings(TlsSettings, SourceSettings):
+    connector: ClassVar[str] = "headrace.sources.http.connector:HttpConnector"
+    extra: ClassVar[str] = "http"
+
+    base_url: Url | None = None
+    """What each endpoint's path follows. By default the source's `communicationAddress`."""
+    auth: Auth = Auth.model_construct()
+    """How to sign in."""
+    default_headers: dict[str, str] = Field({}, repr=False)
+    """Sent with every request."""
+    variables: dict[str, str] = Field({}, repr=False)
+    """Constants, for use as `{vars.NAME}`."""
+    timeout_seconds: Period = 30
+    """How long one request may take. It raises `commandTimeout` to twice as much."""
+    ignore_ssl_errors: bool = False
+    """The same as `tlsVerify` `none`. Prefer `caFile`."""
+    requests_per_second: float = Field(10, gt=0)
+    """The most that are sent, after a burst of five seconds' worth."""
+    poll_period: Period = 60
+    """How often each endpoint is asked."""
+    subscription: Subscription = Subscription.model_construct()
+    """As Timebase Connect has it."""
+    back_fill_depth: Period | None = None
+    """How far routine passes reach: by default 7 days where there is a range or a stream, else the whole reply."""
+    time_zone: Zone = "UTC"
+    """The zone of timestamps that state no offset."""
+    locale: Locale | None = None
+    """The language of month names."""
+    endpoints: list[Endpoint] = Field(min_length=1, max_length=1000)
+    """What to read."""
+
+    def zone(self) -> str:
+        return self.time_zone
+
+    @property
+    def filling(self) -> Filling:
+        return {f"vars.{name.casefold()}": value for name, value in self.variables.items()}
+
+    @model_validator(mode="after")
+    def _has_its_variables(self) -> Self:
+        general = names_in([self.base_url, self.default_headers, self.auth.model_dump()])
+        if misplaced := sorted(name for name in general if not name.startswith("vars.")):
+            raise ValueError(f"[{misplaced[0]}] has a value only in an endpoint. Move it there.")
+        for endpoint in self.endpoints:
+            general |= endpoint.placeholders | names_in(endpoint.sse and endpoint.sse.path)
+        if lacking := sorted(name for name in general - self.filling.keys() if name.startswith("vars.")):
+            hint = did_you_mean(lacking[0][5:], self.variables) or "Add it."
+            raise ValueError(f"{{{lacking[0]}}} is not among the variables. {hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _has_distinct_paths(self) -> Self:
+        seen: set[str] = set()
+        for endpoint in self.endpoints:
+            if endpoint.binding_path in seen:
+                raise ValueError(f'two endpoints have the bindingPath "{endpoint.binding_path}". Rename one.')
+            seen.add(endpoint.binding_path)
+        refuse_overlaps(own for each in self.endpoints if each.is_on_demand for own in each.templates().values())
+        return self
+
+    @model_validator(mode="after")
+    def _with_other_names(self) -> Self:
+        """Settles the settings that stand for others."""
+        given, settled = self.model_fields_set, dict[str, object]()
+        if interval := self.subscription.poll_interval:
+            if "poll_period" in given and self.poll_period != interval:
+                raise ValueError("pollPeriod and subscription.pollInterval disagree. Remove one.")
+            settled["poll_period"] = interval
+        if self.ignore_ssl_errors:
+            if self.ca_file:
+                raise ValueError("ignoreSslErrors is on, so caFile would be ignored. Remove one of them.")
+            settled["tls_verify"] = "none"
+        if "timeout_seconds" in given:  # a call may fetch a token first
+            settled["command_timeout"] = max(self.command_timeout, 2 * self.timeout_seconds)
+        else:
+            settled["timeout_seconds"] = min(self.timeout_seconds, self.command_timeout)
+        return self.model_copy(update=settled)

@@ -1,0 +1,156 @@
+"""An endpoint as a table: read by range, read whole, or read on demand."""
+
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from headrace.base.clock import wall_clock
+from headrace.connector.contract import (
+    Changes,
+    Chunk,
+    Columns,
+    Label,
+    Note,
+    Point,
+    Schedule,
+    Shape,
+    Span,
+    Table,
+    TimeColumns,
+    as_name,
+)
+from headrace.connector.rows import BEGINNING, END, whole_second
+from headrace.errors import Fault
+from headrace.sources.http.client import Waits
+from headrace.sources.http.history import Ranges
+from headrace.sources.http.pagination import Resource
+from headrace.sources.http.records import Record, Row, dated, with_positions
+from headrace.timestamps.units import SECOND
+
+POINT, VALUE, ORDER = "(point)", "(value)", "(order)"
+_CHUNK_RECORDS = 2000
+_USUAL_DEPTH = 7 * 86400
+_LONGEST_KEPT = 5.0
+_FIELDS_SHOWN = 30
+
+
+class EndpointTable(Table):
+    """Without `names`, each field of a record is a row of its own, so that a new field needs no new shape."""
+
+    def __init__(self, resource: Resource, is_dated: bool, names: Sequence[str]) -> None:
+        endpoint, settings = resource.endpoint, resource.settings
+        self.resource = resource
+        self.is_outgrown = False
+        self._names = names
+        self._ranges = Ranges(resource) if endpoint.has_range else None
+        self._kept: list[Row] = []
+        self._kept_until = 0.0
+        self._known: set[int] = set()
+        self._changed: set[Any] = set()
+        self.ordered = self.selective = endpoint.has_range
+        self.changes = self._changes if is_dated and not endpoint.has_range else None
+        times = resource.dating.time if is_dated else TimeColumns(())
+        has_order = times.zone not in (None, "UTC")
+        series = tuple(endpoint.data_point_columns) if names else (POINT,)
+        units = {column.name: column.unit for column in endpoint.columns}
+        dot = "." if series else ""
+        points = tuple(Point(dot + name, (name,), unit=units.get(name, "")) for name in names if name not in series)
+        self.columns = (*times.columns, *(names or (POINT, VALUE)), *([ORDER] if has_order else []))
+        depth = settings.back_fill_depth or (_USUAL_DEPTH if endpoint.has_range or endpoint.sse else None)
+        self.shape = Shape(
+            name="",
+            origin=endpoint.binding_path,
+            folder=endpoint.binding_path,
+            kind="timeseries",
+            time=times,
+            points=points or (Point("", (VALUE,)),),
+            series_columns=series,
+            order_column=ORDER if has_order else None,
+            schedule=Schedule(endpoint.poll_interval, back_fill_depth=depth, forgets=bool(endpoint.sse)),
+        )
+
+    @property
+    def troubles(self) -> Sequence[Note | Fault]:  # type: ignore[override]
+        return [*self.resource.troubles.shown, *self.resource.api.notes()]
+
+    def list_points(self, sample: Sequence[Record]) -> None:
+        if not self._names:
+            self.labels = dict.fromkeys(self.as_columns([Row(0, None, record) for record in sample])[POINT], Label())
+
+    def notes(self) -> list[Note]:
+        found, fields = self.resource.reader.time_name, list(self.labels)
+        notes = [Note(f"Its points are {', '.join(fields[:_FIELDS_SHOWN])}{', …' * (len(fields) > _FIELDS_SHOWN)}")]
+        if not found and not self.resource.endpoint.has_range:
+            return [*notes[: len(fields)], Note("It has no timestamp, so it is dated when read", "Set timestampPath.")]
+        return notes[: len(fields)] + [Note(f'Its timestamp is "{found}"')] * bool(found)
+
+    def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
+        for rows in self.rows(span):
+            for start in range(0, max(1, len(rows)), _CHUNK_RECORDS):
+                by_name = self.as_columns(rows[start : start + _CHUNK_RECORDS])
+                yield Chunk([by_name[name] for name in columns])
+
+    def rows(self, span: Span) -> Iterator[list[Row]]:
+        if self._ranges:
+            yield from self._ranges.newest_first(span)
+            return
+        if time.monotonic() >= self._kept_until:  # a poll and the reads that follow from it share one reply
+            yield from ([] for _ in self._read_whole())
+        yield self._kept
+
+    def _read_whole(self) -> Waits[None]:
+        resource = self.resource
+        records = yield from resource.records({})
+        if self.shape.time.columns:
+            readable, unreadable = dated(records, resource.dating)
+            rows = with_positions(readable, resource.dating.zone, BEGINNING, END) + unreadable
+            self._changed.update(row.time for row in readable if row.record.identity not in self._known)
+            self._known = {record.identity for record in records}
+        elif resource.reader.time_name:
+            self.is_outgrown = True
+            raise Fault(
+                f'Its records turn out to have the timestamp "{resource.reader.time_name}"', "It is taken up anew."
+            )
+        else:
+            rows = [Row(0, None, record) for record in records]
+        period = resource.endpoint.poll_interval or resource.settings.poll_period
+        self._kept, self._kept_until = rows, time.monotonic() + min(period / 2, _LONGEST_KEPT)
+
+    def _changes(self, mark: str | None) -> Changes:
+        """The whole reply has been fetched anyway, so a change to an old record need not wait for a pass."""
+        changed, self._changed = self._changed, set()
+        return Changes("followed", [list(changed)])
+
+    def as_columns(self, rows: Sequence[Row]) -> Columns:
+        if self._names:
+            columns = {name: [row.record.values.get(name) for row in rows] for name in self._names}
+        else:
+            cells = [(row, *cell) for row in rows for cell in self._cells(row.record)]
+            rows = [row for row, _, _ in cells]
+            columns = {POINT: [point for _, point, _ in cells], VALUE: [value for _, _, value in cells]}
+        times = {name: [row.time for row in rows] for name in self.shape.time.columns}
+        return {**columns, **times, ORDER: [row.position for row in rows]}
+
+    def _cells(self, record: Record) -> Iterable[tuple[str, Any]]:
+        whose = self.resource.endpoint.data_point_columns
+        start = "".join(f"{as_name(record.values.get(name))}." for name in whose)
+        return ((start + name, value) for name, value in record.values.items() if name not in whose)
+
+
+class DemandedTable(EndpointTable):
+    """Shows timestamps as the API wrote them."""
+
+    def __init__(self, resource: Resource, is_dated: bool, names: Sequence[str]) -> None:
+        super().__init__(resource, is_dated, names)
+        self.shape = replace(self.shape, order_column=None)
+        self.columns = [name for name in self.columns if name != ORDER]
+        self.ordered = False
+
+    def rows(self, span: Span) -> Iterator[list[Row]]:
+        if span.low is None:
+            now = whole_second(wall_clock())
+            lookback = round(self.resource.settings.default_lookback) * SECOND
+            span = Span(self.resource.dating.zone.stamp(now) - lookback, span.high)
+        for rows in super().rows(span):
+            yield [row._replace(time=row.record.time) for row in rows]

@@ -1,0 +1,97 @@
+"""The settings of an `i3x` source."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from headrace.clients.settings import UNLESS_EMPTY, Url
+from headrace.config.settings import Period, Settings
+from headrace.connector.historian import HistorianSource, TrustSettings
+
+Mode = Literal["None", "OAuth2", "Bearer", "Basic", "ApiKey"]
+Expansion = Literal["None", "LeafPaths", "CompositeColumns"]
+Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
+
+_NEEDED: dict[Mode, tuple[str, ...]] = {
+    "None": (),
+    "OAuth2": ("token_url", "client_id", "client_secret"),
+    "Bearer": ("token",),
+    "Basic": ("username",),
+    "ApiKey": ("api_key",),
+}
+_OTHER_KEYS = {"type": "mode", "tokenendpoint": "tokenUrl", "headername": "header", "apikeyheader": "header"}
+
+
+def _spelled_as(choices: object, blank: str | None, **others: str) -> BeforeValidator:
+    known = {choice.lower(): choice for choice in get_args(choices)} | others | {"": blank}
+    return BeforeValidator(lambda given: known.get("".join(filter(str.isalnum, str(given or "").lower())), given))
+
+
+class Auth(Settings):
+    mode: Annotated[Mode | None, _spelled_as(Mode, None, bearertoken="Bearer", apikeyheader="ApiKey")] = None
+    """By default the one whose settings are given. Those of other modes have no effect."""
+    token: Trimmed = Field("", repr=False)
+    """For Bearer."""
+    username: str = ""
+    """For Basic."""
+    password: str = Field("", repr=False)
+    """For Basic."""
+    api_key: Trimmed = Field("", repr=False)
+    """For ApiKey."""
+    header: Trimmed = "X-API-Key"
+    """The header that carries the API key."""
+    token_url: Annotated[Url | None, UNLESS_EMPTY] = None
+    """For OAuth2: issues tokens by the client-credentials grant. Pulse's is `https://host:4542/auth/token`."""
+    client_id: Trimmed = ""
+    """For OAuth2."""
+    client_secret: str = Field("", repr=False)
+    """For OAuth2."""
+    scope: str = ""
+    """For OAuth2, if the issuer wants one."""
+    audience: str = ""
+    """For OAuth2, if the issuer wants one."""
+
+    @property
+    def scheme(self) -> Mode:
+        return self.mode or next(iter(self._begun()), "None")
+
+    def _begun(self) -> list[Mode]:
+        return [mode for mode, names in _NEEDED.items() if any(getattr(self, name) for name in names)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _other_spellings(cls, given: Any) -> Any:
+        if given is None or isinstance(given, str):
+            return {"mode": given}
+        if not isinstance(given, dict):
+            return given
+        renamed = {_OTHER_KEYS.get(key.strip().casefold(), key): value for key, value in given.items()}
+        return renamed if len(renamed) == len(given) else given
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.mode and len(begun := self._begun()) > 1:
+            raise ValueError(f"this holds settings for {' and '.join(begun)}. Choose one with mode.")
+        if lacking := [Auth.model_fields[name].alias for name in _NEEDED[self.scheme] if not getattr(self, name)]:
+            raise ValueError(f"the mode {self.scheme} needs {lacking[0]}. Add it, or set its variable.")
+        return self
+
+
+class I3xSettings(TrustSettings, HistorianSource):
+    connector: ClassVar[str] = "headrace.sources.i3x.connector:I3xConnector"
+    known_elsewhere_as: ClassVar[dict[str, str]] = {"url": "baseUrl", "ignoresslerrors": "tlsVerify"}
+
+    base_url: Annotated[Url | None, UNLESS_EMPTY] = Field(None, json_schema_extra={"first": True})
+    """The API's root with its version, such as `https://historian:4512/i3x/v1`. By default `communicationAddress`."""
+    auth: Auth = Field(default_factory=Auth, json_schema_extra={"first": True})
+    """How to sign in."""
+    namespace_uri: Trimmed = Field("", json_schema_extra={"suggest": "namespaces"})
+    """Takes only objects whose type is of this namespace."""
+    type_element_id: Trimmed = Field("Tag", json_schema_extra={"suggest": "types"})
+    """The type of the objects to read. `*` takes every type."""
+    expansion: Annotated[Expansion, _spelled_as(Expansion, "None")] = "None"
+    """What becomes of a structured value: its JSON as text, a path for each leaf, or an object by leaf."""
+    use_stream: bool = True
+    """Takes live values from the event stream where the server has one. Off, they always come by `sync`."""
+    poll_period: Period = 1
+    """How often to call `sync`, where there is no stream."""

@@ -1,0 +1,244 @@
+"""Where a value is in a device, and where a device is.
+
+The settings of a `modbus` source.
+"""
+
+import re
+from decimal import Decimal
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from headrace.config.settings import Duration, Name, Period, Settings, squeezed
+from headrace.connector.settings import SourceSettings
+
+Area = Literal["coil", "discrete", "input", "holding"]
+Addressing = Literal["zeroBased", "oneBased", "reference"]
+
+ADDRESSES = 65536
+BIT_AREAS = ("coil", "discrete")
+_BY_PREFIX: dict[str, Area] = {"0": "coil", "1": "discrete", "3": "input", "4": "holding"}
+_HOST = r"[\w-]{1,63}(?:\.[\w-]{1,63})*\.?"
+_SERVER = re.compile(rf"(?:(?:modbus|tcp)://)?(?:\[([\w:.%]+)\]|({_HOST}))(?::(\d{{1,5}}))?/?", re.IGNORECASE)
+
+
+class Run(NamedTuple):
+    """Neighbouring registers or bits."""
+
+    unit: int
+    area: Area
+    start: int
+    """As it is sent: from 0."""
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+    def __str__(self) -> str:
+        prefix = next(digit for digit, area in _BY_PREFIX.items() if area == self.area)
+        reference = f"{prefix}{self.start + 1:04}"
+        return f"unit {self.unit}, {self.area} {self.start} counted from 0, reference {reference}"
+
+
+def locate(address: str, area: Area | None, addressing: Addressing) -> tuple[Area, int]:
+    """The area, and the address as it is sent. Raises ValueError."""
+    text = address.strip()
+    if addressing == "reference":
+        found = re.fullmatch(r"([0134])[x:]?([0-9]{4,5})", text, re.IGNORECASE)
+        if not found or not 0 < int(found[2]) <= ADDRESSES:
+            raise ValueError(
+                f'"{text}" is not a reference. It has 5 or 6 digits, and the first of each area is '
+                '"00001" (in quotes), 10001, 30001 or 40001. Mend it, or change "addressing".'
+            )
+        if area not in (None, _BY_PREFIX[found[1]]):
+            raise ValueError(f'{text} is in the area "{_BY_PREFIX[found[1]]}", not "{area}". Mend one of the two.')
+        return _BY_PREFIX[found[1]], int(found[2]) - 1
+    first = int(addressing == "oneBased")
+    found = re.fullmatch(r"([0-9]{1,6})|0x([0-9a-f]{1,5})|([0-9a-f]{1,5})h", text, re.IGNORECASE)
+    number = -1 if not found else int(found[1]) if found[1] else int(found[2] or found[3], 16)
+    if not first <= number < first + ADDRESSES:
+        raise ValueError(
+            f'"{text}" is not an address from {first} to {first + ADDRESSES - 1}. Mend it, or change "addressing".'
+        )
+    if area is None:
+        raise ValueError('there is no "area". Give "holding", "input", "coil" or "discrete".')
+    return area, number - first
+
+
+def server(text: str) -> tuple[str, int]:
+    """The host and the port. Raises ValueError."""
+    found = _SERVER.fullmatch(text.strip())
+    if not found or not 0 < int(found[3] or 502) < 65536 or re.fullmatch(r"com\d+", found[0], re.IGNORECASE):
+        raise ValueError(f'"{text}" is not host or host:port. For a serial port, set "transport" to "rtu".')
+    return found[1] or found[2], int(found[3] or 502)
+
+
+_REGISTERS = {"int32": 2, "uint32": 2, "float32": 2, "int64": 4, "uint64": 4, "float64": 4}
+
+
+def _spelled(**spellings: str) -> BeforeValidator:
+    """Takes each word, and its other spellings, in any letter case and with any blanks, hyphens or underscores."""
+    words = {other.casefold(): word for word, others in spellings.items() for other in (word, *others.split())}
+
+    def word(given: object) -> object:
+        plain = squeezed(str(given))
+        return None if given is None else words.get(plain, plain)
+
+    return BeforeValidator(word)
+
+
+def _trigger(given: object) -> str:
+    text = str(given).strip().casefold()
+    found = re.fullmatch(r"(cyclic|percentage)[-_ ]([0-9]{1,9}(?:\.[0-9]{1,9})?)", text)
+    if text != "changed" and not (found and float(found[2])):
+        raise ValueError(
+            f'"{given}" is not a trigger. Give "changed", "cyclic-N" for every N seconds, or "percentage-N".'
+        )
+    return f"{found[1]}-{found[2]}" if found else text
+
+
+_Trigger = Annotated[str, BeforeValidator(_trigger)]
+_Order = Annotated[Literal["big", "little"], _spelled(big="bigendian", little="littleendian")]
+_UnitId = Annotated[int, Field(ge=0, le=255)]
+_Number = Annotated[Decimal, Field(max_digits=60)]
+_AREAS = _spelled(
+    coil="coils",
+    discrete="discreteinput discreteinputs",
+    input="inputregister inputregisters",
+    holding="holdingregister holdingregisters",
+)
+_Type = Literal["bool", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64", "string"]
+_TYPES = _spelled(bool="boolean bit", float32="float real", float64="double lreal", string="text")
+
+
+class PointSettings(Settings):
+    name: Name
+    """The path is `<alias>/<name>`."""
+    address: Name
+    """Of the first register, or of the bit, counted as `addressing` says. "0x1F" is hexadecimal."""
+    area: Annotated[Area | None, _AREAS] = None
+    """Needed unless the address is a reference."""
+    type: Annotated[_Type | None, _TYPES] = None
+    """By default bool for a coil, a discrete input or a `bit`, and otherwise uint16."""
+    bit: int | None = Field(None, ge=0, le=15)
+    """One bit of the register. 0 is the least significant."""
+    registers: int | None = Field(None, ge=1, le=125)
+    """The length of a string, at two bytes a register. The string ends at its first zero byte."""
+    encoding: Annotated[Literal["utf8", "latin1"], _spelled(utf8="ascii", latin1="iso88591")] = "utf8"
+    """Of a string."""
+    scale: _Number | None = None
+    """The value is the number that was read, times `scale`, plus `offset`."""
+    offset: _Number | None = None
+    """Added after scaling."""
+    deadband: Annotated[_Number, Field(gt=0)] | None = None
+    """How far the scaled value must be from the last one sent, at least."""
+    trigger_type: _Trigger | None = None
+    """Overrides the source's."""
+    unit_id: _UnitId | None = None
+    """Overrides the source's."""
+    word_order: _Order | None = None
+    """Overrides the source's."""
+    byte_order: _Order | None = None
+    """Overrides the source's."""
+    description: str = ""
+    """Sent with the point's values."""
+    unit: str = ""
+    """Of measurement."""
+
+    def type_in(self, area: Area) -> _Type:
+        return self.type or ("bool" if area in BIT_AREAS or self.bit is not None else "uint16")
+
+
+class ModbusSettings(SourceSettings):
+    connector: ClassVar[str] = "headrace.sources.modbus.connector:ModbusConnector"
+    extra: ClassVar[str] = "modbus"
+
+    transport: Annotated[
+        Literal["tcp", "rtu", "rtuOverTcp"], _spelled(tcp="modbustcp", rtu="modbusrtu serial", rtuOverTcp="rtutcp")
+    ] = "tcp"
+    """rtu is a serial port, and rtuOverTcp a converter that passes a serial line's bytes on unchanged."""
+    device: str = ""
+    """host, host:port (502 by default), or a serial port such as COM3. The default is `communicationAddress`."""
+    baud_rate: int = Field(19200, ge=50, le=12_000_000)
+    """Of a serial port."""
+    parity: Annotated[Literal["even", "odd", "none"], _spelled(even="e", odd="o", none="n")] = "even"
+    """Of a serial port."""
+    stop_bits: int = Field(1, ge=1, le=2)
+    """Of a serial port."""
+    addressing: Annotated[Addressing, _spelled(zeroBased="0based 0", oneBased="1based 1", reference="modicon")]
+    """How the device's manual counts: the first holding register is 0, 1, or 40001."""
+    unit_id: _UnitId = 1
+    """The device on the line, or behind the gateway."""
+    word_order: _Order = "big"
+    """Whether a number's most significant register comes first (big) or last."""
+    byte_order: _Order = "big"
+    """Whether a register's most significant byte comes first (big) or last."""
+    trigger_type: _Trigger = "changed"
+    """When a value is sent: changed, cyclic-N or percentage-N."""
+    max_gap: int = Field(0, ge=0, le=2000)
+    """How many unwanted registers or bits a request may span between two points."""
+    max_registers: int = Field(125, ge=1, le=125)
+    """The most registers in a request."""
+    max_bits: int = Field(2000, ge=1, le=2000)
+    """The most coils or discrete inputs in a request."""
+    request_delay: Duration = 0
+    """The least time from a reply to the next request."""
+    points: list[PointSettings] = Field(min_length=1, max_length=100_000)
+    """What to read."""
+    poll_period: Period = 1
+    """How often every point is read."""
+    command_timeout: Period = 3
+    """How long a device may take to answer."""
+    recheck_window: Period = 60
+    """Short, as no value can be read again."""
+
+    def run_of(self, point: PointSettings) -> Run:
+        area, start = locate(point.address, point.area, self.addressing)
+        size = point.registers or _REGISTERS.get(point.type_in(area), 1)
+        return Run(self.unit_id if point.unit_id is None else point.unit_id, area, start, size)
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.transport != "rtu":
+            if self.device:
+                server(self.device)
+            if self.model_fields_set & {"baud_rate", "parity", "stop_bits"}:
+                raise ValueError('baudRate, parity and stopBits are for the transport "rtu". Set it, or remove them.')
+        names = set()
+        for point in self.points:
+            if point.name.strip() in names:
+                raise ValueError(f'two points are named "{point.name}". Rename one.')
+            names.add(point.name.strip())
+            try:
+                run = self.run_of(point)
+                _check_type(point, run.area)
+                self._check_use(point, run)
+            except ValueError as mistake:
+                raise ValueError(f'in the point "{point.name}", {mistake}') from None
+        return self
+
+    def _check_use(self, point: PointSettings, run: Run) -> None:
+        if run.end > ADDRESSES:
+            raise ValueError("the value reaches past the last register. Mend its address or its type.")
+        if run.size > self.max_registers:
+            raise ValueError(f"the value has {run.size} registers, which are read together. Raise maxRegisters.")
+        if run.unit == 0 and self.transport != "tcp":
+            raise ValueError("unitId 0 is a broadcast, which no device answers. Give the device's own.")
+        if point.deadband and (point.trigger_type or self.trigger_type).startswith("cyclic"):
+            raise ValueError('a cyclic point has no use for a deadband. Remove it, or set triggerType to "changed".')
+
+
+def _check_type(point: PointSettings, area: Area) -> None:
+    kind = point.type_in(area)
+    if area in BIT_AREAS and (kind != "bool" or point.bit is not None):
+        raise ValueError(f'the area "{area}" holds single bits. Remove "type" and "bit", or mend the address.')
+    if point.bit is not None and kind != "bool":
+        raise ValueError('"bit" gives a bool from one register. Remove "type".')
+    if (kind == "string") != (point.registers is not None):
+        raise ValueError('"registers" is the length of a string. Give it for the type "string", and for no other.')
+    by_percentage = (point.trigger_type or "").startswith("percentage")
+    if kind in ("bool", "string") and (by_percentage or {point.scale, point.offset, point.deadband} != {None}):
+        raise ValueError(f"scale, offset, deadband and percentage-N are for numbers, not for a {kind}. Remove them.")
+    if point.scale == 0:
+        raise ValueError("a scale of 0 would make every value the same. Remove it, or mend it.")

@@ -1,0 +1,197 @@
+"""Topic filters, in which + is one level and # is all the rest.
+
+What one message, and one source, may hold.
+
+The settings of an `mqtt` source.
+"""
+
+import re
+from collections.abc import Collection
+from itertools import combinations, zip_longest
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+
+from headrace.clients.settings import UNLESS_EMPTY, Endpoint
+from headrace.config.settings import LocalPath, Names, Period, Settings, folded
+from headrace.connector.settings import SourceSettings
+from headrace.connector.time_settings import Format, Zone
+from headrace.sources.mqtt import settings
+
+_MAX_BYTES = 65535
+
+
+def checked(text: str) -> str:
+    text = text.strip()
+    levels = text.split("/")
+    if not text or not text.isprintable() or len(text.encode()) > _MAX_BYTES:
+        raise ValueError('this is not a topic. Write it like "plant/+/temperature" or "plant/#".')
+    if "*" in levels:
+        raise ValueError(f'"{text}" has a *, which is no wildcard in MQTT. Use + for one level, or # for the rest.')
+    if "#" in levels[:-1] or any(len(level) > 1 and ("+" in level or "#" in level) for level in levels):
+        raise ValueError(f'"{text}" is not a topic filter: + must be a whole level, and # the whole last one.')
+    if levels[0] == "$share":
+        raise ValueError(f'"{text}" is shared, so other clients would take some of its messages. Leave out $share.')
+    return text
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Whether all that matches `narrow`, a topic or a filter, also matches `wide`."""
+    if _hides_system_topics(wide, narrow):
+        return False
+    for own, other in zip_longest(wide.split("/"), narrow.split("/")):
+        if own == "#":
+            return True
+        if other in (None, "#") or own not in ("+", other):
+            return False
+    return True
+
+
+def overlap(one: str, other: str) -> bool:
+    if _hides_system_topics(one, other) or _hides_system_topics(other, one):
+        return False
+    for pair in zip_longest(one.split("/"), other.split("/")):
+        if "#" in pair:
+            return True
+        if None in pair or (pair[0] != pair[1] and "+" not in pair):
+            return False
+    return True
+
+
+def widest(filters: Collection[str]) -> list[str]:
+    """A broker may send a message once for each subscription that it matches, so only these are made."""
+    return [own for own in filters if not any(other != own and covers(other, own) for other in filters)]
+
+
+def _hides_system_topics(wide: str, narrow: str) -> bool:
+    return narrow.startswith("$") and wide.startswith(("+", "#"))
+
+
+MAX_PAYLOAD_BYTES = 8 * 2**20
+MAX_VALUES = 200_000
+MAX_DEPTH = 32
+MAX_PATH_LENGTH = 1000
+MAX_PATHS = 100_000
+MAX_HELD_BYTES = 16 * 2**20
+
+
+class BadPayload(Exception):
+    """Says why, in words that are the same for every payload with that flaw."""
+
+
+def below(path: str, name: str) -> str:
+    if len(path) + len(name) >= MAX_PATH_LENGTH:
+        raise BadPayload(f"a path would have over {MAX_PATH_LENGTH:,} characters")
+    return f"{path}/{name}"
+
+
+_WEB_SCHEMES = {"mqtt": "http", "tcp": "http", "mqtts": "https", "ssl": "https", "tls": "https"}
+_MAX_TOPICS = 1000
+
+
+def _format(given: object) -> object:
+    return re.sub(r"^sparkplug[ _-]?b$", "sparkplug", str(folded(given)))
+
+
+def _version(given: object) -> object:
+    return str(folded(given)).removeprefix("v").removesuffix(".0")
+
+
+def _topics(given: object) -> object:
+    listed = given if isinstance(given, list) else [given]
+    return [{"topic": each} if isinstance(each, str) else each for each in listed]
+
+
+class Broker(Endpoint):
+    usual_ports: ClassVar[tuple[int, int]] = (1883, 8883)
+
+    host: str = ""
+    """The broker, by default `communicationAddress`. As mqtt://name:port or mqtts://name:port it sets TLS too."""
+    port: Annotated[int | None, UNLESS_EMPTY] = Field(None, ge=1, le=65535)
+    """By default 8883, or 1883 without TLS."""
+    use_tls: Annotated[bool, BeforeValidator(folded)] = True
+    """Without it, the password and the data travel in the clear."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_scheme(cls, given: Any) -> Any:
+        """Gives `Endpoint` the schemes that it knows."""
+        for key, host in given.items() if isinstance(given, dict) else ():
+            if key.strip().casefold() == "host" and isinstance(host, str):
+                scheme, _, rest = host.strip().partition("://")
+                if not scheme:
+                    return {name: value for name, value in given.items() if name != key}
+                if rest and scheme.lower() not in _WEB_SCHEMES:
+                    raise ValueError("host must begin with mqtt:// or mqtts://, or be a bare name.")
+                return given | {key: f"{_WEB_SCHEMES[scheme.lower()]}://{rest}"} if rest else given
+        return given
+
+
+class Payloads(Settings):
+    format: Annotated[Literal["auto", "json", "telegraf", "sparkplug"], BeforeValidator(_format)] = "auto"
+    """By default Sparkplug is known by its topic, and Telegraf by its fields."""
+    timestamp_field: str | None = None
+    """The JSON field that dates a record, such as `meta/at`. By default it is found by name; "" dates on receipt."""
+    timestamp_format: Annotated[Format | None, UNLESS_EMPTY] = None
+    """As in [timestamps](timestamps.md). By default ISO 8601, or Unix time in the unit that its size shows."""
+    name_fields: Names = Field(default_factory=list)
+    """JSON fields whose values go into the path, such as a sensor's id."""
+
+
+class Topic(Payloads):
+    topic: Annotated[str, AfterValidator(settings.checked)]
+    """A topic, or a filter with + and #."""
+
+
+class MqttSettings(SourceSettings, Payloads, Broker):
+    connector: ClassVar[str] = "headrace.sources.mqtt.connector:MqttConnector"
+    extra: ClassVar[str] = "mqtt"
+
+    username: str = ""
+    """Without one, the agent connects anonymously."""
+    password: Annotated[SecretStr | None, UNLESS_EMPTY] = None
+    """Goes with `username`."""
+    cert_file: Annotated[LocalPath | None, UNLESS_EMPTY] = None
+    """The agent's own certificate as PEM, for a broker that asks for one."""
+    key_file: Annotated[LocalPath | None, UNLESS_EMPTY] = None
+    """Its key, unless `certFile` holds that too."""
+    key_password: Annotated[SecretStr | None, UNLESS_EMPTY] = None
+    """For an encrypted key."""
+    topics: Annotated[list[Topic], BeforeValidator(_topics), Field(min_length=1, max_length=_MAX_TOPICS)]
+    """Each is a filter, or an object whose settings replace the source's. The narrowest that matches applies."""
+    time_zone: Annotated[Zone | None, UNLESS_EMPTY] = None
+    """The zone of timestamps that state no offset. Without it they are read as UTC, with a warning."""
+    client_id: Annotated[str, Field(max_length=200)] = ""
+    """Names the session, so no other client may use it. By default `headrace-<siteName>-<alias>`."""
+    protocol_version: Annotated[Literal["auto", "5", "3.1.1"], BeforeValidator(_version)] = "auto"
+    """By default 5, or 3.1.1 if the broker refuses that."""
+    session_expiry: Annotated[Period, Field(le=2**32 - 1)] = 30 * 86400
+    """How long an MQTT 5 broker is asked to queue messages while the agent is away."""
+    request_rebirth: Annotated[bool, BeforeValidator(folded)] = False
+    """Lets the agent publish one thing: the command that asks a Sparkplug node to send its births again."""
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.password and not self.username:
+            raise ValueError("password is given without username. Add the user's name.")
+        if (self.key_file or self.key_password) and not self.cert_file:
+            raise ValueError("keyFile and keyPassword need a certFile. Add the certificate, or remove them.")
+        if self.cert_file and not self.use_tls:
+            raise ValueError("useTls is off, so certFile would be ignored. Remove one of them.")
+        for one, other in combinations([each.topic for each in self.topics], 2):
+            if one == other:
+                raise ValueError(f'topics has "{one}" twice. Remove one.')
+            if settings.overlap(one, other) and not (settings.covers(one, other) or settings.covers(other, one)):
+                raise ValueError(f'"{one}" and "{other}" overlap, so some messages would come twice. Make one wider.')
+        return self
+
+    def zone(self) -> str:
+        return self.time_zone or "UTC"
+
+    def by_topic(self) -> dict[str, Payloads]:
+        """How to read the payloads of each filter."""
+        shared = {name: getattr(self, name) for name in Payloads.model_fields}
+        return {
+            each.topic: each.model_copy(update={name: shared[name] for name in shared.keys() - each.model_fields_set})
+            for each in self.topics
+        }

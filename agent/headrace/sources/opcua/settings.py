@@ -1,0 +1,132 @@
+"""The settings of an `opcua` source."""
+
+import re
+from typing import Annotated, ClassVar, Literal, Self, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from headrace.clients.settings import UNLESS_EMPTY
+from headrace.config.settings import LocalPath, Names, Period
+from headrace.connector.settings import SourceSettings
+
+Policy = Literal["None", "Basic128Rsa15", "Basic256", "Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"]
+Mode = Literal["None", "Sign", "SignAndEncrypt"]
+_USUAL_PORT = 4840
+_DAY_MS = 86_400_000
+
+
+def endpoint_url(given: str) -> str:
+    """With its scheme and port. No message quotes it, since it may hold a password."""
+    text = given.strip()
+    if not text:
+        return ""
+    try:
+        parts = urlsplit(text if "://" in text else f"opc.tcp://{text}")
+        is_url = parts.scheme == "opc.tcp" and (parts.hostname or "").encode("idna") and parts.port != 0
+    except ValueError:
+        is_url = False
+    if not is_url or not text.isprintable():
+        raise ValueError('this is not an OPC UA address. Write it like "opc.tcp://plc.plant:4840".')
+    if "@" in parts.netloc:
+        raise ValueError("this address holds a user name. Give username and password in their own settings.")
+    return (parts if parts.port else parts._replace(netloc=f"{parts.netloc.rstrip(':')}:{_USUAL_PORT}")).geturl()
+
+
+def _spelled_as(choices: object, blank: str | None) -> BeforeValidator:
+    """Servers show the same choice as Aes128_Sha256_RsaOaep, as a URI, or as "Sign & Encrypt"."""
+    known = {choice.lower(): choice for choice in get_args(choices)} | {"": blank}
+
+    def spelled(given: object) -> object:
+        return known.get(re.sub(r"^.*#|[\s_-]", "", str(given or "").lower()).replace("&", "and"), given)
+
+    return BeforeValidator(spelled)
+
+
+def _fingerprints(given: list[str]) -> list[str]:
+    digits = [re.sub(r"[\s:-]", "", text) for text in given]
+    if not all(re.fullmatch(r"[\da-fA-F]{64}", text) for text in digits):
+        raise ValueError("this is not a SHA-256 fingerprint of 64 hex digits. `headrace check` shows the server's.")
+    return [bytes.fromhex(text).hex(":").upper() for text in digits]
+
+
+def _patterns(given: list[str]) -> list[str]:
+    return [text.strip().strip("/") for text in given]
+
+
+OptionalPath = Annotated[LocalPath | None, UNLESS_EMPTY]
+Patterns = Annotated[Names, AfterValidator(_patterns)]
+
+
+class OpcUaSettings(SourceSettings):
+    connector: ClassVar[str] = "headrace.sources.opcua.connector:OpcUaConnector"
+    extra: ClassVar[str] = "opcua"
+
+    url: Annotated[str, AfterValidator(endpoint_url)] = ""
+    """The endpoint, such as opc.tcp://plc.plant:4840. By default `communicationAddress`."""
+    include: Patterns = Field(default_factory=list)
+    """Browse paths to read, with * and ?. A folder stands for all that it holds. By default everything."""
+    exclude: Patterns = Field(default_factory=list)
+    """Browse paths to leave out, with all that they hold."""
+    include_properties: bool = False
+    """Whether properties, such as EURange, are points too."""
+    browse_depth: int = Field(8, ge=1, le=100)
+    """The most names in a browse path."""
+    browse_period: Period = 300
+    """How often to look for nodes that have come or gone."""
+    publishing_interval: int = Field(1000, ge=10, le=_DAY_MS)
+    """Milliseconds between the server's reports of changes."""
+    sampling_interval: int = Field(100, ge=0, le=_DAY_MS)
+    """Milliseconds between the server's looks at a node. With 0 it looks as often as it can."""
+    queue_size: int = Field(1000, ge=1, le=1_000_000)
+    """How many changes of a node the server is asked to hold between two reports."""
+
+    username: str = ""
+    """Without one, the session is anonymous."""
+    password: str = Field("", repr=False)
+    """The user's password."""
+    allow_plain_password: bool = False
+    """Sends the password even where the server offers no way to encrypt it."""
+    security_policy: Annotated[Policy, _spelled_as(Policy, "None")] = "None"
+    """How messages are secured."""
+    security_mode: Annotated[Mode | None, _spelled_as(Mode, None)] = None
+    """By default SignAndEncrypt. It has no effect without a policy."""
+    server_fingerprint: Annotated[Names, AfterValidator(_fingerprints)] = Field(default_factory=list)
+    """Trusts the certificate with this SHA-256 fingerprint, or with any of a list."""
+    auto_accept_untrusted: bool = False
+    """Trusts any certificate, so that whoever is on the path can pose as the server and learn the password."""
+    trusted_peer_store_path: OptionalPath = None
+    """A folder of trusted certificates, of servers or of authorities."""
+    trusted_issuer_store_path: OptionalPath = None
+    """A folder of intermediate authorities. They complete a chain, and are not trusted by themselves."""
+    rejected_store_path: OptionalPath = None
+    """A folder that gets a copy of a certificate that was not trusted."""
+    application_store_path: OptionalPath = None
+    """The folder in which Headrace makes and keeps its own certificate. By default one in the data folder."""
+    application_subject_name: str = Field("", max_length=64)
+    """The common name of that certificate when it is made, alone or as CN=name."""
+    certificate_file: OptionalPath = None
+    """A client certificate of your own, as PEM, with an application URI."""
+    private_key_file: OptionalPath = None
+    """Its RSA key, as PEM."""
+
+    session_timeout: int = Field(60_000, ge=1000, le=_DAY_MS)
+    """Milliseconds for which the server keeps a session that has gone silent."""
+    keep_alive_period: int = Field(10_000, ge=100, le=_DAY_MS)
+    """Milliseconds between reads of the server's state, which keep the session open."""
+    reconnect_period_maximum: int = Field(15_000, ge=0)
+    """Has no effect: a lost server is tried again at least every 3 s."""
+    recheck_window: Period = 120
+    """How much of the newest history is read again each minute, for late and missed values."""
+    back_fill_depth: Period = 86400
+    """How much history a routine pass reads again."""
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.security_policy != "None" and self.security_mode == "None":
+            raise ValueError("a securityPolicy needs the securityMode Sign or SignAndEncrypt.")
+        if self.password and not self.username:
+            raise ValueError("a password needs a username.")
+        if bool(self.certificate_file) != bool(self.private_key_file):
+            raise ValueError("certificateFile and privateKeyFile go together. Give both, or neither.")
+        return self

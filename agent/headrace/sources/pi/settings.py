@@ -1,0 +1,63 @@
+"""The settings of a `pi` source."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from headrace.clients.settings import UNLESS_EMPTY, Url
+from headrace.config.settings import Period, Settings, folded
+from headrace.connector.historian import PushedSource, TrustSettings
+
+_FIRST = Field(json_schema_extra={"first": True})
+
+
+class Topic(Settings):
+    name_filter: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    """The names of its points, with * and ?, such as Plant.*.Temp*. It is part of each path."""
+
+
+class PiSettings(TrustSettings, PushedSource):
+    connector: ClassVar[str] = "headrace.sources.pi.connector:PiConnector"
+
+    base_url: Annotated[Url | None, UNLESS_EMPTY, _FIRST] = None
+    """The root of PI Web API, such as https://pi.plant/piwebapi. By default `communicationAddress`."""
+    data_server: str = ""
+    """The name of the Data Archive, where PI Web API knows several."""
+    auth_mode: Annotated[Literal["basic", "bearer"], BeforeValidator(folded), _FIRST] = "basic"
+    """A user's name and password, or a token for a client of an identity provider."""
+    username: Annotated[str, _FIRST] = ""
+    """For Basic. Without one, requests are anonymous."""
+    password: Annotated[str, _FIRST] = Field("", repr=False)
+    """For Basic."""
+    token_endpoint: Annotated[Url | None, UNLESS_EMPTY] = None
+    """For Bearer: issues tokens by the client-credentials grant."""
+    client_id: str = ""
+    """For Bearer."""
+    client_secret: str = Field("", repr=False)
+    """For Bearer."""
+    scope: str = ""
+    """For Bearer, if the identity provider wants one."""
+    topics: dict[str, Topic] = Field(
+        min_length=1, max_length=1000, json_schema_extra={"each": "topic", "initial": {"main": {}}}
+    )
+    """What to read, each under a name of your choice."""
+    browse_period: Period = 300
+    """How often to look for points that have come or gone."""
+    request_timeout: Period = 30
+    """How long one request may take. It raises `commandTimeout` to twice as much."""
+
+    @model_validator(mode="after")
+    def _can_sign_in(self) -> Self:
+        client = {"tokenEndpoint": self.token_endpoint, "clientId": self.client_id, "clientSecret": self.client_secret}
+        if self.auth_mode == "bearer":
+            if lacking := [name for name, value in client.items() if not value]:
+                raise ValueError(f"the authMode Bearer needs {' and '.join(lacking)}. Add what is missing.")
+        elif not self.username and (self.password or any(client.values())):
+            raise ValueError("the authMode Basic needs a username. Add one, or set authMode to Bearer.")
+        return self
+
+    @model_validator(mode="after")
+    def _with_timeouts(self) -> Self:
+        if "request_timeout" in self.model_fields_set:  # a call may fetch a token first
+            return self.model_copy(update={"command_timeout": max(self.command_timeout, 2 * self.request_timeout)})
+        return self.model_copy(update={"request_timeout": min(self.request_timeout, self.command_timeout)})

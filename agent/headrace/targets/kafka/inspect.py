@@ -1,0 +1,145 @@
+"""Looks at a Kafka target without changing it: no topic is created and no offset committed.
+
+Has librdkafka judge a target's properties and certificates, without connecting.
+"""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
+from google.protobuf.message import DecodeError
+
+from headrace.batches.records import json_lines
+from headrace.errors import Fault
+from headrace.targets.kafka.client import (
+    DENIED,
+    FORMAT_HEADER,
+    MISSING_TOPIC,
+    NO_ANSWER,
+    VERSION,
+    VERSION_HEADER,
+    Link,
+    describe_security,
+)
+from headrace.targets.kafka.target import producer_properties
+from headrace.targets.settings import KafkaTarget
+from headrace_proto.v1.batch_pb2 import Batch
+
+_TIMEOUT = 5.0
+_POLL_PERIOD = 0.2
+_PARTITIONS_PERIOD = 5.0
+_AUTO_CREATE = "auto.create.topics.enable"
+
+
+def check(settings: KafkaTarget) -> str:
+    return f"{_look(settings)}. {describe_security(settings)}"
+
+
+def _look(settings: KafkaTarget) -> str:
+    link = Link(settings)
+    admin = link.open(AdminClient, {**link.properties(), "allow.auto.create.topics": False})
+    try:
+        cluster = admin.list_topics(settings.topic, timeout=_TIMEOUT)
+    except KafkaException:
+        admin.poll(0)
+        raise link.unreachable() from None
+    topic = cluster.topics[settings.topic]
+    if topic.error and topic.error.code() not in MISSING_TOPIC:
+        raise link.explain(topic.error)
+
+    # The first broker only names the others. Asking one of those shows whether their addresses work from here.
+    leaders = [partition.leader for partition in topic.partitions.values() if partition.leader >= 0]
+    creates_topics = _creates_topics(admin, link, min(leaders or cluster.brokers))
+    found = f'Kafka at {settings.brokers} answers, and the topic "{settings.topic}"'
+    if not topic.error:
+        return f"{found} has {len(topic.partitions)} partition{'s' * (len(topic.partitions) != 1)}"
+    if creates_topics is None:
+        return f"{found} does not exist yet; create it unless the broker does so on demand"
+    if not creates_topics:
+        raise link.explain(topic.error)
+    return f"{found} will be created on first use"
+
+
+def _creates_topics(admin: AdminClient, link: Link, broker: int) -> bool | None:
+    """None where the broker will not say."""
+    resource = ConfigResource("broker", str(broker))
+    try:
+        entry = admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource].result().get(_AUTO_CREATE)
+    except KafkaException as error:
+        admin.poll(0)
+        if error.args[0].code() in NO_ANSWER:
+            raise link.unreachable() from None
+        return None
+    return entry.value == "true" if entry else None
+
+
+def follow(settings: KafkaTarget, from_start: bool, stop: threading.Event) -> Iterator[bytes]:
+    link = Link(settings)
+    properties = {
+        **link.properties(),
+        "group.id": "headrace-tail",  # required, though the group is never joined
+        "enable.auto.commit": False,
+        "allow.auto.create.topics": False,
+        "auto.offset.reset": "earliest",
+        "fetch.wait.max.ms": 100,
+        "fetch.queue.backoff.ms": 10,
+        "queued.max.messages.kbytes": 4096,
+    }
+    with closing(link.open(Consumer, properties)) as consumer:
+        try:
+            assigned = _assign(consumer, link, settings.topic, set(), OFFSET_BEGINNING if from_start else OFFSET_END)
+        except KafkaException:
+            consumer.poll(0)
+            raise link.unreachable() from None
+        looked = time.monotonic()
+        while not stop.is_set():
+            message = consumer.poll(_POLL_PERIOD)
+            if message is not None and not message.error():
+                yield from _lines(message)
+            if not assigned or time.monotonic() - looked > _PARTITIONS_PERIOD:
+                with suppress(KafkaException):  # an outage; the consumer reconnects by itself
+                    assigned = _assign(consumer, link, settings.topic, assigned, OFFSET_BEGINNING)
+                looked = time.monotonic()
+
+
+def _assign(consumer: Consumer, link: Link, name: str, assigned: set[int], offset: int) -> set[int]:
+    """Starts reading the partitions that are new, and returns all that are being read."""
+    topic = consumer.list_topics(name, timeout=_TIMEOUT).topics[name]
+    if topic.error and topic.error.code() in DENIED:
+        raise link.explain(topic.error)
+    if new := topic.partitions.keys() - assigned:
+        consumer.incremental_assign([TopicPartition(name, partition, offset) for partition in new])
+    return assigned.union(new)
+
+
+def _lines(message: Message) -> Iterable[bytes]:
+    """Nothing for another program's record."""
+    headers = dict(message.headers() or ())
+    if FORMAT_HEADER not in headers:
+        return ()
+    place = f"The record at offset {message.offset()} of partition {message.partition()}"
+    if headers.get(VERSION_HEADER) != VERSION:
+        raise Fault(
+            f"{place} has a format that this Headrace does not know", "Read it with the newer one that wrote it."
+        )
+    value = message.value() or b""
+    try:
+        return [value] if headers[FORMAT_HEADER] == b"json" else json_lines(Batch.FromString(value))
+    except DecodeError:
+        raise Fault(f"{place} is not a Headrace batch", "Check what else writes to the topic.") from None
+
+
+_TRIAL_SET_BYTES = 1_000_000
+
+
+def try_out(settings: KafkaTarget) -> None:
+    link = Link(settings)
+    properties = producer_properties(link, _TRIAL_SET_BYTES)
+    del properties["bootstrap.servers"]
+    # With SASL on, a client fetches its token as soon as it is made.
+    properties["security.protocol"] = "ssl" if settings.is_encrypted else "plaintext"
+    properties["sasl.mechanism"] = "PLAIN"
+    link.open(Producer, properties)

@@ -1,0 +1,287 @@
+"""Finds evidence in a table's own stamps that its configured zone is wrong, and names the setting that fits.
+
+How densely one series fills the hours around a clock change.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import pairwise
+from statistics import median_low
+
+from headrace.timestamps.units import DAY, HOUR, MINUTE, to_datetime
+from headrace.timestamps.zones import Shift, Zone, offset_name
+
+_NEIGHBOURS = (-3, -2, -1, 1, 2, 3)
+_LONGEST_STEP_BACK = 3 * HOUR
+_FEWEST_REPEATS = 3
+
+
+class Fill(Enum):
+    EMPTY = auto()
+    USUAL = auto()
+    DOUBLE = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Series:
+    """Ascending stamps with repeats kept. It is a sample, so a long gap means nothing."""
+
+    stamps: Sequence[int]
+
+    def count(self, start: int, end: int) -> int:
+        return bisect_left(self.stamps, end) - bisect_left(self.stamps, start)
+
+    def cadence(self, newest: int | None = None) -> int | None:
+        """The usual step between stamps, over the whole sample or its `newest` rows."""
+        stamps = self.stamps[-newest:] if newest else self.stamps
+        steps = [later - earlier for earlier, later in pairwise(stamps) if later > earlier]
+        return median_low(steps) if len(steps) > 1 else None
+
+    def fill(self, shift: Shift) -> Fill:
+        """How the shift's range compares with the ranges around it, if those are steady."""
+        length = shift.end - shift.start
+        around = [self.count(shift.start + n * length, shift.end + n * length) for n in _NEIGHBOURS]
+        usual = median_low(around)
+        # A sample may end close to the change, so only the nearest range on each side must be steady.
+        usual = usual or min(around[2:4])
+        if not usual or any(abs(count - usual) > usual / 4 for count in around[2:4]):
+            return Fill.UNKNOWN
+        ratio = self.count(shift.start, shift.end) / usual
+        if not ratio:
+            return Fill.EMPTY
+        if 0.75 <= ratio <= 1.25:
+            return Fill.USUAL
+        # Rows lost on both sides make a full range look double, but it holds no more than the cadence allows.
+        overfull = 1.7 <= ratio <= 2.3 and (usual >= 4 or ratio * usual * (self.cadence() or 0) > 1.5 * length)
+        return Fill.DOUBLE if overfull else Fill.UNKNOWN
+
+    def shows(self, shift: Shift) -> bool:
+        """Whether the series has the hole or the repeat that the shift would leave."""
+        return self.fill(shift) is (Fill.DOUBLE if shift.repeated else Fill.EMPTY)
+
+    def belies(self, shift: Shift) -> bool:
+        """Whether the series ran on through a skipped range. A clock that changes minutes late does not count.
+
+        A missing repeat belies nothing: a key on the timestamp keeps one of the two passes out of the table.
+        """
+        inside = self.count(shift.start + 10 * MINUTE, shift.end - 10 * MINUTE)
+        return not shift.repeated and (inside > 0 or self.fill(shift) is Fill.USUAL)
+
+    def flaws(self) -> int:
+        """How many steps are repeats or short gaps."""
+        cadence = self.cadence() or 0
+        steps = (later - earlier for earlier, later in pairwise(self.stamps))
+        return sum(not step or 1.5 * cadence < step <= 3 * HOUR for step in steps)
+
+    def steps_back(self) -> list[tuple[int, int]]:
+        """The first and last stamp of each short run that occurs twice in a series that otherwise has no repeats."""
+        counts = Counter(self.stamps)
+        runs: list[list[int]] = [[]]
+        for stamp, count in counts.items():
+            if count == 2:
+                runs[-1].append(stamp)
+            elif runs[-1]:
+                runs.append([])
+        long = [run for run in runs if len(run) >= _FEWEST_REPEATS]
+        strays = sum(len(run) for run in runs if len(run) < _FEWEST_REPEATS)
+        if 100 * strays > len(counts) or 2 * sum(map(len, long)) > len(counts):
+            return []
+        return [(run[0], run[-1]) for run in long if run[-1] - run[0] <= _LONGEST_STEP_BACK]
+
+
+# Zones in one group change their clocks at the same wall times, so stamps alone cannot tell them apart.
+_COMMON_ZONES = (
+    ("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
+    ("Europe/Berlin", "Europe/Paris", "Europe/Madrid"),
+    ("Europe/London", "Europe/Lisbon"),
+    ("Europe/Helsinki", "Europe/Athens"),
+    ("Australia/Sydney", "Australia/Adelaide"),
+    ("Pacific/Auckland",),
+    ("America/Santiago",),
+    ("Asia/Jerusalem",),
+    ("Africa/Cairo",),
+)
+_OFFSETS_IN_USE = [hours * HOUR for hours in range(-12, 15)] + [
+    int(hours * HOUR) for hours in (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5)
+]
+_SAMPLED_SPAN = 731 * DAY
+_CLOCK_ERROR = 2 * MINUTE
+_FAR_AHEAD = 10 * MINUTE
+_NEWEST_ROWS = 50
+
+
+def dates_to_sample(low: int, high: int) -> list[tuple[int, int]]:
+    """Ascending stamp ranges around the common clock changes in the last two years of data from low to high."""
+    low = max(low, high - _SAMPLED_SPAN)
+    shifts = (shift for names in _COMMON_ZONES for shift in Zone(names[0]).shifts(low, high))
+    ranges: list[tuple[int, int]] = []
+    for start, end in sorted((shift.start - 12 * HOUR, shift.end + 12 * HOUR) for shift in shifts):
+        if ranges and start <= ranges[-1][1]:
+            ranges[-1] = ranges[-1][0], max(end, ranges[-1][1])
+        else:
+            ranges.append((start, end))
+    return ranges
+
+
+def diagnose_zone(zone: Zone, stamps: Sequence[int], now: int, regular: bool) -> list[str]:
+    """Warnings about one series, from a sample of its stamps: ascending, repeats kept, the newest rows included.
+
+    `regular` is false for events, whose holes and repeats mean little.
+    """
+    if not stamps:
+        return []
+    series = Series(stamps)
+    # A stray row dated centuries away must not widen the search.
+    past = [stamp for stamp in stamps if stamp <= now + DAY] or [now]
+    span = max(past[0], past[-1] - 10 * _SAMPLED_SPAN), past[-1]
+    changes = (_other_marks(zone, series, span) or _other_zone(zone, series, span)) if regular else None
+    warnings = [
+        changes or _no_summer_time(zone, series, span, regular),
+        _step_back(zone, series) if regular and not changes else None,
+        _newest_row(zone, series, now, regular),
+    ]
+    return [warning for warning in warnings if warning]
+
+
+def _other_marks(zone: Zone, series: Series, span: tuple[int, int]) -> str | None:
+    """The zone's own changes show, but displaced by one interval."""
+    other = Zone(zone.name, not zone.marks_end)
+    displaced = []
+    for configured in zone.shifts(*span):
+        # The two readings of a shift differ only in the stamps on its edges.
+        first, last = configured.start - zone.marks_end, configured.end - zone.marks_end
+        shift = replace(configured, start=first + other.marks_end, end=last + other.marks_end)
+        inner, outer = (series.count(edge, edge + 1) for edge in ((last, first) if other.marks_end else (first, last)))
+        if inner == outer:
+            continue
+        if outer and inner == (2 * outer if shift.repeated else 0) and series.shows(shift):
+            displaced.append(shift)
+        elif series.shows(configured):
+            return None
+    if not displaced or any(map(series.belies, other.shifts(*span))):
+        return None
+    marks, way = ("end", "late") if other.marks_end else ("start", "early")
+    return (
+        f"{_describe(displaced[-1])}, one interval {way} for {zone.name}, so each stamp seems to name the {marks} "
+        f'of its interval; set timestampMarks to "{marks}".'
+    )
+
+
+def _other_zone(zone: Zone, series: Series, span: tuple[int, int]) -> str | None:
+    """A repeat or a hole lies at a change that another zone has and this one lacks."""
+    fits = []
+    for names in _COMMON_ZONES:
+        for marks_end in (zone.marks_end, not zone.marks_end):
+            shifts = Zone(names[0], marks_end).shifts(*span)
+            shown = [s for s in shifts if series.shows(s) and not _overlaps(zone, s, marks_end)]
+            if shown and not any(map(series.belies, shifts)) and _beyond_chance(series, shown):
+                fits.append((len(shown), marks_end == zone.marks_end, names, shown[-1]))
+    if not fits or _fits_well(zone, series, span, max(fit[0] for fit in fits)):
+        return None
+    best = max(fit[:2] for fit in fits)
+    winners = [fit for fit in fits if fit[:2] == best]
+    zones = ", ".join(name for fit in winners for name in fit[2])
+    marks = "" if best[1] else f', and timestampMarks to "{"start" if zone.marks_end else "end"}"'
+    return (
+        f"{_describe(winners[0][3])}, where {zone.name} has no clock change. Zones that fit include {zones}; "
+        f"set timeZone to the plant's own{marks}."
+    )
+
+
+def _overlaps(zone: Zone, shift: Shift, marks_end: bool) -> bool:
+    """Whether one of the zone's own changes could have left the mark, under either timestampMarks."""
+    moved = zone.marks_end - marks_end
+    return bool(zone.shifts(shift.start + min(moved, 0), shift.end + max(moved, 0) - 1))
+
+
+def _beyond_chance(series: Series, shown: list[Shift]) -> bool:
+    """A slow series has few rows an hour, and a lost or doubled row can mimic a clock change."""
+    if len({shift.repeated for shift in shown}) == 2:
+        return True
+    rows_an_hour = series.count(shown[0].end, shown[0].end + HOUR)
+    return rows_an_hour >= 4 or series.flaws() <= len(shown) * rows_an_hour
+
+
+def _fits_well(zone: Zone, series: Series, span: tuple[int, int], rival_shown: int) -> bool:
+    shifts = zone.shifts(*span)
+    return sum(map(series.shows, shifts)) >= rival_shown and not any(map(series.belies, shifts))
+
+
+def _no_summer_time(zone: Zone, series: Series, span: tuple[int, int], regular: bool) -> str | None:
+    """Rows fill an hour that the zone skips, and no hour repeats."""
+    shifts = zone.shifts(*span)
+    filled = [shift for shift in shifts if series.belies(shift)]
+    if not filled or (regular and any(shift.repeated and series.shows(shift) for shift in shifts)):
+        return None
+    shift = filled[-1]
+    standard = f', or to "{offset_name(shift.before)}" for standard time all year' if shift.before else ""
+    return (
+        f"There are rows {_between(shift.start, shift.end)}, a time that {zone.name} skips, so the clock that "
+        f'stamps them seems to keep no summer time; set timeZone to "UTC"{standard}.'
+    )
+
+
+def _step_back(zone: Zone, series: Series) -> str | None:
+    zones = [zone, *(Zone(names[0]) for names in _COMMON_ZONES)]
+    runs = [
+        (first, last)
+        for first, last in series.steps_back()
+        if not any(shift.repeated for known in zones for shift in known.shifts(first, last))
+    ]
+    if not runs:
+        return None
+    others = f" (and in {len(runs) - 1} earlier runs)" if len(runs) > 1 else ""
+    return (
+        f"The stamps {_between(*runs[-1])}{others} occur twice, which fits no common zone: the clock stepped back, "
+        "or the rows were written again. Both sets are sent, kept apart by seq; no setting needs to change."
+    )
+
+
+def _newest_row(zone: Zone, series: Series, now: int, regular: bool) -> str | None:
+    newest = series.stamps[-1]
+    shift = zone.shift_at(newest)
+    offsets = (shift.before, shift.after) if shift else (zone.offset(newest),)
+    ahead = min((newest - offset - now for offset in offsets), key=abs)
+    cadence = series.cadence(_NEWEST_ROWS) if regular else None
+    # A row is stamped at most two intervals ago: it may name the start of an interval and be written at its end.
+    ages = {offset: now - (newest - offset) for offset in _OFFSETS_IN_USE}
+    oldest = _CLOCK_ERROR + (2 * cadence if cadence else HOUR)
+    fitting = [offset for offset, age in ages.items() if -_CLOCK_ERROR <= age <= oldest]
+    fit = min(fitting, key=lambda offset: (bool(offset), bool(offset % HOUR), ages[offset]), default=None)
+    found = f"The newest row, {_show(newest)}, read in {zone.name}, is {_duration(abs(ahead))}"
+    if ahead > _FAR_AHEAD + (cadence if cadence and zone.marks_end else 0):
+        if fit is None or fit in offsets:
+            return f"{found} ahead of the clock. Unless it is a forecast, check timestampFormat and both clocks."
+        return f'{found} ahead of the clock. The zone may be wrong: timeZone "{offset_name(fit)}" would fit.'
+    if cadence and cadence <= 15 * MINUTE and -ahead > max(4 * cadence, oldest, 25 * MINUTE) and fit is not None:
+        return (
+            f"{found} old, though rows come every {_duration(cadence)}. If the table is still being written, "
+            f'the zone may be wrong: timeZone "{offset_name(fit)}" would fit.'
+        )
+    return None
+
+
+def _describe(shift: Shift) -> str:
+    between = _between(shift.start, shift.end)
+    return f"The stamps {between} repeat" if shift.repeated else f"There are no rows {between}"
+
+
+def _between(start: int, end: int) -> str:
+    return f"from {_show(start)} to {_show(end)[11:]}"
+
+
+def _show(stamp: int) -> str:
+    return to_datetime(stamp).isoformat(" ", "minutes")
+
+
+def _duration(micros: int) -> str:
+    if micros < MINUTE:
+        return f"{micros / 1e6:.3g} s"
+    if micros >= 2 * DAY:
+        return f"{micros // DAY} days"
+    hours, minutes = divmod(round(micros / MINUTE), 60)
+    return " ".join(f"{count} {unit}" for count, unit in ((hours, "h"), (minutes, "min")) if count)

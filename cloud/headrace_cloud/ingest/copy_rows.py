@@ -1,0 +1,163 @@
+"""What one transaction lands: Kafka records, sorted into rows for each table."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from confluent_kafka import Message
+
+from headrace.base.clock import wall_clock
+from headrace_cloud.ingest.decode import INSTANTS, NUMBER, Members, Unstorable, lines_of
+
+Point = tuple[str, str]
+"""A site's name and a path."""
+
+DAY = 86_400_000_000
+_FULL_VALUES = 50_000
+_FULL_BYTES = 32 * 2**20
+_LABELS = (
+    "kind",
+    "triggerType",
+    "deviceID",
+    "deviceModel",
+    "protocol",
+    "dataPoint",
+    "unit",
+    "description",
+    "timeQuality",
+)
+# This is the hot path. Most lines differ from an earlier one only in what this captures between the labels, so those
+# parts go to COPY as they stand. An instant of 17 digits is before the year 5139.
+_USUAL_LINE = re.compile(
+    rb'(\{"siteName":"[^"]*",(?:"(?:deviceID|deviceModel|protocol|kind|triggerType)":"[^"]*",)+)'
+    rb'"revision":(\d{1,18}),"tsConnector":(\d{1,17}),("path":"[^"]*","dataPoint":"[^"]*"),'
+    rb'"tsSource":(\d{1,17})(?:,"seq":(\d{1,18}))?,'
+    rb'"value":(' + NUMBER + rb'|null|true|false|"[^"\\\x00-\x1f]*"),"quality":(\d{1,18})'
+    rb'((?:,"(?:description|unit)":"[^"]*")*)\}'
+).fullmatch
+
+
+class Retraction(NamedTuple):
+    point: Point
+    revision: int
+    start: int
+    end: int
+
+
+class Heartbeat(NamedTuple):
+    site_name: str
+    source: str
+    agent_id: str
+    revision: int
+    seen: int
+    received: int
+    running: bool
+    meta: str
+
+
+class Load:
+    def __init__(self, records: Iterable[Message] = ()) -> None:
+        self.records: list[Message] = []
+        self.ends: dict[int, int] = {}
+        """For each partition, the offset to go on from."""
+        self.rows: defaultdict[Point, list[bytes]] = defaultdict(list)
+        """In the text format of COPY: the columns of `staged`, after the point's id."""
+        self.days: set[int] = set()
+        self.retractions: list[Retraction] = []
+        self.heartbeats: list[Heartbeat] = []
+        self.set_aside: list[tuple[Message, str]] = []
+        self._lines = self._bytes = 0
+        self._labelled: dict[tuple[bytes, bytes, bytes], tuple[list[bytes], bytes]] = {}
+        for record in records:
+            self.add(record)
+
+    @property
+    def is_full(self) -> bool:
+        return self._lines >= _FULL_VALUES or self._bytes >= _FULL_BYTES
+
+    def add(self, record: Message) -> None:
+        self.records.append(record)
+        self.ends[record.partition()] = record.offset() + 1  # type: ignore[index, operator]
+        value = record.value()
+        try:
+            self._add_lines(lines_of(value, dict(record.headers() or ())), record)
+        except Unstorable as error:
+            self.set_aside.append((record, str(error)))
+            self._lines += 1
+            self._bytes += len(value or b"")
+
+    def _add_lines(self, lines: Iterable[bytes], record: Message) -> None:
+        """One value that cannot be stored keeps none of the others in its batch from landing."""
+        cause, refused, count, size = "", 0, 0, 0
+        for line in lines:
+            count += 1
+            size += len(line)
+            labels = None
+            if usual := _USUAL_LINE(line):
+                head, revision, read, names, instant, seq, value, quality, tail = usual.groups(b"0")
+                labels = head, names, tail
+                if known := self._labelled.get(labels):
+                    known[0].append(b"\t".join((instant, seq, revision, read, quality, value, known[1])))
+                    self.days.add(int(instant) // DAY)
+                    continue
+            try:
+                self._add_members(Members(line), labels, record)
+            except Unstorable as error:
+                cause, refused = cause or str(error), refused + 1
+        self._lines += count
+        self._bytes += size
+        if refused:
+            share = f"{refused:,} of its {count:,} values cannot be stored. The first: " if count > 1 else ""
+            raise Unstorable(share + cause)
+
+    def _add_members(self, members: Members, labels: tuple[bytes, bytes, bytes] | None, record: Message) -> None:
+        point, kind, revision = members.point(), members.text("kind"), members.integer("revision")
+        if kind == "retract":
+            start = max(members.integer("tsSource"), INSTANTS[0])
+            end = min(members.integer("tsEnd"), INSTANTS[-1])
+            if start > end:
+                raise Unstorable("Its range is reversed, or outside the years 1 to 9999")
+            self.retractions.append(Retraction(point, revision, start, end))
+        elif kind == "status":
+            self.heartbeats.append(_heartbeat(members, record))
+        elif kind in ("timeseries", "event"):
+            instant = members.instant("tsSource")
+            fields = [
+                b"%d\t%d\t%d" % (instant, members.integer("seq", 0), revision),
+                members.instant_field("tsConnector"),
+                b"%d" % members.integer("quality"),
+                members.json_field("value"),
+            ]
+            rest = [*map(members.text_field, _LABELS), members.instant_field("tsAlternative")]
+            fields.append(b"\t".join([*rest, members.json_field("metaData")]))
+            self.rows[point].append(b"\t".join(fields))
+            self.days.add(instant // DAY)
+            if labels:
+                self._labelled[labels] = self.rows[point], fields[-1]
+        else:
+            raise Unstorable("Its kind is missing, or is one that this Headrace does not know")
+
+
+def _heartbeat(members: Members, record: Message) -> Heartbeat:
+    site, path = members.point()
+    meta = members.given.get("metaData") or {}
+    agent = (meta.get("agentID") or "") if isinstance(meta, dict) else None
+    if not isinstance(agent, str):
+        raise Unstorable("Its metaData is not an object, or its agentID is not text")
+    return Heartbeat(
+        site_name=site,
+        source=path.rpartition("/")[0],
+        agent_id=agent,
+        revision=members.integer("revision"),
+        seen=members.instant("tsSource"),
+        received=sent_at(record),
+        running=members.given.get("value") == 1,
+        meta=members.json("metaData").decode() if meta else "{}",
+    )
+
+
+def sent_at(record: Message) -> int:
+    """The record's own timestamp, or the present where it has none that makes sense."""
+    instant = record.timestamp()[1] * 1000
+    return instant if 0 < instant < INSTANTS.stop else wall_clock()

@@ -1,0 +1,224 @@
+"""Reads the demo's values back from the broker.
+
+`headrace demo`.
+"""
+
+import json
+import logging
+import math
+import os
+import secrets
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Self
+
+from confluent_kafka import Producer
+
+from headrace.base.text import counted
+from headrace.config.documents import Place, validate
+from headrace.errors import ConfigError, Fault
+from headrace.site_config.load import Configuration, load
+from headrace.site_config.model import WebSettings
+from headrace.targets.contract import follow_target
+from headrace.targets.settings import KafkaTarget, TargetSettings
+from headrace_launcher.cli.demo.wind_farm import HISTORY, TURBINES, ZONE, WindFarm, connector_settings
+from headrace_launcher.runtime.agent import Agent, running_agent
+from headrace_launcher.runtime.calls import MAX_FAILURES
+from headrace_launcher.runtime.config import following_edits
+from headrace_launcher.runtime.data_folder import DataFolder, Password
+from headrace_launcher.runtime.supervisor import stop_requests
+from headrace_launcher.terminal import log, output
+from headrace_launcher.terminal.log_tail import TAIL
+from headrace_launcher.terminal.text import Record, describe, parse
+from headrace_launcher.web.socket import listen, local_address
+from headrace_proto.v1.source_pb2 import STATE_CONFIG_FAULT
+
+
+class Arrivals:
+    def __init__(self, target: TargetSettings, device: str, history: int, history_end: datetime) -> None:
+        """`history` values are dated up to `history_end`. Of those, one a table is shown."""
+        self.count = 0
+        self.fault: Fault | None = None
+        self._history_due = self._history = history
+        self._history_end = history_end.timestamp() * 1e6
+        self._tables_shown: set[str] = set()
+        self._records: SimpleQueue[Record] = SimpleQueue()
+        self._stop = threading.Event()
+        self._reader = threading.Thread(target=self._read, args=(target, device), daemon=True)
+
+    def __enter__(self) -> Self:
+        self._reader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._reader.join(1)
+
+    def show(self) -> None:
+        while not self._records.empty():
+            record = self._records.get()
+            self.count += 1
+            if record["tsSource"] > self._history_end:
+                output.show(describe(record))
+                continue
+            if (table := record["path"].rpartition("/")[0]) not in self._tables_shown:
+                self._tables_shown.add(table)
+                output.show(describe(record))
+            self._history_due -= 1
+            if not self._history_due:
+                output.show(f"All {counted(self._history, 'value')} of history have arrived.", colour="green")
+
+    def _read(self, target: TargetSettings, device: str) -> None:
+        while not self._stop.is_set():
+            try:
+                for line in follow_target(target, True, self._stop):
+                    record = parse(line)
+                    if record and record.get("deviceID") == device and record["kind"] != "status":
+                        self._records.put(record)
+            except Fault as fault:  # a real broker may be slow to come up, or to create the topic
+                self.fault = fault
+                if self.count:  # starting over would count values twice
+                    return
+                self._stop.wait(1)
+
+
+ALIAS = "wind-farm"
+_DRIVER_REMEDY = (
+    "The demo needs the SQLite ODBC driver. On Debian or Ubuntu: sudo apt-get install unixodbc libsqliteodbc"
+)
+_INVITATION_PERIOD = 10.0
+"""About how long the values take to scroll it off a small screen."""
+_LAST_VALUES_WAIT = 15.0
+_LAST_VALUES_WAIT_WHEN_STOPPED = 2.0
+
+
+def run_demo(brokers: str | None, topic: str, seconds: float | None, port: int | None) -> None:
+    # Nothing that is set up for a real agent may reach the demo or its children.
+    for name in [name for name in os.environ if name.upper().startswith(("HEADRACE_", "KAFKA_"))]:
+        del os.environ[name]
+    _start_log()
+    with stop_requests() as stop, ExitStack() as stack:
+        listener = stack.enter_context(_listen(port))
+        address = stack.enter_context(_embedded_broker(topic)) if brokers is None else brokers
+        place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-demo-")))
+        # Tells this run's values from those that earlier demos left in the topic.
+        device = f"demo-{secrets.token_hex(4)}"
+        configuration = _configure(place, device, address, topic)
+        history_end = datetime.now(UTC) - timedelta(seconds=1)
+        farm = stack.enter_context(closing(WindFarm(place / "wind-farm.db", history_end)))
+        folder = DataFolder(configuration.agent.data_dir)
+        stack.enter_context(folder.claimed())
+        invitation = _invitation(listener, Password(folder.path))
+        _introduce(f"{'an embedded broker' if brokers is None else 'the broker'} at {address}", topic, invitation)
+        agent = stack.enter_context(running_agent(configuration, folder, listener))
+        stack.enter_context(following_edits(agent, log.start))
+        arrivals = stack.enter_context(
+            Arrivals(configuration.targets["kafka"], device, farm.values_written, history_end)
+        )
+        _run(agent, farm, arrivals, stop, math.inf if seconds is None else seconds, invitation)
+        spool = agent.supervisor.spool.status
+    output.show()
+    output.show(
+        f"{counted(farm.values_written, 'value')} written to SQLite, {arrivals.count:,} arrived in Kafka.", bold=True
+    )
+    if not arrivals.count:
+        failing = [Fault(target.reason, target.remedy) for target in spool.targets if target.reason] if spool else []
+        cause = failing[0] if failing else arrivals.fault or Fault("It was stopped too soon", "Let it run for longer.")
+        raise Fault(f"Nothing arrived. {cause.reason}", cause.remedy)
+    output.show("To read your own plant, start with `headrace run --new SITE` or `headrace init`.")
+
+
+def _start_log() -> None:
+    """The screen is for values and warnings. The console shows the rest."""
+    screen = log.StandardError()
+    screen.setLevel(logging.WARNING)
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[screen, TAIL], force=True)
+
+
+def _run(
+    agent: Agent, farm: WindFarm, arrivals: Arrivals, stop: threading.Event, seconds: float, invitation: str
+) -> None:
+    end, invited_at = time.monotonic() + seconds, time.monotonic()
+    while not stop.is_set() and time.monotonic() < end:
+        farm.advance(datetime.now(UTC))
+        _step(agent, arrivals)
+        if sys.stdout.isatty() and time.monotonic() > invited_at + _INVITATION_PERIOD:
+            invited_at = time.monotonic()
+            print(f"  {invitation}")  # output.show hides the password by now
+    end = time.monotonic()
+    while arrivals.count < farm.values_written:
+        if time.monotonic() > end + (_LAST_VALUES_WAIT_WHEN_STOPPED if stop.is_set() else _LAST_VALUES_WAIT):
+            return
+        _step(agent, arrivals)
+
+
+def _step(agent: Agent, arrivals: Arrivals) -> None:
+    agent.step()
+    arrivals.show()
+    if agent.supervisor.reloads:  # the user has taken over, and the console shows any fault
+        return
+    host = agent.supervisor.hosts[ALIAS]
+    # The demo wrote the configuration itself, so only the driver can be amiss.
+    if host.status and host.status.state == STATE_CONFIG_FAULT:
+        raise Fault(host.status.reason, _DRIVER_REMEDY)
+    if "libodbc" in host.trouble:
+        raise Fault(host.trouble, _DRIVER_REMEDY)
+    for child in (host, agent.supervisor.spool):
+        if child.failures >= MAX_FAILURES and child.trouble:
+            raise Fault(child.trouble)
+
+
+def _listen(port: int | None) -> socket.socket:
+    usual = WebSettings()
+    try:
+        return listen(usual.host, usual.port if port is None else port)
+    except Fault as fault:
+        if port is not None:
+            raise Fault(fault.reason, "Give another --port; 0 takes any free port.") from None
+        return listen(usual.host, 0)
+
+
+@contextmanager
+def _embedded_broker(topic: str) -> Iterator[str]:
+    """librdkafka's mock cluster, which listens on loopback for as long as the client that made it lives."""
+    owner = Producer({"test.mock.num.brokers": 1, "log_level": 3})
+    (broker,) = owner.list_topics(topic, timeout=10).brokers.values()  # asking for the topic creates it
+    yield f"{broker.host}:{broker.port}"
+    owner.close()
+
+
+def _configure(place: Path, device: str, brokers: str, topic: str) -> Configuration:
+    target = {"type": "kafka", "brokers": brokers, "topic": topic}
+    try:
+        validate(KafkaTarget, target, Place(place))
+    except ConfigError as error:
+        raise ConfigError(error.reason.replace(f"{place}: ", "--")) from None
+    source = {"type": "sql", "deviceID": device, "communicationAddress": "wind-farm.db", "config": connector_settings()}
+    settings = {"siteName": "demo", "targets": {"kafka": target}, "sources": {ALIAS: source}}
+    (place / "agent.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")
+    return load(place / "agent.json", {})
+
+
+def _invitation(listener: socket.socket, kept: Password) -> str:
+    """Output that is not a terminal may be a log, and so gets no password."""
+    password = kept.reset()
+    how = f"password {password}" if sys.stdout.isatty() else f"with the password in {kept.file}"
+    return f"Console {local_address(listener).url}  {how}"
+
+
+def _introduce(broker: str, topic: str, invitation: str) -> None:
+    output.show("Headrace demo: SQLite -> sql connector -> gRPC_kafka -> Kafka -> this screen", bold=True)
+    output.show(f"Plant   {len(TURBINES)} turbines, {HISTORY.days} days of history, a live row each second", 2)
+    output.show(f"Times   stored as local text in {ZONE}, sent as UTC", 2)
+    output.show(f"Kafka   topic {topic} on {broker}", 2)
+    output.show(invitation, 2, bold=True)
+    output.show("Each value below was read back from the broker. Ctrl-C stops.")
+    output.show()

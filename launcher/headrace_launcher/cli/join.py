@@ -1,0 +1,163 @@
+"""`headrace join`: the edge's half of an enrolment. The token is spent only once all else is known to work."""
+
+import hashlib
+import json
+import logging
+import os
+import secrets
+import ssl
+import time
+from contextlib import closing, suppress
+from dataclasses import replace
+from http.client import HTTPException, HTTPSConnection
+from pathlib import Path
+from typing import Any
+
+from headrace.base.atomic_file import write_private
+from headrace.base.clock import pause
+from headrace.config.documents import OVERRIDE_PREFIX, Place, Reading, key_in, read_document, validate
+from headrace.errors import ConfigError, Fault, Unreachable
+from headrace.site_config.enrolment import BROKER_FILE, ROUTE, TICKET_FILE, Ticket, digest, is_fleet_target
+from headrace.site_config.load import Configuration, find_config
+from headrace.targets.contract import check_target
+from headrace_launcher.cli.check import check_configuration
+from headrace_launcher.cli.service import plan
+from headrace_launcher.runtime.config import configure, load_hiding_secrets
+from headrace_launcher.runtime.data_folder import DataFolder
+from headrace_launcher.terminal import output
+
+_TIMEOUT = 60.0
+_LOGIN_PATIENCE = 10.0  # a new login takes a moment to reach every broker
+_MAX_ANSWER = 2**20
+_AGAIN = "run this again: the same package will do on this box."
+
+
+def join_fleet(config: Path | None, env_file: Path | None, only_check: bool) -> None:
+    output.start_log(logging.ERROR)
+    if env_file:
+        os.environ.update(plan.read(env_file))
+    file = find_config(config)
+    names = _fleet_targets(file)
+    configuration = _without_targets(file, names)
+    folder = DataFolder(configuration.agent.data_dir)
+    try:
+        ticket = _unspent_ticket(configuration, folder)
+        if not configuration.sources:
+            raise ConfigError(f"{file} has no enabled source", "Add one, or the site would send nothing.")
+        if not check_configuration(configuration):
+            raise Fault("Nothing was asked of the fleet server", "Mend the faults above, then run this again.")
+        if only_check:
+            return
+        if ticket:
+            _enrol(ticket, folder)
+    except OSError as error:
+        raise Fault(
+            f"The data folder {folder.path} cannot be used: {error.strerror}", f"Mend that, then {_AGAIN}"
+        ) from None
+    output.show(f"This agent is {'now' if ticket else 'already'} enrolled as {configuration.agent.site_name}.")
+    _check_broker(configure(file), names[0])
+
+
+def _fleet_targets(file: Path) -> list[str]:
+    document = read_document(file)
+    targets = document.get(key_in(document, "targets"))
+    names = [name for name, own in targets.items() if is_fleet_target(own)] if isinstance(targets, dict) else []
+    if not names:
+        raise ConfigError(f"{file} has no target to enrol", 'Add "cloud": { "type": "fleet" } to its targets.')
+    return names
+
+
+def _without_targets(file: Path, names: list[str]) -> Configuration:
+    """Stand-ins let the rest of their settings be validated. Nothing connects to them."""
+    stand_ins = {
+        f"{OVERRIDE_PREFIX}targets__{name}__{key}": "unknown" for name in names for key in ("brokers", "topic")
+    }
+    configuration = load_hiding_secrets(file, Reading(), {**os.environ, **stand_ins})
+    return replace(
+        configuration, targets={name: own for name, own in configuration.targets.items() if name not in names}
+    )
+
+
+def _spent_file(folder: DataFolder) -> Path:
+    return folder.path / "enrolled-by"
+
+
+def _unspent_ticket(configuration: Configuration, folder: DataFolder) -> Ticket | None:
+    file, is_enrolled = configuration.file.with_name(TICKET_FILE), (folder.path / BROKER_FILE).exists()
+    if not os.path.lexists(file):
+        if is_enrolled:
+            return None
+        raise ConfigError(f"{file} does not exist", "Copy it from a package that `headrace enrol` has made.")
+    ticket = validate(Ticket, read_document(file), Place(file))
+    output.hide([ticket.token])
+    if ticket.site_name != configuration.agent.site_name:
+        raise ConfigError(
+            f'The package is for the site "{ticket.site_name}", and siteName is "{configuration.agent.site_name}"',
+            "Correct siteName, or ask for this site's own package.",
+        )
+    spent = _spent_file(folder)
+    is_spent = is_enrolled and spent.exists() and spent.read_bytes() == digest(ticket.token).encode()
+    return None if is_spent else ticket
+
+
+def _enrol(ticket: Ticket, folder: DataFolder) -> None:
+    folder.create()
+    # On disk before the first request, so that a lost answer can be asked for again.
+    proof_file = folder.path / "enrolment-proof"
+    if not proof_file.exists():
+        write_private(proof_file, secrets.token_urlsafe(32))
+    settings = _ask(ticket, proof_file.read_text("ascii", "replace"))
+    write_private(folder.path / BROKER_FILE, json.dumps(settings, indent=2))
+    write_private(_spent_file(folder), digest(ticket.token))
+    proof_file.unlink()
+
+
+def _ask(ticket: Ticket, proof: str) -> dict[str, Any]:
+    server = f"The fleet server at {ticket.server}"
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # The fingerprint is compared instead, before anything is sent. That needs neither an authority nor a right clock.
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    try:
+        with closing(
+            HTTPSConnection(ticket.server.removeprefix("https://"), timeout=_TIMEOUT, context=context)
+        ) as link:
+            link.connect()
+            shown = hashlib.sha256(link.sock.getpeercert(True) or b"").hexdigest()
+            if shown != ticket.certificate.replace(":", "").lower():
+                raise Fault(
+                    f"{server} shows another certificate than the package names, so the token was not sent",
+                    "If its certificate was replaced, ask for a new package. "
+                    "If a firewall inspects TLS, have this address exempted.",
+                )
+            claim = json.dumps({"token": ticket.token, "proof": proof})
+            link.request("POST", ROUTE, claim, {"Content-Type": "application/json"})
+            response = link.getresponse()
+            content = response.read(_MAX_ANSWER)
+    except (OSError, HTTPException, UnicodeError, OverflowError) as error:
+        raise Unreachable(
+            f"{server} does not answer: {getattr(error, 'strerror', None) or error}",
+            f"Check that this box may connect to it, then {_AGAIN}",
+        ) from None
+    with suppress(ValueError, KeyError, TypeError):
+        answer = json.loads(content)
+        if response.status == 200:
+            return dict(answer)
+        raise Fault(answer["reason"], answer["remedy"])
+    raise Fault(f"{server} gave a broken answer, with status {response.status}", f"See its log, then {_AGAIN}")
+
+
+def _check_broker(configuration: Configuration, name: str) -> None:
+    deadline = time.monotonic() + _LOGIN_PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(Fault):
+            output.show(f"{check_target(configuration.targets[name])}.")
+            return
+        pause(0.5)
+    try:
+        output.show(f"{check_target(configuration.targets[name])}.")
+    except Fault as fault:
+        raise Fault(
+            fault.reason,
+            f"{fault.remedy} Then run this again, which needs no token. "
+            "If the site was revoked or the broker has moved, ask for a new package.",
+        ) from None

@@ -1,1 +1,0 @@
-"""Completeness: what has become of each table's rows, day by day."""

@@ -1,1 +1,0 @@
-"""A source's own page: its state, its paths and their values."""

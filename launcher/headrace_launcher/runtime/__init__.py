@@ -1,0 +1,1 @@
+"""A running agent: its child processes, its configuration and its status."""

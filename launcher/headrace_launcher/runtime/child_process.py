@@ -1,0 +1,326 @@
+"""Keeps one program running: restarts it, with back-off, when it dies, falls silent or is stuck.
+
+One run of a child process: the launcher's side of `headrace.base.ipc`.
+
+Starts a Python module as a child that gets no Ctrl-C from the terminal and cannot outlive the launcher.
+"""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from queue import SimpleQueue
+from subprocess import PIPE
+from typing import IO, Any, Generic, TypeVar
+
+import grpc
+
+from headrace.base import ipc
+from headrace_launcher.terminal.log_tail import PROCESS
+from headrace_proto.v1.source_pb2 import SourceServiceStatusResponse
+
+if sys.platform == "win32":
+    import pywintypes
+    import win32api
+    import win32con
+    import win32job
+
+    def interpreter() -> tuple[str, dict[str, str]]:
+        """The real python.exe, and the variables that put it in this virtual environment.
+
+        A virtual environment's own python.exe only starts the real one, so its process is the wrong one to watch.
+        """
+        if sys.prefix == sys.base_prefix:
+            return sys.executable, {}
+        return vars(sys)["_base_executable"], {"__PYVENV_LAUNCHER__": sys.executable}
+
+    def spawn(module: str) -> subprocess.Popen[bytes]:
+        program, variables = interpreter()
+        child = subprocess.Popen(
+            [program, "-P", "-m", module],
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            env=os.environ | variables,
+            creationflags=subprocess.DETACHED_PROCESS,  # no console, so no window and no Ctrl-C
+        )
+        try:
+            handle = win32api.OpenProcess(win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE, False, child.pid)
+            win32job.AssignProcessToJobObject(_job(), handle)
+        except pywintypes.error as error:
+            with child:
+                child.kill()
+            raise OSError(0, f"{error.funcname}: {error.strerror}") from None
+        return child
+
+    @cache
+    def _job() -> int:
+        """Only this process holds the handle, so however it ends, Windows kills the children."""
+        job: int = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value, assignment]
+        limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
+        # A driver's crash must end its process, not wait on a dialog that nobody sees.
+        limits["BasicLimitInformation"]["LimitFlags"] = (
+            win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | win32job.JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION
+        )
+        win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
+        return job
+
+else:
+    # glibc would give each thread a heap of its own, and what one has freed would be of no use to the others.
+    _ALLOCATOR = {"MALLOC_ARENA_MAX": "1"}
+
+    def spawn(module: str) -> subprocess.Popen[bytes]:
+        """The child ties its own life to the launcher's: see `headrace.base.ipc`."""
+        command = [sys.executable, "-P", "-m", module]
+        variables = _ALLOCATOR | os.environ
+        return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=variables, start_new_session=True)
+
+
+START_LIMIT = 60.0
+STATUS_TIMEOUT = 5.0
+SILENCE_LIMIT = 10.0
+"""How long Status may go on failing after it first has."""
+_MAX_LINE_BYTES = 2**20
+
+Status = TypeVar("Status")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Program(Generic[Status]):
+    name: str
+    module: str
+    ask_status: Callable[[grpc.Channel, float], Status]
+    """Called with a time-out."""
+    poll_period: float
+
+
+class Process(Generic[Status]):
+    """Threads of its own do all that can block, so a frozen child never holds up the supervisor."""
+
+    def __init__(self, program: Program[Status], orders: Mapping[str, Any]) -> None:
+        self._program = program
+        self.port = 0
+        self.status: Status | None = None
+        self.status_asked_at = 0.0
+        self.last_words = ""
+        self.started_at = time.monotonic()
+        self._answer_by: float | None = self.started_at + START_LIMIT
+        self._orders: SimpleQueue[Mapping[str, Any] | None] = SimpleQueue()
+        self._orders.put(orders)
+        self._poll_now = threading.Event()
+        self._popen = spawn(program.module)
+        _in_thread(self._feed, self._popen.stdin)
+        _in_thread(self._read_output, self._popen.stdout)
+        self._log_reader = _in_thread(self._read_log, self._popen.stderr)
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._popen.poll()
+
+    @property
+    def silent(self) -> bool:
+        answer_by = self._answer_by
+        return answer_by is not None and time.monotonic() > answer_by
+
+    def amend(self, orders: Mapping[str, Any]) -> None:
+        self._orders.put(orders)
+
+    def poll_now(self) -> None:
+        self._poll_now.set()
+
+    def ask_to_stop(self) -> None:
+        self._orders.put(None)
+
+    def end(self) -> None:
+        """Kills it if it still runs, and takes in the last of its log."""
+        self._popen.kill()
+        self.ask_to_stop()
+        _in_thread(self._popen.wait).join(0.5)  # a process that waits on a dead disk cannot die yet
+        self._log_reader.join(0.2)
+
+    def _feed(self, stream: IO[bytes]) -> None:
+        with suppress(OSError), stream:  # the child has ended, which the supervisor sees for itself
+            while (orders := self._orders.get()) is not None:
+                stream.write(json.dumps(orders).encode() + b"\n")
+                stream.flush()
+
+    def _read_output(self, stream: IO[bytes]) -> None:
+        with stream:
+            while line := stream.readline(_MAX_LINE_BYTES):
+                if not self.port and line.strip().isdigit():
+                    self.port = int(line)
+                    _in_thread(self._poll)
+                else:  # two pipes have no order between them, so only the log has last words
+                    self._relay(line)
+
+    def _read_log(self, stream: IO[bytes]) -> None:
+        with stream:
+            while line := stream.readline(_MAX_LINE_BYTES):
+                if (words := self._relay(line)) is not None:
+                    self.last_words = words
+
+    def _relay(self, line: bytes) -> str | None:
+        """Returns what would explain the process's end if this were its last line; None for a blank one."""
+        text = line.decode(errors="replace").rstrip()
+        try:
+            entry = json.loads(text)
+            level, message = int(entry["level"]), str(entry["message"])
+            fatal = level >= logging.ERROR
+        except (ValueError, LookupError, TypeError):  # a driver's own output, or Python's as it crashes
+            level, message, fatal = logging.WARNING, text, True
+        if not message:
+            return None
+        log.log(level, "%s: %s", self._program.name, message, extra={PROCESS: self._program.name})
+        return message.rpartition("\n")[2] if fatal else ""
+
+    def _poll(self) -> None:
+        with ipc.channel(self.port) as channel:
+            while self._popen.returncode is None:
+                self._poll_now.clear()
+                asked_at = time.monotonic()
+                try:
+                    self.status = self._program.ask_status(channel, STATUS_TIMEOUT)
+                except grpc.RpcError:
+                    # Counted from the failure, so that a machine that was paused does not take its children for hung.
+                    self._answer_by = self._answer_by or time.monotonic() + SILENCE_LIMIT
+                else:
+                    self.status_asked_at, self._answer_by = asked_at, None
+                self._poll_now.wait(self._program.poll_period)
+
+
+def _in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+FIRST_DELAY = 0.5
+LONGEST_DELAY = 30.0
+HEALTHY_SPELL = 60.0
+
+
+def next_delay(last_delay: float, lived: float) -> float:
+    return FIRST_DELAY if lived >= HEALTHY_SPELL else min(max(2 * last_delay, FIRST_DELAY), LONGEST_DELAY)
+
+
+class Child(Generic[Status]):
+    """Any thread may read it. Only the supervisor's may call the methods that change it."""
+
+    def __init__(self, program: Program[Status], orders: Mapping[str, Any], after: Iterable["Child[Any]"] = ()) -> None:
+        """It is not started until those in `after` are gone."""
+        self._after = list(after)
+        self._program = program
+        self._orders = dict(orders)
+        self._process: Process[Status] | None = None
+        self._delay = 0.0
+        self._start_at = 0.0
+        self._kill_at: float | None = None
+        self.failures = 0
+        self.trouble = ""
+        """Why it last ended, until its successor answers."""
+
+    @property
+    def status(self) -> Status | None:
+        """Its latest answer; None while it is down or starting."""
+        process = self._process
+        return process.status if process else None
+
+    @property
+    def port(self) -> int:
+        process = self._process
+        return process.port if process and process.status is not None else 0
+
+    @property
+    def dismissed(self) -> bool:
+        return self._kill_at is not None
+
+    @property
+    def gone(self) -> bool:
+        return self.dismissed and self._process is None
+
+    def status_since(self, moment: float) -> Status | None:
+        """Its latest answer, if the question was put after `moment`."""
+        process = self._process
+        return process.status if process and process.status_asked_at > moment else None
+
+    def poll_now(self) -> None:
+        if self._process:
+            self._process.poll_now()
+
+    def amend(self, **changes: object) -> None:
+        if any(self._orders.get(name) != value for name, value in changes.items()):
+            self._orders = self._orders | changes
+            if self._process:
+                self._process.amend(changes)
+
+    def dismiss(self, grace: float) -> None:
+        """Asks it to stop for good. It is killed after `grace` seconds, or at once if it is still starting."""
+        if self._kill_at is None:
+            self._kill_at = time.monotonic() + (grace if self.port else 0)
+            if self._process:
+                self._process.ask_to_stop()
+
+    def tend(self) -> None:
+        process, now = self._process, time.monotonic()
+        if self._kill_at is not None:
+            if process and (process.exit_status is not None or now >= self._kill_at):
+                process.end()
+                self._process = None
+        elif process is None:
+            self._after = [child for child in self._after if not child.gone]
+            if now >= self._start_at and not self._after:
+                self._start()
+        elif trouble := _end_if_hung(process):
+            # Hanging took a time-out, which is pause enough. More would only delay the recovery.
+            self._fail(trouble, FIRST_DELAY)
+        elif trouble := _cause_of_death(process):
+            self._fail(trouble, next_delay(self._delay, lived=now - process.started_at))
+        elif process.status is not None:
+            self.trouble = ""
+
+    def _start(self) -> None:
+        try:
+            self._process = Process(self._program, self._orders)
+        except OSError as error:
+            self._fail(f"The process could not be started: {error.strerror}", next_delay(self._delay, lived=0))
+
+    def _fail(self, trouble: str, delay: float) -> None:
+        self.trouble = trouble.rstrip(".")
+        self._process = None
+        self.failures += 1
+        self._delay = delay
+        self._start_at = time.monotonic() + self._delay
+        name = self._program.name
+        log.warning("%s: %s. Starting it again in %g s.", name, self.trouble, self._delay, extra={PROCESS: name})
+
+
+def _cause_of_death(process: Process[Status]) -> str:
+    """Empty while it lives."""
+    if (code := process.exit_status) is None:
+        return ""
+    process.end()
+    if code < 0:
+        return f"The process was killed by signal {-code}"
+    return f"The process ended with status {code}" + (f": {process.last_words}" if process.last_words else "")
+
+
+def _end_if_hung(process: Process[Status]) -> str:
+    """Why the process was ended, or "" when it was not."""
+    status = process.status
+    if process.exit_status is not None:
+        return ""
+    if isinstance(status, SourceServiceStatusResponse) and status.stuck:
+        process.end()
+        return "The process was stuck, and was ended" + (f": {status.reason}" if status.reason else "")
+    if process.silent:
+        process.end()
+        return "The process stopped answering, and was ended"
+    return ""

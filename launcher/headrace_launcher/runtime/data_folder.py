@@ -1,0 +1,231 @@
+"""The console's password. Its file is the only copy, so another process can show or replace it.
+
+The data folder: its lock, and the owner-only files by which other commands reach a running agent.
+
+Finds the running agent, even while its agent.json is broken, missing or names another data folder.
+"""
+
+import json
+import logging
+import os
+import re
+import secrets
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from headrace.base.atomic_file import write_private
+from headrace.errors import ConfigError, Fault
+from headrace.site_config.load import config_path, find_config, find_data_dir, guess_data_dir
+from headrace_launcher.terminal import output
+
+FILE_NAME = "console-password"
+_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"  # none that looks like another
+
+
+class Password:
+    def __init__(self, data_dir: Path) -> None:
+        self.file = data_dir / FILE_NAME
+
+    def read(self) -> str:
+        """Empty when there is none."""
+        try:
+            return self.file.read_text("utf-8-sig", "replace").strip()
+        except FileNotFoundError:
+            return ""
+        except OSError as error:
+            raise Fault(f"The console's password cannot be read: {error.strerror}", self._remedy) from None
+
+    def reset(self) -> str:
+        password = "-".join("".join(secrets.choice(_LETTERS) for _ in range(5)) for _ in range(4))
+        try:
+            write_private(self.file, f"{password}\n")
+        except OSError as error:
+            raise Fault(f"The console's password cannot be written: {error.strerror}", self._remedy) from None
+        return password
+
+    def in_force(self) -> str:
+        """As `read`, for the agent itself, which must never show it."""
+        password = self.read()
+        output.hide([password])
+        return password
+
+    @property
+    def _remedy(self) -> str:
+        return f"Check {FILE_NAME} in the data folder, then run `headrace console` as the agent's account."
+
+
+# Long enough for another command's glance at the lock, which holds it for an instant.
+_LOCK_PATIENCE = 1.0
+_PERMISSIONS = "Run Headrace as the account that owns the folder, or set dataDir to a folder that it may write."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Roster:
+    """How to reach an agent's processes. A port is 0 while its process is not answering."""
+
+    pid: int
+    key: str
+    spool_port: int
+    host_ports: dict[str, int]
+    troubles: dict[str, str] = field(default_factory=dict)
+    """Why a source's host is down."""
+    web_host: str = ""
+    web_port: int = 0
+    web_fingerprint: str = ""
+    """Of its certificate, where it serves TLS."""
+    config_file: str = ""
+    data_dir: str = ""
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.token_file = path / "web-token"
+        self._roster_file = path / "running.json"
+        self._lock_file = path / "agent.lock"
+        self._published: Roster | None = None
+        self._publishing_fails = False
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the folder if need be, and keeps other agents out of it."""
+        lock = self._lock()
+        try:
+            self.create()
+            lock.acquire(timeout=_LOCK_PATIENCE)
+            self._roster_file.unlink(missing_ok=True)
+        except Timeout:
+            holder = f" (process {roster.pid})" if (roster := self.running()) else ""
+            raise Fault(
+                f"Another Headrace{holder} is already using the data folder {self.path}",
+                "Stop it or let it finish, or give this agent a dataDir of its own.",
+            ) from None
+        except OSError as error:
+            raise self._unusable(error) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows deletes no file that is being read, and a stale roster does no harm
+                self._roster_file.unlink()
+            lock.release()
+
+    def running(self) -> Roster | None:
+        """The agent that holds the folder. A roster without the lock was left by one that was killed."""
+        try:
+            written = self._roster_file.read_bytes()
+            try:
+                with self._lock().acquire(blocking=False):
+                    return None
+            except Timeout:
+                return Roster(**json.loads(written))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def publish(self, roster: Roster) -> None:
+        """Writes only on a change. A full disk must not stop the agent, so a failure is left for the next call."""
+        if roster == self._published:
+            return
+        try:
+            write_private(self._roster_file, json.dumps(asdict(roster)))
+        except OSError as error:
+            if not self._publishing_fails:
+                log.warning(
+                    "%s cannot be written: %s. Other commands cannot reach this agent until it can.",
+                    self._roster_file,
+                    error.strerror,
+                )
+            self._publishing_fails = True
+        else:
+            self._published, self._publishing_fails = roster, False
+
+    def generated_token(self) -> str:
+        try:
+            token = self.token_file.read_text("utf-8-sig", "replace").strip() if self.token_file.exists() else ""
+            if not token:
+                token = secrets.token_urlsafe(32)
+                write_private(self.token_file, f"{token}\n")
+        except OSError as error:
+            raise self._unusable(error) from None
+        return token
+
+    def new_agent_id(self) -> str:
+        """The folder's own id and one for this start, so that a copy of the folder or the machine is told apart."""
+        file, kept = self.path / "agent-id", ""
+        with suppress(OSError):
+            kept = file.read_text("ascii", "replace").strip()
+        if not re.fullmatch("[0-9a-f]{12}", kept):
+            kept = secrets.token_hex(6)
+            with suppress(OSError):  # a full disk must not stop the heartbeats
+                write_private(file, f"{kept}\n")
+        return f"{kept}-{secrets.token_hex(4)}"
+
+    def _lock(self) -> FileLock:
+        return FileLock(self._lock_file, mode=0o600)
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A folder that holds other files may be shared on purpose, as /tmp is, so that one is not ours to close.
+        is_empty = not any(self.path.iterdir())
+        if sys.platform == "win32":
+            from headrace.base import windows_acl
+
+            try:
+                if is_empty:
+                    windows_acl.close_folder(self.path, windows_acl.own_sid())
+            except OSError as error:
+                log.warning("The data folder %s cannot be closed to other accounts: %s", self.path, error.strerror)
+        elif stat.S_IMODE((found := self.path.stat()).st_mode) & 0o077:
+            if is_empty and found.st_uid == os.getuid():
+                self.path.chmod(0o700)
+            else:
+                log.warning("Other accounts can open the data folder %s. Close it with chmod 700.", self.path)
+
+    def _unusable(self, error: OSError) -> Fault:
+        return Fault(f"The data folder {self.path} cannot be used: {error.strerror}", _PERMISSIONS)
+
+
+_OR_NAME_IT = "To reach an agent that runs on another data folder, name that folder with --config."
+
+
+def find_agent(given: Path | None) -> Roster:
+    if given and os.path.isdir(given) and (roster := DataFolder(given).running()):  # noqa: PTH112 (it never raises)
+        return roster
+    failure: Fault
+    try:
+        folder = find_data_dir(find_config(given))
+    except ConfigError as error:
+        failure = ConfigError(error.reason, f"{error.remedy} {_OR_NAME_IT}".strip())
+    else:
+        if roster := DataFolder(folder).running():
+            return roster
+        failure = Fault(
+            f"No agent is running on the data folder {folder}", f"Start one with `headrace run`. {_OR_NAME_IT}"
+        )
+    file = config_path(given)
+    for folder in _likely_folders(file):
+        with suppress(Fault):  # another account's folder
+            if (roster := DataFolder(folder).running()) and _is_same(Path(roster.config_file), file):
+                return roster
+    raise failure
+
+
+def _likely_folders(file: Path) -> Iterator[Path]:
+    with suppress(ConfigError):
+        yield guess_data_dir(file)
+    with suppress(OSError):
+        yield from filter(os.path.isdir, file.parent.iterdir())
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    """The file itself may be gone."""
+    return one.name == other.name and os.path.realpath(one.parent) == os.path.realpath(other.parent)

@@ -1,0 +1,286 @@
+"""What each process depends on. It is restarted when, and only when, that differs after an edit.
+
+Validated settings are compared, so another spelling of the same thing, or a default written out, is no change.
+
+Ctrl-C, SIGTERM and Ctrl-Break as a request to stop.
+
+An agent's processes: gRPC_kafka, and a host for each source.
+"""
+
+import logging
+import os
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+from pydantic import BaseModel
+
+from headrace.base import ipc
+from headrace.base.clock import pause
+from headrace.base.ipc import STOP_GRACE
+from headrace.connector.contract import Mode
+from headrace.errors import Fault
+from headrace.grpc_kafka.launch_spec import SpoolOrders
+from headrace.grpc_kafka.spool.file import FILE_NAME, refuse_unreadable
+from headrace.host.launch_spec import HostOrders
+from headrace.site_config.load import Configuration, Source
+from headrace_launcher.runtime.child_process import Child, Program
+from headrace_launcher.runtime.data_folder import DataFolder, Roster
+from headrace_proto.v1.source_pb2 import SourceServiceStatusRequest, SourceServiceStatusResponse
+from headrace_proto.v1.source_pb2_grpc import SourceServiceStub
+from headrace_proto.v1.spool_pb2 import SpoolServiceStatusRequest, SpoolServiceStatusResponse
+from headrace_proto.v1.spool_pb2_grpc import SpoolServiceStub
+
+
+def spool_basis(configuration: Configuration) -> object:
+    agent = configuration.agent
+    return agent.site_name, agent.spool.max_size, _values(configuration.targets), configuration.target_files
+
+
+def host_basis(configuration: Configuration, alias: str) -> object:
+    """Without the source's targets, which a running host can be told."""
+    if (source := configuration.sources.get(alias)) is None:
+        return None
+    entry = source.entry
+    return (
+        configuration.agent.site_name,
+        entry.type.casefold(),
+        entry.device_id,
+        entry.communication_address,
+        source.config_file.parent,
+        _values(source.settings),
+    )
+
+
+def must_not_overlap(old: Source, new: Source) -> bool:
+    """By the file's name alone: a needless wait costs a moment, and resolving a path could block on a lost drive."""
+    return old.alias == new.alias or _name(old.records_file) == _name(new.records_file)
+
+
+def _name(file: Path) -> str:
+    return file.name.casefold()
+
+
+def _values(settings: object) -> object:
+    """A model's own comparison may also ask which of its settings were written out."""
+    if isinstance(settings, BaseModel):
+        return _values(dict(settings))
+    if isinstance(settings, dict):
+        return {key: _values(member) for key, member in settings.items()}
+    return [_values(member) for member in settings] if isinstance(settings, list | tuple) else settings
+
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+
+
+class Interrupted(Fault):
+    def __init__(self) -> None:
+        super().__init__("Stopped before the work was done", "Nothing is lost. Run the command again to finish it.")
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """The main thread may test the event but not wait on it, since the handler runs there and takes the same lock."""
+    stop = threading.Event()
+    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in _SIGNALS}
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+SPOOL_NAME = "gRPC_kafka"
+HOST_MODULE = "headrace.host.main"
+SPOOL_MODULE = "headrace.grpc_kafka.main"
+
+# A stop takes at most the sum of these, which must stay under 10 s.
+HOST_GRACE = STOP_GRACE
+_DELIVERY_GRACE = 1.5
+_SPOOL_GRACE = 2.5
+
+_QUICK = 0.02
+_STALE_AFTER = 30.0
+_REFRESH_PATIENCE = 0.25
+
+log = logging.getLogger(__name__)
+
+
+def host_status(key: str, channel: grpc.Channel, timeout: float) -> SourceServiceStatusResponse:
+    return SourceServiceStub(channel).Status(SourceServiceStatusRequest(), timeout=timeout, metadata=ipc.signed(key))
+
+
+def spool_status(key: str, channel: grpc.Channel, timeout: float) -> SpoolServiceStatusResponse:
+    return SpoolServiceStub(channel).Status(SpoolServiceStatusRequest(), timeout=timeout, metadata=ipc.signed(key))
+
+
+class Supervisor:
+    """Drive it from one thread that outlives the children: Linux kills a child when the thread that started it ends."""
+
+    def __init__(self, configuration: Configuration, mode: Mode, *, with_spool: bool = True) -> None:
+        if with_spool:  # starting gRPC_kafka again and again would not help
+            refuse_unreadable(configuration.agent.data_dir / FILE_NAME)
+        self.key = secrets.token_urlsafe(32)
+        self.hosts: dict[str, Child[SourceServiceStatusResponse]] = {}
+        self.started_at = self._tended_at = time.monotonic()
+        self.configuration = configuration
+        self.reloads = 0
+        self._leaving_hosts: dict[Child[SourceServiceStatusResponse], Source] = {}
+        self._leaving_spools: list[Child[SpoolServiceStatusResponse]] = []
+        self._mode = mode
+        self._agent_id = "" if mode == "answer" else DataFolder(configuration.agent.data_dir).new_agent_id()
+        self._version = version("headrace")
+        self._publish_key = secrets.token_urlsafe(32)
+        self._poll_period = 1.0 if mode == "run" else 0.05
+        self.spool = self._new_spool([])
+        if not with_spool:
+            self.spool.dismiss(0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _new_spool(self, after: list[Child[SpoolServiceStatusResponse]]) -> Child[SpoolServiceStatusResponse]:
+        agent = self.configuration.agent
+        orders = SpoolOrders(
+            site_name=agent.site_name,
+            data_dir=agent.data_dir,
+            agent_file=self.configuration.file,
+            max_bytes=agent.spool.max_size,
+            targets=agent.targets,
+            key=self.key,
+            publish_key=self._publish_key,
+        )
+        program = Program(SPOOL_NAME, SPOOL_MODULE, partial(spool_status, self.key), self._poll_period)
+        return Child(program, orders.model_dump(mode="json"), after)
+
+    def add_host(self, source: Source) -> None:
+        # Replaced whole, since the web's thread may be going through it.
+        self.hosts = self.hosts | {source.alias: self._new_host(source)}
+
+    def _new_host(self, source: Source) -> Child[SourceServiceStatusResponse]:
+        orders = HostOrders(
+            mode=self._mode,
+            site_name=self.configuration.agent.site_name,
+            agent_id=self._agent_id,
+            version=self._version,
+            alias=source.alias,
+            entry=source.entry.model_dump(mode="json", by_alias=True),
+            agent_file=self.configuration.file,
+            config_file=source.config_file,
+            records_file=source.records_file,
+            targets=source.targets,
+            key=self.key,
+            publish_key=self._publish_key,
+        )
+        program = Program(source.alias, HOST_MODULE, partial(host_status, self.key), self._poll_period)
+        after = [host for host, old in self._leaving_hosts.items() if must_not_overlap(old, source)]
+        return Child(program, orders.model_dump(mode="json"), after)
+
+    def reconfigure(self, configuration: Configuration) -> None:
+        """Replaces the processes that the change bears on. It does not wait for them."""
+        former, self.configuration = self.configuration, configuration
+        done = self._replace_hosts(former)
+        if spool_basis(former) != spool_basis(configuration):
+            self.spool.dismiss(_SPOOL_GRACE)
+            self._leaving_spools.append(self.spool)
+            successor = self._new_spool(self._leaving_spools)
+            successor.failures = self.spool.failures
+            self.spool = successor
+            done.append(f"restarting {SPOOL_NAME}")
+        if configuration.files != former.files:
+            self.reloads += 1
+            log.info("Reloaded the configuration: %s", ", ".join(done) or "no process needs a restart")
+
+    def _replace_hosts(self, former: Configuration) -> list[str]:
+        """Returns what was done, for the log."""
+        done, hosts, sources = [], {}, self.configuration.sources
+        for alias, host in self.hosts.items():
+            if host_basis(former, alias) != host_basis(self.configuration, alias):
+                host.dismiss(HOST_GRACE)
+                self._leaving_hosts[host] = former.sources[alias]
+                done.append(f"restarting {alias}" if alias in sources else f"stopping {alias}")
+        for alias, source in sources.items():
+            if alias not in self.hosts:
+                hosts[alias] = self._new_host(source)
+                done.append(f"starting {alias}")
+            elif self.hosts[alias].dismissed:
+                hosts[alias] = self._new_host(source)
+                hosts[alias].failures = self.hosts[alias].failures
+            else:
+                hosts[alias] = self.hosts[alias]
+                hosts[alias].amend(targets=source.targets)
+        self.hosts = hosts
+        return done
+
+    def refresh(self) -> None:
+        """From any thread. Asks each process for its status now, and waits a moment for the answers."""
+        since = time.monotonic()
+        children: list[Child[Any]] = [self.spool, *self.hosts.values()]
+        for child in children:
+            child.poll_now()
+        for child in children:
+            while child.port and child.status_since(since) is None and time.monotonic() < since + _REFRESH_PATIENCE:
+                pause(0.005)
+
+    def tend(self) -> None:
+        """Starts what is due, and ends what is unfit."""
+        leaving: list[Child[Any]] = [*self._leaving_hosts, *self._leaving_spools]
+        for child in leaving:
+            child.tend()
+        self._leaving_hosts = {host: source for host, source in self._leaving_hosts.items() if not host.gone}
+        self._leaving_spools = [spool for spool in self._leaving_spools if not spool.gone]
+        self.spool.tend()
+        for host in self.hosts.values():
+            if port := self.spool.port:
+                host.amend(spool_port=port)
+            host.tend()
+        self._tended_at = time.monotonic()
+
+    def step(self) -> None:
+        """Call this again and again."""
+        pause(0.1 if self._mode == "run" else _QUICK)
+        self.tend()
+
+    def is_healthy(self) -> bool:
+        return self.spool.status is not None and time.monotonic() - self._tended_at < _STALE_AFTER
+
+    def roster(self, web_address: tuple[str, int, str] = ("", 0, "")) -> Roster:
+        hosts = {alias: host for alias, host in self.hosts.items() if not host.dismissed}
+        ports = {alias: host.port for alias, host in hosts.items()}
+        troubles = {alias: host.trouble for alias, host in hosts.items() if host.trouble}
+        places = str(self.configuration.file), str(self.configuration.agent.data_dir)
+        return Roster(os.getpid(), self.key, self.spool.port, ports, troubles, *web_address, *places)
+
+    def stop(self) -> None:
+        """The hosts first, then a moment for delivery, then gRPC_kafka."""
+        for host in self.hosts.values():
+            host.dismiss(HOST_GRACE)
+        _see_off(*self.hosts.values(), *self._leaving_hosts)
+        since = time.monotonic()
+        while self.spool.port and time.monotonic() < since + _DELIVERY_GRACE and self._is_delivering(since):
+            pause(_QUICK)
+        self.spool.dismiss(_SPOOL_GRACE)
+        _see_off(self.spool, *self._leaving_spools)
+
+    def _is_delivering(self, since: float) -> bool:
+        self.spool.poll_now()
+        status = self.spool.status_since(since)
+        return status is None or any(t.configured and t.pending_batches and not t.reason for t in status.targets)
+
+
+def _see_off(*children: Child[Any]) -> None:
+    while not all(child.gone for child in children):
+        pause(_QUICK)
+        for child in children:
+            child.tend()

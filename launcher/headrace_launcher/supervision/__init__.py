@@ -1,1 +1,0 @@
-"""Starting, watching and reaching the agent's processes."""

@@ -1,0 +1,119 @@
+"""All that is shown passes through here, which hides secrets and keeps a source's text from acting as escapes."""
+
+import io
+import json
+import logging
+import os
+import re
+import shutil
+import sys
+import threading
+import traceback
+from collections.abc import Iterable, Sequence
+from textwrap import TextWrapper
+from typing import Any, TextIO
+
+import typer
+
+from headrace.base.secrets import redact
+from headrace.errors import Fault
+
+# Control characters but the line feed, and the marks that reorder or break a line.
+_UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_JSON_STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?')
+_SEVERITY_COLOURS = {"fault": "red", "warning": "yellow"}
+_secrets: set[str] = set()
+
+
+def prepare() -> None:
+    if None in (sys.stdout, sys.stderr):  # as in a Windows service
+        nowhere = open(os.devnull, "w", encoding="utf-8", errors="backslashreplace")  # noqa: PTH123, SIM115
+        sys.stdout, sys.stderr = sys.stdout or nowhere, sys.stderr or nowhere
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.excepthook = lambda _kind, error, _trace: _show_crash(error)
+    threading.excepthook = lambda crash: _show_crash(crash.exc_value)
+
+
+def _show_crash(error: BaseException | None) -> None:
+    print(safe("".join(traceback.format_exception(error))), file=sys.stderr, end="")
+
+
+def hide(secrets: Iterable[str]) -> None:
+    _secrets.update(secrets)
+
+
+def safe(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], redact(text, _secrets))
+
+
+def one_line(text: str) -> str:
+    return safe(text).replace("\n", "\\n")
+
+
+def safe_json(text: str) -> str:
+    """Hides secrets in string values alone, so that it stays JSON and its numbers keep every digit."""
+    return _JSON_STRING.sub(
+        lambda found: found[0] if found[2] else json.dumps(redact(json.loads(found[1]), _secrets)), text
+    )
+
+
+def _fitted(text: str, stream: TextIO) -> str:
+    """A terminal would break a long line mid-word. Anywhere else a line stays whole."""
+    if not stream.isatty():
+        return text
+    wrapper = TextWrapper(shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
+    lines = []
+    for line in text.split("\n"):
+        wrapper.subsequent_indent = " " * (len(line) - len(line.lstrip()) + 2)
+        lines.append(wrapper.fill(line))
+    return "\n".join(lines)
+
+
+def show(text: str = "", indent: int = 0, colour: str | None = None, bold: bool = False) -> None:
+    margin = " " * indent
+    shown = _fitted(margin + safe(text).replace("\n", f"\n{margin}  "), sys.stdout)
+    styled = (colour or bold) and not os.environ.get("NO_COLOR")
+    typer.echo(typer.style(shown, fg=colour, bold=bold) if styled else shown, file=sys.stdout)
+
+
+def show_json(document: Any) -> None:
+    print(safe_json(json.dumps(document, indent=2)), flush=True)
+
+
+def show_error(fault: Fault) -> None:
+    print(_fitted(f"Error: {safe(str(fault))}", sys.stderr), file=sys.stderr)
+
+
+def hint(text: str) -> None:
+    """For a person at a terminal, who would otherwise face a silent wait."""
+    if sys.stderr.isatty():
+        print(safe(text), file=sys.stderr)
+
+
+def show_finding(severity: str, reason: str, remedy: str = "", indent: int = 2) -> None:
+    label = "" if severity == "note" else f"{severity.capitalize()}: "
+    show(f"{label}{reason}\n{remedy}".rstrip(), indent, _SEVERITY_COLOURS.get(severity))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | int]], indent: int = 2) -> None:
+    """Aligns columns, numbers to the right. Nothing is cut."""
+    from rich.cells import cell_len
+
+    rows = list(rows)
+    if not rows:
+        return
+    cells = [headings, *([f"{cell:,}" if isinstance(cell, int) else one_line(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        padded = []
+        for cell, width, first in zip(line, widths, rows[0], strict=True):
+            gap = " " * (width - cell_len(cell))
+            padded.append(gap + cell if isinstance(first, int) else cell + gap)
+        show("  ".join(padded).rstrip(), indent, bold=line is headings)
+
+
+def start_log(level: int) -> None:
+    from headrace_launcher.terminal.log import StandardError
+
+    logging.basicConfig(level=level, format="%(message)s", handlers=[StandardError()], force=True)

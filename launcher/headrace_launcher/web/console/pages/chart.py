@@ -1,0 +1,92 @@
+"""What the chart draws: a path's history from its source, and its live values."""
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response, StreamingResponse
+
+from headrace.errors import Fault, Unreachable
+from headrace.timestamps.units import SECOND
+from headrace_launcher.runtime.points.calls import Series, Value
+from headrace_launcher.runtime.points.catalog import Point
+from headrace_launcher.terminal import output
+from headrace_launcher.web.console import auth
+from headrace_launcher.web.console.pages.source import Shown
+from headrace_launcher.web.console.request import Refusal, Routes, Visit, asked_alias, asked_number
+
+MOST_VALUES = 10_000
+MOST_CHARTS = 16
+_MOST_QUEUED = 1000
+_TICK = 0.25
+_TICKS_A_CHECK = 20
+
+
+async def history(visit: Visit) -> Response:
+    """Up to `end`. Without one it is up to now, or to the newest value if that would not be in the range."""
+    alias, path = asked_alias(visit, visit.query), visit.query.get("path", "")
+    span = asked_number(visit.query, "seconds", 3600, digits=9) * SECOND
+    now = int(time.time() * SECOND)
+    end = asked_number(visit.query, "end", now, digits=18)
+    if "end" not in visit.query:
+        with suppress(Unreachable):
+            if (newest := (await visit.points.current([path])).get(path)) and newest.json:
+                end = newest.instant if newest.instant < now - span else max(now, newest.instant)
+    point = (await visit.points.catalog([alias])).find(path)
+    outcome = (await visit.points.history({alias: [path]}, end - span, end, MOST_VALUES))[path]
+    series = Series() if isinstance(outcome, Fault) else outcome
+    answer = {
+        "end": end,
+        "now": now,
+        "about": output.safe(" · ".join(filter(None, point.about))) if isinstance(point, Point) else "",
+        "fault": output.safe(str(outcome)).replace("`", "") if isinstance(outcome, Fault) else "",
+        "isCut": series.is_cut,
+        "isKept": series.is_kept,
+    }
+    body = await run_in_threadpool(lambda: json.dumps(answer | {"values": list(map(Shown.of, series.values()))}))
+    return Response(body, media_type="application/json")
+
+
+class _Chart:
+    def __init__(self) -> None:
+        self.heard: deque[Value] = deque(maxlen=_MOST_QUEUED)
+
+    def hear(self, path: str, values: Sequence[Value], after_gap: bool) -> None:
+        self.heard.extend(value for value in values if value.json)
+
+
+class _Charts(set[_Chart]):
+    """Those that are open."""
+
+
+async def live(visit: Visit) -> Response:
+    """Lines of JSON, each an array of values, until the browser leaves or is signed out."""
+    path, charts = visit.query.get("path", ""), visit.console.shared(_Charts)
+    if len(charts) >= MOST_CHARTS:
+        raise Refusal(429, f"{MOST_CHARTS} charts are open", "Close one.")
+
+    async def lines() -> AsyncIterator[str]:
+        chart = _Chart()
+        charts.add(chart)
+        visit.points.feed.add(chart, [path])
+        try:
+            while await auth.session_of(visit):
+                yield "[]\n"
+                for _ in range(_TICKS_A_CHECK):
+                    await asyncio.sleep(_TICK)
+                    if visit.points.feed.is_closed:
+                        return
+                    if count := len(chart.heard):
+                        yield json.dumps([Shown.of(chart.heard.popleft()) for _ in range(count)]) + "\n"
+        finally:
+            visit.points.feed.remove(chart, [path])
+            charts.discard(chart)
+
+    return StreamingResponse(lines(), media_type="application/x-ndjson", headers={"X-Accel-Buffering": "no"})
+
+
+ROUTES: Routes = {("GET", "/source/history"): history, ("GET", "/source/live"): live}

@@ -1,0 +1,160 @@
+"""The addresses that add, edit, delete, start and stop."""
+
+import time
+from functools import partial
+from pathlib import Path
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from headrace.base.clock import pause
+from headrace.errors import Fault
+from headrace_launcher.runtime.agent import Agent
+from headrace_launcher.terminal.text import plain
+from headrace_launcher.web.console.forms import actions
+from headrace_launcher.web.console.forms.config_file import Edit, Section, value_of
+from headrace_launcher.web.console.forms.form import Draft, Drafts, Form
+from headrace_launcher.web.console.forms.schema import title_of, types_of
+from headrace_launcher.web.console.forms.test_connection import has_passed
+from headrace_launcher.web.console.request import Refusal, Routes, Visit, url
+
+_PATIENCE = 45.0
+_PATIENCE_WHEN_REFUSED = 6.0
+"""The refusal may be of the files as they were before."""
+
+
+def _file(visit: Visit) -> Path:
+    return visit.agent.configuration.file
+
+
+async def _new_draft(section: Section, is_new: bool, visit: Visit) -> Draft:
+    alias, kind = None if is_new else visit.query.get("alias", ""), visit.query.get("type", "").strip().casefold()
+    try:
+        draft = await run_in_threadpool(actions.open_draft, _file(visit), section, alias, kind)
+    except actions.Missing as missing:
+        raise Refusal(404, missing.reason, missing.remedy) from None
+    visit.console.shared(Drafts).keep(draft)
+    return draft
+
+
+async def _open(section: Section, is_new: bool, visit: Visit) -> Response:
+    if is_new and "type" not in visit.query:
+        return await visit.render("forms/types.html", part=section, types=await run_in_threadpool(types_of, section))
+    draft = await _new_draft(section, is_new, visit)
+    return await _show(visit, await run_in_threadpool(Form, _file(visit), draft, {}))
+
+
+async def _show(visit: Visit, form: Form) -> Response:
+    draft = form.draft
+    is_new = draft.former is None
+    return await visit.render(
+        "forms/editor_part.html" if visit.is_fetch else "forms/actions.html",
+        422 if form.mistaken or form.notices else 200,
+        form=form,
+        part=draft.section,
+        title=title_of(draft.section, draft.kind).name,
+        action=url(f"/{draft.section}/new", type=draft.kind)
+        if is_new
+        else url(f"/{draft.section[:-1]}/edit", alias=draft.former),
+        result=form.result and plain(form.result) | {"passed": has_passed(form.result)},
+    )
+
+
+async def _post(section: Section, is_new: bool, visit: Visit) -> Response:
+    drafts, posted = visit.console.shared(Drafts), dict(visit.form.multi_items())
+    if not (draft := drafts.find(posted.get(":draft", ""))):
+        draft = await _new_draft(section, is_new, visit)
+        return await _show(visit, await run_in_threadpool(actions.revived, _file(visit), draft, posted))
+    drafts.keep(draft)
+    verb, _, subject = posted.setdefault("do", f"use {posted.get(':picking', '')}").partition(" ")
+    form = await run_in_threadpool(Form, _file(visit), draft, posted)
+    form, written = await run_in_threadpool(actions.act, form, verb, subject, drafts)
+    if written is None:
+        return await _show(visit, form)
+    done = "Created" if draft.former is None else "Saved"
+    await _announce(visit, written, f'{done} "{form.alias}".' if written else "Nothing was changed.")
+    if written and form.secret_in:
+        visit.flash("The secret is kept in a file that is closed to other accounts.", "note")
+    configuration = visit.agent.configuration
+    if draft.section == "sources" and form.alias in (*configuration.sources, *configuration.disabled):
+        return visit.redirect("/source", alias=form.alias)
+    return visit.redirect(f"/{draft.section}")
+
+
+async def _announce(visit: Visit, written: dict[Path, bytes], done: str) -> None:
+    if await run_in_threadpool(_takes_effect, visit.agent, written):
+        visit.flash(done)
+    else:
+        visit.flash(f"{done} It is not in force yet. {visit.agent.refusal or ''}", "warning")
+
+
+def _takes_effect(agent: Agent, written: dict[Path, bytes]) -> bool:
+    """Waits, so that the next page shows the agent as it now is."""
+    since = time.monotonic()
+    while any(agent.supervisor.configuration.files.get(file, content) != content for file, content in written.items()):
+        if time.monotonic() - since > (_PATIENCE_WHEN_REFUSED if agent.refusal else _PATIENCE):
+            return False
+        pause(0.05)
+    return True
+
+
+async def _switch(enabled: bool, visit: Visit) -> Response:
+    """The list names the source in the address, and the source's own page in its form."""
+    alias = visit.form.get("alias") or visit.query.get("alias", "")
+    try:
+        written = await run_in_threadpool(actions.switch, _file(visit), alias, enabled)
+    except Fault as fault:
+        visit.flash(f"Nothing was changed. {fault}", "fault")
+    else:
+        await _announce(visit, written, f'{"Started" if enabled else "Stopped"} "{alias}".')
+    return visit.redirect("/source", alias=alias) if "alias" in visit.form else visit.redirect("/sources")
+
+
+async def _ask_to_delete(section: Section, visit: Visit) -> Response:
+    alias = visit.query.get("alias", "")
+    edit = await run_in_threadpool(Edit, _file(visit))
+    named = value_of(actions.existing(edit, section, alias), "config")
+    targets = (await visit.report())["targets"]
+    return await visit.render(
+        "forms/delete.html",
+        part=section,
+        alias=alias,
+        own_file=named if isinstance(named, str) else "",
+        backlog=sum(target["pendingValues"] for target in targets if target["name"] == alias),
+        stranded=[name for name, source in visit.agent.configuration.sources.items() if source.targets == [alias]],
+    )
+
+
+async def _delete(section: Section, visit: Visit) -> Response:
+    alias = visit.query.get("alias", "")
+    await _announce(visit, await run_in_threadpool(actions.delete, _file(visit), section, alias), f'Deleted "{alias}".')
+    return visit.redirect(f"/{section}")
+
+
+async def _test_target(visit: Visit) -> Response:
+    """As the files have it. The answer is its form, where a fault can be mended at once."""
+    draft = await _new_draft("targets", False, visit)
+    form = await run_in_threadpool(Form, _file(visit), draft, {})
+    await run_in_threadpool(actions.act, form, "test", "", visit.console.shared(Drafts))
+    return await _show(visit, form)
+
+
+def _routes(section: Section) -> Routes:
+    one = f"/{section[:-1]}"
+    return {
+        ("GET", f"/{section}/new"): partial(_open, section, True),
+        ("POST", f"/{section}/new"): partial(_post, section, True),
+        ("GET", f"{one}/edit"): partial(_open, section, False),
+        ("POST", f"{one}/edit"): partial(_post, section, False),
+        ("GET", f"{one}/delete"): partial(_ask_to_delete, section),
+        ("POST", f"{one}/delete"): partial(_delete, section),
+    }
+
+
+ROUTES: Routes = {
+    **_routes("sources"),
+    **_routes("targets"),
+    ("POST", "/target/test"): _test_target,
+    ("POST", "/source/start"): partial(_switch, True),
+    ("POST", "/source/stop"): partial(_switch, False),
+}

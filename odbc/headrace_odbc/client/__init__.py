@@ -1,0 +1,1 @@
+"""The ODBC connection: drivers, connection strings, and the text of statements."""

@@ -1,0 +1,250 @@
+"""`headrace init` from its first question to its last word."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from headrace.base.names import is_exclusion, is_pattern
+from headrace.config.documents import fill
+from headrace.config.settings import Settings
+from headrace.connector.contract import BrokenTable
+from headrace.errors import ConfigError, Fault
+from headrace.site_config.model import AgentSettings
+from headrace.site_config.write import agent_file, refuse_existing, source_file, write_all
+from headrace.targets.settings import KafkaTarget
+from headrace.timestamps.locales import vocabulary
+from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.zones import zone_name
+from headrace_odbc.client.drivers import Family
+from headrace_odbc.client.schema import DATED, Entry
+from headrace_odbc.client.sql_text import table_names
+from headrace_odbc.dialects.base import Dialect
+from headrace_odbc.init.connect import FLAGS, Access, connect
+from headrace_odbc.init.detect_time import ISO, ORDERS
+from headrace_odbc.init.prompts import Check, Dialogue, Request, checked, listed, one_of
+from headrace_odbc.init.samples import family, matching, spelling
+from headrace_odbc.init.survey import Proposal, Survey, is_writable
+from headrace_odbc.sql.connector import SqlConnector
+
+_MOST_TABLES = 5000
+_ALIAS, _TOPIC, _VALUES_FILE = "plant", "plant.values", "values.jsonl"
+_IF_IT_EXISTS = "Write elsewhere with --config, or replace it with --force."
+
+
+def initialise(request: Request, dialogue: Dialogue) -> None:
+    request = _checked_flags(request)
+    agent = agent_file(request.config)
+    if not request.force:
+        refuse_existing([agent], _IF_IT_EXISTS)
+    access, dialect = connect(request, dialogue, agent.parent)
+    with closing(dialect.connection):
+        dialogue.console.show(f"Connected to {dialect.server} at {dialect.connection.login.place}.")
+        entries = dialect.entries()
+        names = _choose_tables(dialect, entries, request, dialogue)
+        survey = Survey(dialect, entries, request, dialogue)
+        proposals = survey.propose(list(filter(is_writable, names)))
+    left_out = survey.left_out | {name: "its name reads as a pattern" for name in names if not is_writable(name)}
+    proposals = _working(proposals, access, agent.parent, left_out)
+    _show_findings(proposals, left_out, dialogue)
+    if not proposals:
+        raise Fault("No table can be mapped, so nothing was written", "The reasons are above.")
+
+    source = {"driver": access.driver, **_time_settings(proposals, request, dialogue), **_mappings(proposals)}
+    site = dialogue.ask("What is this site called? It is sent with every value.", "--site", request.site, access.name)
+    alias = dialogue.ask("What is this source called? It starts every path.", "--alias", request.alias, _ALIAS, _alias)
+    target = _target(request, dialogue)
+    file = source_file(agent, alias)
+    address = {"communicationAddress": access.address} if access.address else {}
+    entry = {"type": "sql", **address, "config": file.name}
+    if not request.force:
+        refuse_existing([agent, file], _IF_IT_EXISTS)
+    write_all({file: source, agent: {"siteName": site or alias, "targets": {"out": target}, "sources": {alias: entry}}})
+    _show_next(agent, file, access, target, dialogue)
+
+
+def _checked_flags(request: Request) -> Request:
+    """Whatever is wrong without connecting is refused before the first question."""
+    for flag, given, check in (
+        ("--alias", request.alias, _alias),
+        ("--brokers", request.brokers, _brokers),
+        ("--topic", request.topic, _topic),
+    ):
+        checked(flag, given, check)
+    if len(request.timestamp_columns) > 2:
+        raise ConfigError(
+            "--timestamp-column is given more than twice", "Name one column, or a date and a time column."
+        )
+    return request._replace(
+        zone=checked("--zone", request.zone, zone_name),
+        date_order=checked(
+            "--date-order", request.date_order, one_of(ORDERS, dict(zip(("dmy", "mdy", "ymd"), ORDERS, strict=True)))
+        ),
+        timestamp_format=checked("--timestamp-format", request.timestamp_format, _taken_by(StampFormat)),
+        locale=checked("--locale", request.locale, _taken_by(vocabulary)),
+    )
+
+
+def _taken_by(read: Callable[[str], object]) -> Check:
+    def check(text: str) -> str:
+        read(text)
+        return text
+
+    return check
+
+
+def _validate(model: type[Settings], document: dict[str, Any]) -> None:
+    try:
+        model.model_validate(fill(document, FLAGS, os.environ))
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+
+_alias = _taken_by(lambda text: _validate(AgentSettings, {"siteName": "any", "targets": {text: {}}}))
+_brokers = _taken_by(lambda text: _validate(KafkaTarget, {"type": "kafka", "brokers": text, "topic": "any"}))
+_topic = _taken_by(lambda text: _validate(KafkaTarget, {"type": "kafka", "brokers": "any", "topic": text}))
+
+
+def _choose_tables(dialect: Dialect, entries: list[Entry], request: Request, dialogue: Dialogue) -> list[str]:
+    names = sorted(spelling(entry) for entry in entries if not dialect.is_internal(entry))
+    if not names:
+        raise Fault(f"This account sees no table in {dialect.database}", "Check its name, and the account's rights.")
+    known = table_names(entries, dialect.database)
+    everywhere = names
+    if dialect.connection.login.family is Family.MARIADB:  # its schemas are other databases
+        names = sorted(entry.name for entry in entries if entry.visible) or names
+
+    def find(text: str) -> list[str]:
+        scope = everywhere if "." in text else names
+        try:
+            found = matching(text, scope) if is_pattern(text) else [spelling(known.find(text))]
+        except Fault as fault:
+            raise ValueError(str(fault)) from None
+        if not found:
+            raise ValueError(f'no table matches "{text}". There are {listed(names, 12)}.')
+        return found
+
+    def select(text: str) -> list[str]:
+        parts = [text] if text in names else [part.strip() for part in text.split(",") if part.strip()]
+        wanted = {name for part in parts if not is_exclusion(part) for name in find(part)} or set(names)
+        return sorted(wanted - {name for part in parts if is_exclusion(part) for name in find(part[1:])})
+
+    counts = Counter(map(family, names))
+    folded = dict.fromkeys(
+        f"{family(name)} ({counts[family(name)]:,})" if counts[family(name)] > 2 else name for name in names
+    )
+    question = f"It has {listed(list(folded), 40)}.\nWhich tables should be read? Give names or patterns, with commas."
+    chosen = select(dialogue.ask(question, "--table", ",".join(request.tables), "*", _taken_by(select)))
+    if len(chosen) > _MOST_TABLES:
+        raise ConfigError(f"{len(chosen):,} tables are over the limit of {_MOST_TABLES:,}", "Choose some with --table.")
+    return chosen
+
+
+def _mappings(proposals: Sequence[Proposal]) -> dict[str, Any]:
+    sections = {
+        "timeseries": [proposal.mapping() for proposal in proposals if not proposal.shape.is_event],
+        "events": [proposal.mapping() for proposal in proposals if proposal.shape.is_event],
+    }
+    return {name: mappings for name, mappings in sections.items() if mappings}
+
+
+def _working(proposals: list[Proposal], access: Access, folder: Path, left_out: dict[str, str]) -> list[Proposal]:
+    """Those that the connector takes. It is asked of each alone only if it does not take them all."""
+
+    def objection(some: Sequence[Proposal]) -> str:
+        if "${{" in json.dumps(mappings := _mappings(some)):
+            return "a column's name reads as a placeholder"
+        try:
+            settings = access.settings(mappings)
+        except ConfigError as error:
+            return error.reason.removeprefix(f"{FLAGS}: ")
+        with closing(SqlConnector(settings, access.context(folder))) as connector:
+            return next((table.fault.reason for table in connector.catalog() if isinstance(table, BrokenTable)), "")
+
+    if not proposals or not objection(proposals):
+        return proposals
+    working = []
+    for proposal in proposals:
+        if reason := objection([proposal]):
+            left_out |= dict.fromkeys(proposal.tables, reason)
+        else:
+            working.append(proposal)
+    return working
+
+
+def _show_findings(proposals: Sequence[Proposal], left_out: dict[str, str], dialogue: Dialogue) -> None:
+    show = dialogue.console.show
+    show()
+    for proposal in proposals:
+        clock, shape = proposal.clock, proposal.shape
+        named = f", named by {spelling(shape.companion.entry)}" if shape.companion else ""
+        show(f"{proposal.title}: {shape.label}{named}", bold=True)
+        if clock.columns:
+            format = "a date type" if clock.columns[0].kind in DATED and clock.formats == [ISO] else clock.formats[0]
+            show(f"Time: {clock.label} ({format})" + (f", such as {clock.values[0]}" if clock.values else ""), 2)
+        else:
+            show("Time: none; a row is sent when it changes", 2)
+        if shape.unused:
+            show(f"Not sent: {listed(shape.unused)}", 2)
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in sorted(left_out.items()):
+        by_reason.setdefault(reason, []).append(name)
+    for reason, names in by_reason.items():
+        show(f"Left out {listed(names, 40)}: {reason}.", colour="yellow")
+    show()
+
+
+def _time_settings(proposals: Sequence[Proposal], request: Request, dialogue: Dialogue) -> dict[str, str]:
+    settings = {"dbLocale": request.locale} if request.locale else {}
+    local = [each.title for each in proposals if each.clock.columns and each.clock.needs_zone(request.locale)]
+    if not local and not request.zone:
+        return settings
+    question = f"In which zone are the times of {listed(local, 3)} written, such as Europe/Oslo, UTC or -06:00?"
+    return {"dbTimeZone": dialogue.ask(question, "--zone", request.zone, check=zone_name)} | settings
+
+
+def _target(request: Request, dialogue: Dialogue) -> dict[str, str]:
+    question = "Which Kafka brokers (host:port)?"
+    if request.topic:
+        brokers = dialogue.ask(question, "--brokers", request.brokers, check=_brokers)
+    else:
+        brokers = dialogue.ask(
+            f"{question} Leave it empty to write to a file.", "--brokers", request.brokers, "", _brokers
+        )
+    if not brokers:
+        return {"type": "file", "path": _VALUES_FILE}
+    return {
+        "type": "kafka",
+        "brokers": brokers,
+        "topic": dialogue.ask("Which topic?", "--topic", request.topic, _TOPIC, _topic),
+    }
+
+
+def _show_next(agent: Path, source: Path, access: Access, target: dict[str, str], dialogue: Dialogue) -> None:
+    show = dialogue.console.show
+    show(f"Wrote {agent} and {source.name}.", colour="green")
+    if target["type"] == "file":
+        kafka = json.dumps({"type": "kafka", "brokers": "HOST:9092", "topic": _TOPIC})
+        show(f'Values go to {_VALUES_FILE}. For Kafka, change the target "out" in {agent.name} to\n{kafka}')
+    for name in re.findall(r"\$\{\{\s*(\w+)", access.driver.get("Pwd", "")):
+        if name in access.typed:
+            show(f"The password was not saved. First set the variable {name} to it.", bold=True)
+        else:
+            show(f"The password stays in the variable {name}, which the agent needs too.")
+        show(f"A file with the line {name}='...' will do as well: headrace --env-file FILE check")
+    quoted = subprocess.list2cmdline([str(agent)]) if sys.platform == "win32" else shlex.quote(str(agent))
+    config = "" if agent == agent_file(None) else f" --config {quoted}"
+    show()
+    show("Next:", bold=True)
+    show(f"headrace check{config}       previews rows with their UTC times", 2)
+    show(f"headrace run --once{config}  sends what is there", 2)
+    show(f"headrace run{config}         keeps sending", 2)

@@ -1,0 +1,268 @@
+"""How the console presents a `sql` source, so that nobody need know ODBC's keywords.
+
+The settings of one mapping.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
+
+from headrace.base.names import fill, is_exclusion, is_pattern
+from headrace.config.settings import Name, Names, Period, Settings, folded
+from headrace.connector.columns import UNLESS_BLANK, ColumnList, OptionalName
+from headrace.connector.contract import Point
+from headrace.connector.time_settings import Format, Locale, Zone
+from headrace_odbc.sql import mapping_settings as hints
+
+Hints = dict[str, Any]
+
+_LIBRARIES = {
+    "psqlodbcw.so": "PostgreSQL",
+    "libmaodbc.so": "MariaDB or MySQL",
+    "libmsodbcsql.so": "SQL Server, by Microsoft's driver",
+    "libtdsodbc.so": "SQL Server, by FreeTDS",
+    "libsqora.so": "Oracle",
+    "libsqlite3odbc.so": "SQLite",
+}
+_KINDS = {"${{ drivers }}/lib/" + library: kind for library, kind in _LIBRARIES.items()}
+_UNCONNECTED = {"driver": {"DRIVER": "any"}}
+
+DRIVER: Hints = {
+    "title": "Database",
+    "description": "",
+    "each": "ODBC keyword",
+    "initial": {"DRIVER": next(iter(_KINDS))},
+    "address": {
+        "title": "Server",
+        "description": "As host, host:port or host\\instance. For SQLite, the file. A DSN may name its own.",
+    },
+    "members": {
+        "DRIVER": {
+            "title": "Kind",
+            "description": "Pick lists the installed drivers, for any other kind.",
+            "choices": _KINDS | {"": "As the DSN says"},
+            "suggest": "drivers",
+            "askWith": _UNCONNECTED,
+        },
+        "Database": {"title": "Database name", "description": "For Oracle, the service.", "also": ["dbname"]},
+        "Uid": {"title": "User", "description": "It needs only SELECT.", "also": ["user", "username", "user id"]},
+        "Pwd": {"title": "Password", "also": ["password"]},
+        "DSN": {
+            "description": "An ODBC data source that is set up on this machine already, in place of the kind.",
+            "suggest": "dsns",
+            "askWith": _UNCONNECTED,
+        },
+    },
+}
+TABLES: Hints = {"first": True, "suggest": "tables"}
+COLUMN: Hints = {"suggest": "columns", "within": ["tables"]}
+MAIN_COLUMN: Hints = COLUMN | {"first": True}
+SENT_COLUMNS: Hints = {"first": True, "suggest": "valueColumns", "within": ["tables", "timestampColumn"]}
+LOOKUP_COLUMN: Hints = {"suggest": "columns", "within": ["table"]}
+TIME_COLUMN: Hints = {"first": True, "suggest": "timeColumns", "within": ["tables"], "null": "null"}
+TIME_FORMAT: Hints = {"first": True, "suggest": "timeFormats", "within": ["tables", "timestampColumn"]}
+INLINE: Hints = {"inline": True}
+SQL: Hints = {"lines": True}
+
+
+_QUALITIES = {"good": 192, "uncertain": 64, "bad": 0}
+
+
+def joined_lines(given: object) -> object:
+    return "\n".join(map(str, given)) if isinstance(given, list) else given
+
+
+def _quality_code(given: object) -> int:
+    text = str(given).strip().casefold()
+    if text in _QUALITIES:
+        return _QUALITIES[text]
+    if re.fullmatch("[0-9]{1,5}", text) and int(text) < 2**16:
+        return int(text)
+    raise ValueError(f'"{given}" is not a quality. Give "good", "uncertain", "bad", or an OPC code such as 192.')
+
+
+class LookupSettings(Settings):
+    column: Name = Field(json_schema_extra=hints.COLUMN)
+    """The mapped table's column of ids."""
+    table: Name = Field(json_schema_extra=hints.TABLES)
+    """The table that names them."""
+    key: Name = Field(json_schema_extra=hints.LOOKUP_COLUMN)
+    """Its column of ids."""
+    name: Name = Field(json_schema_extra=hints.LOOKUP_COLUMN)
+    """Its column of names."""
+
+
+class Options(Settings):
+    """What may stand beside `tables` or inside `settings`."""
+
+    name: OptionalName = None
+    """The middle of each path. The default is the table."""
+    device_id: OptionalName = Field(None, alias="deviceID")
+    """Overrides the source's. {table} is the table, and {match} the part of it that a pattern matched."""
+    poll_period: Period | None = None
+    """Overrides the source's."""
+    recheck_window: Period | None = None
+    """Overrides the source's."""
+    back_fill_depth: Period | None = None
+    """Overrides the source's."""
+    watermark_column: OptionalName = Field(None, json_schema_extra=hints.COLUMN)
+    """A column that rises whenever a row is written: a time, a number or a rowversion."""
+
+    @field_validator("device_id")
+    @classmethod
+    def _know_its_parts(cls, template: str | None) -> str | None:
+        if unknown := re.search(r"\{\w+\}", fill(template or "", match="", base="", table="")):
+            raise ValueError(f"{unknown[0]} stands for nothing. Use {{match}} or {{table}}.")
+        return template
+
+
+class RowSettings(Options):
+    """What time series and events have in common."""
+
+    timestamp_column: Annotated[Names, BeforeValidator(lambda given: [] if given is None else given)] = Field(
+        ["timestamp"], max_length=2, json_schema_extra=hints.TIME_COLUMN
+    )
+    """One column, a date column and a time column, or null if there is none. Only a query may leave it out."""
+    timestamp_format: Annotated[Format | None, UNLESS_BLANK] = Field(None, json_schema_extra=hints.TIME_FORMAT)
+    """How text or numbers spell the time. The default is ISO 8601. Columns of a date or time type ignore it."""
+    milliseconds_column: OptionalName = Field(None, json_schema_extra=hints.COLUMN)
+    """Gives the part of the second."""
+    time_zone: Annotated[Zone | None, UNLESS_BLANK] = None
+    """Overrides dbTimeZone."""
+    locale: Annotated[Locale | None, UNLESS_BLANK] = None
+    """Overrides dbLocale."""
+    period: str = ""
+    """A label, with no effect."""
+    timestamp_marks: Annotated[Literal["start", "end"], BeforeValidator(folded)] = "start"
+    """Which end of its interval a timestamp names."""
+    order_column: OptionalName = Field(None, json_schema_extra=hints.COLUMN)
+    """A column that rises as rows are inserted. It tells the two passes of the repeated hour apart."""
+    data_point_columns: Names = Field(default_factory=list, json_schema_extra=hints.COLUMN)
+    """Columns whose values name the series to which a row belongs."""
+    lookup: LookupSettings | None = None
+    """Turns a column of ids into names."""
+    quality_column: OptionalName = Field(None, json_schema_extra=hints.COLUMN)
+    """Holds each row's OPC code, or a value of qualityMap."""
+    quality_map: dict[str, Annotated[int, BeforeValidator(_quality_code)]] = Field(default_factory=dict)
+    """An OPC code, "good", "uncertain" or "bad" for each value. "*" stands for all the others."""
+
+    @property
+    def lookup_column(self) -> str | None:
+        """As dataPointColumns spells it."""
+        if self.lookup is None:
+            return None
+        column = self.lookup.column
+        return next((each for each in self.data_point_columns if folded(each) == folded(column)), column)
+
+    @property
+    def series_columns(self) -> list[str]:
+        column = self.lookup_column
+        return [*self.data_point_columns, *([column] if column and column not in self.data_point_columns else [])]
+
+    @model_validator(mode="after")
+    def _have_what_each_needs(self) -> Self:
+        if self.quality_map and not self.quality_column:
+            raise ValueError("qualityMap needs a qualityColumn. Name the column whose values it translates.")
+        for name in ("lookup", "milliseconds_column"):
+            if getattr(self, name) and not self.timestamp_column:
+                raise ValueError(f"{to_camel(name)} needs a timestampColumn. Name one, or remove {to_camel(name)}.")
+        return self
+
+
+class SeriesSettings(RowSettings):
+    columns: ColumnList = Field(default_factory=list, json_schema_extra=hints.SENT_COLUMNS)
+    """Names, patterns such as "*", exclusions such as "!*_Std", and objects."""
+    first_value_of: Names = Field(default_factory=list, json_schema_extra=hints.COLUMN)
+    """Sends the first of these columns that is not null, under the name of the series alone."""
+
+    def points(self) -> tuple[Point, ...]:
+        """Those that are known without a look at the table."""
+        separator = "." if self.series_columns else ""
+        named = (
+            Point(separator + (c.data_point or c.source), (c.source,), tuple(c.meta.items()), c.description, c.unit)
+            for c in self.columns
+            if not is_pattern(c.source) and not is_exclusion(c.source)
+        )
+        return (*self.first_value(), *named)
+
+    def first_value(self) -> tuple[Point, ...]:
+        return (Point("", tuple(self.first_value_of), first_of=True),) if self.first_value_of else ()
+
+    @model_validator(mode="after")
+    def _send_something(self) -> Self:
+        if self.first_value_of and not self.series_columns:
+            raise ValueError("firstValueOf leaves the path without a name. Add dataPointColumns or a lookup.")
+        if not self.first_value_of and all(is_exclusion(each.source) for each in self.columns):
+            raise ValueError('no column is mapped. List some in "columns", or "*" for all, or give firstValueOf.')
+        return self
+
+
+class EventSettings(RowSettings):
+    data_point_suffix: str = ""
+    """Follows the values of dataPointColumns in the path."""
+    description_columns: Names = Field(default_factory=list, json_schema_extra=hints.MAIN_COLUMN)
+    value_column: Names = Field(default_factory=list, json_schema_extra=hints.MAIN_COLUMN)
+    """One column gives a plain value, several an object."""
+
+    def points(self) -> tuple[Point, ...]:
+        suffix = self.data_point_suffix
+        name = suffix if self.series_columns else suffix.removeprefix(".") or "event"
+        return (Point(name, tuple(self.value_column)),)
+
+
+class _Mapping(Options):
+    tables: Names = Field(default_factory=list, json_schema_extra=hints.TABLES)
+    """Tables or views, each as `table` or `schema.table`; patterns such as "wtg_*"; exclusions such as "!*_old"."""
+    query: Annotated[str | None, UNLESS_BLANK, BeforeValidator(joined_lines)] = Field(None, json_schema_extra=hints.SQL)
+    """One SELECT, in place of `tables`. It needs a `name`."""
+    settings: RowSettings
+
+    @property
+    def options(self) -> Options:
+        """From wherever each was given."""
+        given = {name: getattr(self, name) or getattr(self.settings, name) for name in Options.model_fields}
+        return Options.model_construct(**given)
+
+    @property
+    def named_tables(self) -> list[str]:
+        return [table for table in self.tables if not is_pattern(table) and not is_exclusion(table)]
+
+    @field_validator("query")
+    @classmethod
+    def _only_read(cls, query: str | None) -> str | None:
+        if query:
+            from headrace_odbc.sql.user_query import validate  # sqlglot is large, so only a query loads it
+
+            validate(query)
+        return query
+
+    @model_validator(mode="after")
+    def _name_one_origin(self) -> Self:
+        for name, field in Options.model_fields.items():
+            if len({getattr(self, name), getattr(self.settings, name)} - {None}) > 1:
+                raise ValueError(f'"{field.alias}" is given both here and in "settings". Remove one.')
+        if self.query and self.tables:
+            raise ValueError('there are both "tables" and a "query". Give each a mapping of its own.')
+        if self.query and not self.options.name:
+            raise ValueError('a query needs a "name", which stands for the table in its paths.')
+        if not self.query and all(map(is_exclusion, self.tables)):
+            raise ValueError('no table is named. Add one to "tables", or give a "query".')
+        if not self.query and "timestamp_column" not in self.settings.model_fields_set:
+            raise ValueError('"settings" has no "timestampColumn". Name the column, or give null if there is none.')
+        return self
+
+
+class SeriesMapping(_Mapping):
+    settings: SeriesSettings = Field(json_schema_extra=hints.INLINE)
+
+
+class EventMapping(_Mapping):
+    settings: EventSettings = Field(json_schema_extra=hints.INLINE)
+
+
+def paths(name: str, series_columns: list[str], points: tuple[Point, ...]) -> list[str]:
+    """The paths of a table, with each series column in place of its values."""
+    series = ".".join(f"<{column.casefold()}>" for column in series_columns)
+    return [f"{name}/{series}{point.name}" for point in points]

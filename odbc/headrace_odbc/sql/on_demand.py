@@ -1,0 +1,134 @@
+"""Queries that are read only on demand, each read in one statement."""
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+
+from headrace.connector.contract import Chunk, Note, Point, Route, Shape, Span, Table, TimeColumns
+from headrace.connector.path_templates import Argument, BadArgument
+from headrace.errors import Busy, Fault, Unreachable
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation
+from headrace_odbc.client.sql_text import ALWAYS, Sql, column_names, sql
+from headrace_odbc.dialects.base import Dialect
+from headrace_odbc.reader.select import Projection
+from headrace_odbc.sql.mapping_settings import RowSettings
+from headrace_odbc.sql.settings import SqlSettings, filled, parameterised
+from headrace_odbc.sql.shape import Dating, dating
+
+_LONGEST_ARGUMENT = 1000
+# Some drivers hold a whole result in memory.
+_MOST_ROWS = 100_000
+_MOST_CELLS = 1_000_000
+_ROWS_OF_ANY_WIDTH = 10_000
+
+
+class SqlRoute:
+    def __init__(self, dialect: Dialect, path: str, source: SqlSettings) -> None:
+        self.dialect, self.source, self.settings = dialect, source, source.on_demand[path]
+        self.template = self.settings.template(path)
+
+    def route(self) -> Route:
+        return Route(self.template, partial(RouteTable, self), self.settings.description)
+
+    def note(self) -> Note:
+        """Has the database check the query, without running it."""
+        title = f'The on-demand query "{self.template.path}"'
+        try:
+            table = RouteTable(self, {})
+        except (Unreachable, Busy):
+            raise
+        except Fault as fault:
+            return Note(f"{title} cannot be read: {fault.reason}", fault.remedy, warning=True)
+        dated_by = " and ".join(table.shape.time.columns)
+        history = f"Its history is dated by {dated_by}" if dated_by else "It has no timestamp, and so no history"
+        return Note(f"{title} gives {', '.join(table.columns)}. {history}.")
+
+
+class RouteTable(Table):
+    def __init__(self, route: SqlRoute, arguments: Mapping[str, Argument]) -> None:
+        dialect, path = route.dialect, route.template.path
+        self._route, self._dialect, self._arguments = route, dialect, arguments
+        for name, value in arguments.items():
+            if isinstance(value, str) and (len(value) > _LONGEST_ARGUMENT or "\0" in value):
+                remedy = f"Give at most {_LONGEST_ARGUMENT:,} characters, and no NUL."
+                raise BadArgument(f"The text for [{name}] cannot be bound", remedy)
+        try:
+            self._query = parameterised(
+                route.settings.sql, dialect.grammar, dialect.nests_with, route.template.placeholders
+            )
+        except ValueError as refusal:
+            raise Fault(f'"{path}" is refused: {refusal}') from None
+        columns = self._describe()
+        self._names = column_names(columns, path)
+        self._dating = self._date()
+        time = self._dating.time if self._dating else TimeColumns(())
+        self.columns = [column.name for column in columns]
+        values = tuple(name for name in self.columns if name not in time.columns)
+        point = Point("", values, description=route.settings.description)
+        self.shape = Shape(name=path, origin=path, kind="event", time=time, points=(point,))
+        self.selective = self._dating is not None and self._dating.filter.sorted and not dialect.conservative
+
+    def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
+        projection = self._projection(columns)
+        most, count = _most_rows(projection), 0
+        statement = self._statement(span, projection)
+        with closing(self._dialect.stream(statement, projection.chunk_rows)) as pages:
+            for rows in pages:
+                yield from projection.chunks(rows, self._dialect.streams_exclusively)
+                count += len(rows)
+                if count > most:
+                    remedy = "Ask for a shorter range, or narrow the query with a placeholder."
+                    raise Fault(f'"{self.shape.origin}" gives more than {most:,} rows', remedy)
+
+    def _describe(self) -> tuple[Column, ...]:
+        prelude, body = (filled(part, self._stand_in).text.strip() for part in self._query[:2])
+        entry = Entry("", self._route.template.path, view=True, visible=True)
+        relation = Relation(entry, f"({body})", (), prelude=prelude and f"{prelude} ", is_query=True)
+        return self._dialect.query_columns(relation)
+
+    def _date(self) -> Dating | None:
+        settings, typed = self._route.settings, self._route.settings.timestamp_column
+        if settings.model_fields_set.isdisjoint(("timestamp_column", "timestamp_format", "time_zone")):
+            # On SQL Server a column of this name is often a rowversion.
+            found = [each for each in self._names.candidates(typed[0]) if each.kind not in (Kind.OTHER, Kind.TIME)][:1]
+        else:
+            found = list(map(self._names.find, typed))
+        rows = RowSettings.model_construct(
+            timestamp_column=[column.name for column in found],
+            timestamp_format=settings.timestamp_format,
+            time_zone=settings.time_zone,
+        )
+        return dating(self._dialect, found, rows, self._route.source) if found else None
+
+    def _projection(self, columns: Sequence[str]) -> Projection:
+        # A lone timestamp is shown as well as read, so an instant keeps its offset.
+        parts = self._dating.selected if self._dating and len(self._dating.selected) > 1 else {}
+        return Projection(self._dialect, list(map(self._names.find, columns)), parts, self._route.source.chunk_limit)
+
+    def _statement(self, span: Span, projection: Projection) -> Sql:
+        dialect, limit = self._dialect, _most_rows(projection) + 1
+        prelude, body, own_order = (filled(part, self._bound) for part in self._query)
+        where, order = ALWAYS, ""
+        if self._dating and span != Span():
+            time = self._dating.filter
+            where, order = time.select(span).where, f"{time.ref} DESC" if time.sorted else ""
+        elif own_order.text:
+            body = sql(body, own_order, dialect.order_keeper.format(limit))
+        text, bounds = dialect.select(projection.sql, f"({body.text.strip()})", where, order, limit)
+        return Sql(f"{prelude.text} {text}".strip(), (*prelude.values, *body.values, *bounds))
+
+    def _bound(self, name: str) -> Sql:
+        value = self._arguments[name]
+        return self._argument(name, int(value) if isinstance(value, int) else str(value))
+
+    def _argument(self, name: str, value: int | str) -> Sql:
+        return self._dialect.argument(self._route.template.types.get(name, "string"), value)
+
+    def _stand_in(self, name: str) -> Sql:
+        """A constant of the parameter's type. A row limit may not be NULL."""
+        is_text = self._route.template.types.get(name, "string") in ("string", "guid")
+        return Sql(self._argument(name, "").text.replace("?", "NULL" if is_text else "1"))
+
+
+def _most_rows(projection: Projection) -> int:
+    return max(_ROWS_OF_ANY_WIDTH, min(_MOST_ROWS, _MOST_CELLS // projection.width))

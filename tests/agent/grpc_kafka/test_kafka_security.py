@@ -1,0 +1,149 @@
+"""TLS and SASL on a real broker."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from headrace.errors import ConfigError, Fault
+from headrace.site_config.load import load
+from headrace.targets.contract import check_target
+from headrace.targets.kafka import inspect
+from tests.support.delivery import carrying, kafka_target
+from tests.support.grpc_kafka import lines_in, lines_of, make_batch
+from tests.support.plant_tables import series
+from tests.support.secured_kafka import KEY_PASSWORD, PASSWORD, USER, SecuredKafka
+from tests.support.servers import LOOPBACK
+
+CA = {"tlsCaFile": "ca.pem"}
+CLIENT = {"tlsCertFile": "client.pem", "tlsKeyFile": "client.key", "tlsKeyPassword": KEY_PASSWORD}
+LOGIN = {"saslUsername": USER, "saslPassword": PASSWORD}
+WRONG = {"saslUsername": USER, "saslPassword": "not-the-password"}
+VERIFIED = "is encrypted, and the broker is verified"
+
+
+@pytest.fixture(scope="module")
+def broker():
+    with SecuredKafka() as server:
+        server.set_scram_password(USER, PASSWORD)
+        yield server
+
+
+def target(broker, topic, place, given):
+    return kafka_target(broker.address(*place.split()), topic, broker.folder, **given)
+
+
+@pytest.mark.parametrize(
+    ("place", "given", "link"),
+    [
+        ("TLS", CA, VERIFIED),
+        ("MUTUAL", CA | CLIENT, VERIFIED),
+        ("MUTUAL", CA | {"tlsCertFile": "client.both", "tlsKeyPassword": KEY_PASSWORD}, VERIFIED),
+        ("LOGIN", CA | LOGIN, VERIFIED),
+        ("LOGIN", CA | LOGIN | {"saslMechanism": "scram-sha-256"}, VERIFIED),
+        ("LOGIN", CA | LOGIN | {"saslMechanism": "SCRAM_SHA_512"}, VERIFIED),
+        ("BARE", LOGIN | {"tls": False}, "not encrypted, and the password can be read"),
+        ("TLS localhost", CA | {"tlsVerify": "issuer"}, "host name is not verified"),
+        ("TLS", {"tlsVerify": "none"}, "the broker is not verified"),
+    ],
+)
+def test_each_kind_of_link_is_checked_written_and_followed(broker, tmp_path, place, given, link):
+    topic = broker.new_topic(1)
+    settings = target(broker, topic, place, given)
+    assert link in check_target(settings)
+    with carrying(tmp_path, settings) as carrier:
+        carrier.start()
+        batch = carrier.publish(make_batch(1, rows=1, points=1))
+        carrier.drain()
+        followed = inspect.follow(settings, True, carrier.courier._stopping)
+        assert [next(followed)] == lines_of(batch)
+        followed.close()
+
+
+def test_the_systems_authorities_are_trusted(broker, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(broker.folder / "ca.pem"))
+    assert VERIFIED in check_target(target(broker, broker.new_topic(1), "LOGIN", LOGIN))
+
+
+MISTAKES = [
+    ("LOGIN", CA | WRONG, "refused the credentials", "saslPassword"),
+    ("LOGIN", CA | WRONG | {"saslMechanism": "SCRAM-SHA-512"}, "refused the credentials", "saslPassword"),
+    ("LOGIN", LOGIN, "not from a trusted issuer", "tlsCaFile"),
+    ("TLS", {"tlsCaFile": "stranger.pem", "tlsVerify": "issuer"}, "not from a trusted issuer", "tlsCaFile"),
+    ("TLS localhost", CA, "for another host", "a name that it lists"),
+    ("MUTUAL", CA, "wants a client certificate", "tlsCertFile"),
+    ("MUTUAL", CA | {"tlsCertFile": "stranger.both"}, "refused the client certificate", "authority"),
+    ("BARE", LOGIN, "a port without TLS", "KAFKA_TLS=false"),
+    ("TLS", {}, "wants TLS", "KAFKA_TLS=true"),
+    ("LOGIN", CA, "wants credentials", "KAFKA_SASL_USERNAME"),
+    ("BARE", {}, "wants credentials", "KAFKA_SASL_USERNAME"),
+    ("TLS", CA | LOGIN, "takes no SASL", "SASL port"),
+    ("BARE", LOGIN | {"tls": False, "saslMechanism": "SCRAM-SHA-256"}, "does not offer", "one of PLAIN"),
+]
+
+
+def test_each_mistake_has_its_cause_and_remedy(broker):
+    def fault_of(mistake):
+        with pytest.raises(Fault) as raised:
+            check_target(target(broker, "values", *mistake[:2]))
+        return raised.value
+
+    with ThreadPoolExecutor(len(MISTAKES)) as pool:  # each waits out the time-out
+        faults = list(pool.map(fault_of, MISTAKES))
+    for (_, given, reason, remedy), fault in zip(MISTAKES, faults, strict=True):
+        assert reason in fault.reason
+        assert remedy in fault.remedy
+        assert given.get("saslPassword", PASSWORD) not in str(fault)
+
+
+def test_a_running_target_shows_each_refusal_and_recovers_when_it_is_mended(broker, tmp_path, caplog):
+    topic, authority = broker.new_topic(1), tmp_path / "ca.pem"
+    shutil.copy(broker.folder / "stranger.pem", authority)
+    given = LOGIN | {"saslUsername": "newcomer", "saslMechanism": "SCRAM-SHA-256", "tlsCaFile": str(authority)}
+    with carrying(tmp_path, target(broker, topic, "LOGIN", given)) as carrier:
+        batch = carrier.publish(make_batch(1))
+        carrier.start()
+        carrier.await_reason("not from a trusted issuer")
+        shutil.copy(broker.folder / "ca.pem", authority)
+        carrier.await_reason("refused the credentials")
+        broker.set_scram_password("newcomer", PASSWORD)
+        carrier.drain()
+    assert lines_in(broker.read(topic)) == lines_of(batch)
+    assert "trusted issuer" in caplog.text
+    assert PASSWORD not in caplog.text
+
+
+def test_variables_alone_secure_run_check_and_tail(broker, agent, sqlite):
+    sqlite.execute("CREATE TABLE m (ts TEXT, kw INTEGER); INSERT INTO m VALUES ('2026-01-05 10:00:00', 7);")
+    cloud = {"type": "kafka", "brokers": broker.address("LOGIN"), "topic": broker.new_topic(1)}
+    agent.configure_sql(sqlite, series(), {"cloud": cloud})
+    shutil.copy(broker.folder / "ca.pem", agent.folder)
+    (agent.folder / "password").write_text(PASSWORD + "\n")
+    agent.env |= {
+        "KAFKA_SASL_USERNAME": USER,
+        "KAFKA_SASL_PASSWORD_FILE": str(agent.folder / "password"),
+        "KAFKA_SASL_MECHANISM": "scram-sha-512",
+        "KAFKA_TLS_CA_FILE": "ca.pem",
+    }
+    runs = [agent.run(*line.split()) for line in ("check", "run --once", "tail --from-start --count 1 --json")]
+    assert [done.returncode for done in runs] == [0, 0, 0], [done.stdout for done in runs]
+    assert VERIFIED in " ".join(runs[0].stdout.split())
+    assert json.loads(runs[2].stdout)["value"] == 7
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"tlsCaFile": "absent.pem"}, "tlsCaFile names .*absent.pem, which cannot be read"),
+        ({"tlsCaFile": "server.properties"}, "holds no certificate"),
+        ({"tlsCertFile": "client.pem"}, "holds no private key"),
+        (CLIENT | {"tlsKeyPassword": "not-the-password"}, "holds no private key"),
+        (CLIENT | {"tlsKeyFile": "stranger.key"}, "holds no private key"),
+    ],
+)
+def test_unusable_files_are_named_without_connecting(broker, given, message):
+    cloud = {"type": "kafka", "brokers": f"{LOOPBACK}:{broker.port}", "topic": "values", **given}
+    (broker.folder / "agent.json").write_text(json.dumps({"siteName": "ridge", "targets": {"cloud": cloud}}))
+    with pytest.raises(ConfigError, match=message):
+        load(broker.folder / "agent.json", {})

@@ -1,0 +1,102 @@
+"""A `files` source in this process, and what it has sent."""
+
+import os
+import zipfile
+from datetime import datetime, timedelta
+
+from headrace.timestamps.units import iso
+from tests.support.hosted import Hosted
+
+HEADER = "timestamp,kw\n"
+
+
+def row(minute, *values, day="2024-03-05"):
+    return f"{day} 10:{minute:02},{','.join(map(str, values))}\n"
+
+
+def write(path, text, age=None):
+    """With an `age` in days, the file is plainly finished."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    if age:
+        os.utime(path, (path.stat().st_mtime - age * 86400,) * 2)
+
+
+def append(path, text):
+    with path.open("ab") as file:
+        file.write(text.encode() if isinstance(text, str) else text)
+
+
+class Source(Hosted):
+    def __init__(self, folder, mode="run", address="", **config):
+        super().__init__(folder, "files", {"url": "in/*", "pollPeriod": 0.02} | config, mode, address)
+
+    def values(self):
+        return sorted((record["value"] for record in self.records), key=str)
+
+    def sent(self):
+        return sorted(((r["dataPoint"], iso(r["tsSource"]), r["value"]) for r in self.records), key=str)
+
+    def gets(self, *values):
+        """Waits for these values, and asserts that nothing else was ever sent."""
+        self.until(lambda: len(self.records) >= len(values))
+        self.polls()
+        assert self.values() == sorted(values, key=str)
+
+    def polls(self):
+        """Until a poll that began after now has looked at the files, and all that it found has been sent."""
+        self.turn()
+        for _ in range(3):
+            tracked = self.session.scheduler.tables[0]
+            tracked.completed.discard("poll")
+            self.until(lambda tracked=tracked: "poll" in tracked.completed and not tracked.running)
+
+    def troubles(self):
+        return " ".join(str(trouble) for ledger in self.session.ledgers for trouble in ledger.table.troubles)
+
+
+def once(folder, **config):
+    with Source(folder, "once", **{"settleTime": 0.01} | config) as source:
+        source.read_all()
+        return source
+
+
+def write_workbook(path, **sheets):
+    """The least that ECMA-376 asks of an .xlsx. A tuple is a formula and its value, and a dict places cells."""
+
+    def cell(place, value):
+        if isinstance(value, datetime):
+            return f'<c r="{place}" s="1"><v>{(value - datetime(1899, 12, 30)) / timedelta(days=1)}</v></c>'
+        if isinstance(value, str):
+            return f'<c r="{place}" t="inlineStr"><is><t>{value}</t></is></c>'
+        formula, number = value if isinstance(value, tuple) else ("", value)
+        return f'<c r="{place}">{formula and f"<f>{formula}</f>"}<v>{number}</v></c>'
+
+    def line(number, cells):
+        placed = (
+            cells.items() if isinstance(cells, dict) else ((f"{chr(65 + n)}{number}", c) for n, c in enumerate(cells))
+        )
+        return f'<row r="{number}">{"".join(cell(place, value) for place, value in placed if value is not None)}</row>'
+
+    schemas = "http://schemas.openxmlformats.org"
+    main, related = f'xmlns="{schemas}/spreadsheetml/2006/main"', f"{schemas}/officeDocument/2006/relationships"
+    links = f'<Relationships xmlns="{schemas}/package/2006/relationships">{{}}</Relationships>'
+    numbers = range(1, len(sheets) + 1)
+    listed = "".join(f'<sheet name="{name}" sheetId="{n}" r:id="r{n}"/>' for n, name in enumerate(sheets, 1))
+    parts = {
+        "_rels/.rels": links.format(f'<Relationship Id="r" Type="{related}/officeDocument" Target="xl/workbook.xml"/>'),
+        "xl/workbook.xml": f'<workbook {main} xmlns:r="{related}"><sheets>{listed}</sheets></workbook>',
+        "xl/_rels/workbook.xml.rels": links.format(
+            "".join(
+                f'<Relationship Id="r{n}" Type="{related}/worksheet" Target="worksheets/{n}.xml"/>' for n in numbers
+            )
+        ),
+        "xl/styles.xml": f'<styleSheet {main}><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>',
+    }
+    for n, rows in enumerate(sheets.values(), 1):
+        data = "".join(line(number, cells) for number, cells in enumerate(rows, 1))
+        parts[f"xl/worksheets/{n}.xml"] = f"<worksheet {main}><sheetData>{data}</sheetData></worksheet>"
+    path.parent.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in parts.items():
+            archive.writestr(name, text)

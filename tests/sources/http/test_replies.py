@@ -1,0 +1,121 @@
+from decimal import Decimal
+
+import pytest
+
+from headrace.sources.http.jsonpath import record_locations
+from headrace.timestamps.units import SECOND
+from tests.simulators.http import Response
+from tests.simulators.web_api import instant_of
+
+T1, T2, T3 = (f"2024-05-01T10:0{minute}:00Z" for minute in range(3))
+
+
+def endpoint(time, **paths):
+    return {"path": "x", "timestampPath": time, "columns": [{"name": n, "path": path} for n, path in paths.items()]}
+
+
+@pytest.mark.parametrize(
+    ("document", "time", "path"),
+    [
+        ({"d": [{"ts": T1, "a": 1}, {"ts": T2}, {"ts": T3, "a": 3}]}, "$.d[*].ts", "$.d[*].a"),
+        ({"d": [{"ts": T1, "a": 1}, {"ts": T2}, {"ts": T3, "a": 3}]}, "$..ts", "$..a"),
+        ({"d": [{"ts": T1, "a": 1}, {"ts": T2, "a": 2}, {"ts": T3, "a": 3}]}, "$.d[*].ts", "$.d[?@.a != 2].a"),
+        ({"d": [{"ts": T1, "a": 1}, {"a": 7}, {"ts": T2}, {"ts": T3, "a": 3}]}, "$.d[*].ts", "$.d[*].a"),
+        ({"hourly": {"time": [T1, T2, T3], "a": [1, None, 3]}}, "$.hourly.time[*]", "$.hourly.a[*]"),
+        ([[T1, 1], [T2], [T3, 3]], "$[*][0]", "$[*][1]"),
+        (
+            {"t": [T1, T2, T3], "s": [{"n": "b", "v": [9]}, {"n": "a", "v": [1, None, 3]}]},
+            "$.t[*]",
+            "$.s[?@.n=='a'].v[*]",
+        ),
+        ([{"a": 1, "r": [T1]}, {"r": [T2]}, {"a": 3, "r": [T3]}], "$[*].r[*]", "$[*].a"),
+        (
+            [{"ts": T1, "v": [{"n": "a", "x": 1}]}, {"ts": T2, "v": []}, {"ts": T3, "v": [{}, {"n": "a", "x": 3}]}],
+            "$[*].ts",
+            "$[*].v[?@.n=='a'].x",
+        ),
+    ],
+)
+def test_a_record_that_lacks_a_field_shifts_nothing(api, once, document, time, path):
+    api.serve("/x", document)
+    expected = [("api/a", instant_of(stamp), value) for stamp, value in [(T1, 1), (T2, None), (T3, 3)]]
+    assert once(endpoint(time, a=path)).sent == expected
+
+
+@pytest.mark.parametrize(
+    ("document", "settings", "words"),
+    [
+        ({"t": [T1, T2], "a": [1]}, endpoint("$.t[*]", a="$.a[*]"), "has 1 values where $.t[*] has 2"),
+        ({"rows": [{"ts": T1}]}, endpoint("$.d[*].ts", a="$.d[*].a"), "Lists of records are at $.rows (1)"),
+        ({"d": None, "error": "no"}, endpoint("$.d[*].ts", a="$.d[*].a"), "matches nothing"),
+        ({"d": [{"when": T1, "a": 1}]}, endpoint("$.d[*].ts", a="$.d[*].a"), "$.d[*].ts matches nothing"),
+        ({"d": [{"ts": T1, "b": 1}]}, endpoint("$.d[*].ts", a="$.d[*].a"), "No column matches"),
+        ({"r": {"items": [{"ts": T1}]}}, {"path": "x"}, "$.r.items (1). Set recordsPath"),
+        ({"r": {"items": [{"ts": T1}]}}, {"path": "x", "recordsPath": "items"}, "$.r.items (1)"),
+        ({}, endpoint("$.d[*", a="$.a"), "is not a JSONPath"),
+        (Response(200, b"<html>\n<p>\n", {"Content-Type": "text/html"}), {"path": "x"}, "web page"),
+        (Response(200, b"[]", {"Content-Length": str(2**30)}), {"path": "x"}, "larger than the limit"),
+    ],
+)
+def test_a_reply_of_another_shape_is_a_fault_and_stops_no_other_endpoint(api, once, document, settings, words):
+    api.serve("/x", document)
+    api.serve("/good", [{"ts": T1, "kw": 1}])
+    done = once(settings, {"bindingPath": "other", "path": "good"})
+    assert words in done.findings
+    assert done.sent == [("other/kw", instant_of(T1), 1)]
+
+
+def test_an_empty_list_is_no_fault(api, once):
+    api.serve("/x", {"d": []})
+    done = once(endpoint("$.d[*].ts", a="$.d[*].a"))
+    assert (done.findings, done.sent) == ("", [])
+
+
+def test_every_nested_field_is_a_point_with_every_digit(api, once):
+    record = b'{"Time": "2024-05-01T12:00:00+02:00", "id": "m1", "p": {"kw": 0.12345678901234567890}, "s": "\\ud800"}'
+    api.serve("/x", Response(200, b'\xef\xbb\xbf{"r": [%b]}' % record))
+    assert once({"path": "x", "recordsPath": "$.r[*]", "dataPointColumns": "id"}).sent == [
+        ("api/m1.p.kw", instant_of(T1), Decimal("0.12345678901234567890")),
+        ("api/m1.s", instant_of(T1), "\\ud800"),
+    ]
+
+
+def test_a_type_converts_only_what_it_does_not_alter(api, once):
+    api.serve("/x", [{"ts": n + 1, "a": value} for n, value in enumerate(["7", 8.0, "", 2.5, "off"])])
+    columns = [{"name": "a", "type": "Int"}]
+    done = once({"path": "x", "timestampPath": "ts", "timestampFormat": "UnixSeconds", "columns": columns})
+    found = [(at // SECOND, str(value)) for _, at, value in done.sent]
+    assert found == list(enumerate(["7", "8", "None", "2.5", "off"], 1))
+    assert "no int" in done.findings
+
+
+@pytest.mark.parametrize(
+    "text", ["time,kw\n01.05.2024 12:00,1.5\n", "\ufeffExport\r\n\r\nDatum;Uhrzeit;kw\r\n01.05.2024;12:00;1,5\r\n"]
+)
+def test_csv_in_local_time(api, once, text):
+    api.serve("/x", Response(200, text.encode(), {"Content-Type": "text/plain"}))
+    custom = {"path": "x", "timestampFormat": "Custom", "customTimestampFormat": "%d.%m.%Y %H:%M"}
+    assert once(custom, timeZone="Europe/Berlin").sent == [("api/kw", instant_of(T1), Decimal("1.5"))]
+
+
+def test_without_a_timestamp_each_change_is_sent(api, source):
+    api.serve("/x", {"level": 1, "name": "tank"})
+    with source({"path": "x"}, mode="run") as running:
+        for count, level in enumerate([1, 2, 1], 1):
+            api.serve("/x", {"level": level, "name": "tank"})
+            running.until(lambda count=count: len(running.values("level")) >= count)
+    assert (running.values("level"), running.values("name")) == ([1, 2, 1], ["tank"])
+
+
+def test_a_change_to_an_old_record_of_a_whole_reply_needs_no_pass(api, source):
+    api.serve("/x", [{"ts": "2020-01-01T00:00:00Z", "a": 1}, {"ts": T1, "a": 2}])
+    with source({"path": "x"}, mode="run") as running:
+        running.until(lambda: len(running.records) == 2 and running.session.ledgers[0].progress.last_pass)
+        api.serve("/x", [{"ts": "2020-01-01T00:00:00Z", "a": 5}, {"ts": T1, "a": 2}])
+        running.until(lambda: len(running.records) == 3)
+    assert (running.records[-1]["value"], running.records[-1]["triggerType"]) == (5, "correction")
+
+
+def test_record_locations_come_longest_first():
+    document = {"tags": ["a"], "site list": [{"rows": [{}, {}]}, {"rows": [{}]}], "errors": []}
+    assert record_locations(document) == [("$['site list'][*].rows", 3), ("$['site list']", 2), ("$.errors", 0)]

@@ -1,0 +1,28 @@
+"""The connector's decoding and memory, with no broker."""
+
+import json
+
+from headrace.sources.mqtt.client import Message
+from headrace.sources.mqtt.connector import Intake
+from headrace.sources.mqtt.settings import MqttSettings
+from headrace.sources.mqtt.state import Memory
+
+T = 1_767_225_600_000
+"""2026-01-01, in milliseconds."""
+NOW = (T + 60_000) * 1000
+
+
+class Reader:
+    def __init__(self, file=None, **settings):
+        self.intake = Intake(MqttSettings.model_validate({"topics": "#"} | settings), Memory(file))
+
+    def read(self, topic, payload, waited=False, **flags):
+        """Gives (path, instant, value, quality) for each reading."""
+        data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        readings = self.intake.read([Message(topic, data, NOW, qos=1, **flags)], waited)
+        self.intake.save()
+        return [(path, when.stamp, value, when.quality) for path, when, value in readings]
+
+    @property
+    def said(self):
+        return "\n".join(note.text for note in self.intake.notes())

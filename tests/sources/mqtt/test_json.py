@@ -1,0 +1,120 @@
+from decimal import Decimal
+
+import pytest
+
+from headrace.sources.mqtt import state
+from headrace.sources.mqtt.client import broker_of
+from headrace.sources.mqtt.settings import MqttSettings, widest
+from tests.sources.mqtt.reading import NOW, Reader, T
+
+AT = T * 1000
+
+
+@pytest.mark.parametrize(
+    ("payload", "expected"),
+    [
+        (b"21.5", [("t", NOW, 21.5)]),
+        (b"running\0", [("t", NOW, "running")]),
+        (b"", []),
+        (b'\xef\xbb\xbf{"a": 0.12345678901234567890123}', [("t/a", NOW, Decimal("0.12345678901234567890123"))]),
+        (rb'{"\ud800": "\udc00"}', [(r"t/\ud800", NOW, r"\udc00")]),
+        ({"TS": T, "a": {"b": None, "c": [1, True]}}, [("t/a/b", AT, None), ("t/a/c/0", AT, 1), ("t/a/c/1", AT, True)]),
+        ([{"ts": T, "v": 1}, {"ts": T + 1, "v": 2}], [("t/v", AT, 1), ("t/v", AT + 1000, 2)]),
+        ({"ts": T, "rows": [{"v": 1}, {"v": 2}]}, [("t/rows/0/v", AT, 1), ("t/rows/1/v", AT, 2)]),
+        ({"flow": {"value": 3, "ts": T}, "cycle": {"time": 9}}, [("t/flow/value", AT, 3), ("t/cycle/time", NOW, 9)]),
+    ],
+)
+def test_payloads_become_paths(payload, expected):
+    reader = Reader()
+    assert reader.read("t", payload) == [(*each, 192) for each in expected]
+    assert not reader.said
+
+
+@pytest.mark.parametrize("stated", [T // 1000, T / 1000, T, str(T), T * 1000, T * 10**6, "2026-01-01T02:00:00+02:00"])
+def test_each_spelling_of_an_instant(stated):
+    assert Reader().read("t", {"time": stated, "v": 1}) == [("t/v", AT, 1, 192)]
+
+
+@pytest.mark.parametrize(
+    ("stated", "settings"),
+    [(each, {}) for each in (86400, T // 10, 20260101000000, "1/2/26", None, True)]
+    + [(T // 1000, {"timestampFormat": "UnixMilliseconds"}), (T, {"timestampFormat": "UnixSeconds"})],
+)
+def test_a_doubtful_timestamp_is_flagged_kept_and_counted(stated, settings):
+    reader = Reader(**settings)
+    assert reader.read("t", {"ts": stated, "v": 1}) == [("t/ts", NOW, stated, 64), ("t/v", NOW, 1, 64)]
+    assert f"t has {stated}" in reader.said
+
+
+def test_the_narrowest_topic_has_its_own_settings():
+    own = {"topic": "a/+", "timestampField": "Meta.At", "timestampFormat": "%d.%m.%Y %H:%M"}
+    reader = Reader(topics=["a/#", own], nameFields="id", timestampField="")
+    assert reader.read("a/b", [{"id": 7, "meta": {"at": "01.01.2026 00:00"}, "v": 1}]) == [("a/b/7/v", AT, 1, 192)]
+    assert "read as UTC" in reader.said
+    assert reader.read("a/b", {"v": 1}) == [("a/b/v", NOW, 1, 64)]
+    assert "timestampField is missing" in reader.said
+    assert reader.read("a/b/c", {"ts": T}) == [("a/b/c/ts", NOW, T, 192)]
+    assert reader.read("b", b"1") == []
+    assert widest(["a/+", "a/#", "$SYS/x", "+/x/y"]) == ["a/#", "$SYS/x", "+/x/y"]
+
+
+def test_records_that_nothing_tells_apart_are_pointed_out():
+    reader = Reader()
+    assert len(reader.read("t", [{"ts": T, "id": name, "v": 1} for name in "ab"])) == 4
+    assert "share a path and an instant" in reader.said
+
+
+@pytest.mark.parametrize("stated", [T // 1000, T // 10, T, T * 10**6, "2026-01-01T00:00:00Z"])
+def test_telegraf_alone_and_in_a_batch(stated):
+    metric = {"fields": {"idle": 97.5}, "name": "cpu", "tags": {"host": "h", "cpu": "0"}, "timestamp": stated}
+    expected = [("t/cpu/cpu=0/host=h/idle", AT, 97.5, 192)]
+    assert Reader().read("t", metric) == expected
+    assert Reader().read("t", {"metrics": [metric, metric | {"tags": {"cpu": "0", "host": "h"}}]}) == expected * 2
+
+
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [
+        (b'{"a": ', "not valid JSON"),
+        (b"\xff\x1b[2J", "not UTF-8"),
+        (b"[" * 33 + b"]" * 33, "32 levels"),
+        (b"[" * 100_000, "nested too deeply"),
+        ({"k" * 1000: 1}, "1,000 characters"),
+        ([0] * 200_001, "200,000 values"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_payload_is_counted_with_an_example(payload, cause):
+    reader = Reader()
+    assert reader.read("t", payload) == reader.read("t", payload) == []
+    assert cause in reader.said
+    assert ": 2, last at" in reader.said
+    assert reader.said.isprintable()
+
+
+def test_known_paths_go_on_past_the_limit(monkeypatch, tmp_path):
+    monkeypatch.setattr(state, "MAX_PATHS", 2)
+    Reader(tmp_path / "m.db").read("t", {"a": 1, "b": 1})
+    reader = Reader(tmp_path / "m.db")
+    assert reader.read("t", {"c": 2, "b": 2}) == [("t/b", NOW, 2, 192)]
+    assert "t/c" in reader.said
+
+
+def test_a_redelivery_is_left_out_only_if_it_has_a_timestamp(tmp_path):
+    payloads = {"ts": T, "v": 1}, {"v": 1}
+    for payload in payloads:
+        Reader(tmp_path / "m.db").read("t", payload)
+    assert [len(Reader(tmp_path / "m.db").read("t", payload, again=True)) for payload in payloads] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "address", "expected"),
+    [
+        ({"HOST": "MQTT://Broker:1884"}, "other", ("broker", 1884, False)),
+        ({"host": ""}, "ssl://broker", ("broker", None, True)),
+        ({"useTls": False}, "broker:1884", ("broker", 1884, False)),
+    ],
+)
+def test_the_broker_as_people_write_it(settings, address, expected):
+    broker = broker_of(MqttSettings.model_validate({"topics": "#"} | settings), address)
+    assert (broker.host, broker.port, broker.use_tls) == expected

@@ -1,0 +1,61 @@
+"""Records as an agent sends them, and a store that lands them without a broker."""
+
+import json
+from contextlib import closing, contextmanager
+from decimal import Decimal
+from functools import partial
+
+from confluent_kafka import Message
+from psycopg.types.json import set_json_loads
+
+from headrace_cloud.database import connect
+from headrace_cloud.ingest.copy_rows import Load
+from headrace_cloud.ingest.store import Store, Topic
+from headrace_cloud.settings import postgres_settings
+
+TOPIC = Topic("plant.values", "one")
+START = 1_767_225_600_000_000
+SECOND = 1_000_000
+
+
+def address(database, user="admin"):
+    return f"host={database.server.folder} port={database.server.port} user={user} dbname={database.name}"
+
+
+@contextmanager
+def connected(database, user="admin"):
+    with closing(connect(postgres_settings(address(database, user), {}))) as connection:
+        set_json_loads(partial(json.loads, parse_float=Decimal), connection)
+        yield connection
+
+
+def line(second=0, value=1, revision=1, name="kw", kind="timeseries", **more):
+    members = {"siteName": "s", "protocol": "sql", "kind": kind, "revision": revision, "tsConnector": START}
+    members |= {"path": f"plant/m/{name}", "dataPoint": name, "tsSource": START + second * SECOND}
+    return json.dumps(members | {"value": value, "quality": 192} | more, separators=(",", ":")).encode()
+
+
+def retraction(first, last, revision, name="kw"):
+    return line(first, None, revision, name, "retract", tsEnd=START + last * SECOND)
+
+
+class Lander:
+    """Stands for a worker that owns one partition."""
+
+    def __init__(self, connection, partition=0):
+        self.connection, self.store, self.partition = connection, Store(connection), partition
+        self.offset = self.store.offsets(TOPIC, [partition])[partition]
+
+    def load(self, *values, headers=None, sent=1000):
+        return Load(
+            Message(partition=self.partition, offset=offset, value=value, headers=headers, timestamp=(1, sent))
+            for offset, value in enumerate(values, max(self.offset, 0))
+        )
+
+    def land(self, *values, **options):
+        load = self.load(*values, **options)
+        self.store.land(TOPIC, {self.partition: self.offset}, load)
+        self.offset = load.ends[self.partition]
+
+    def rows(self, sql, *parameters):
+        return self.connection.execute(sql, parameters or None).fetchall()

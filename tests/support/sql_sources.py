@@ -1,0 +1,62 @@
+"""Connectors on test databases, and shorthand for their mappings and reads."""
+
+from datetime import datetime
+from pathlib import Path
+
+from headrace.connector.contract import BrokenTable, Context, Span
+from headrace.timestamps.parse import StampFormat, join_date_and_time
+from headrace.timestamps.units import to_micros
+from headrace_odbc.sql.connector import SqlConnector
+from headrace_odbc.sql.settings import SqlSettings
+
+EVERYTHING = Span()
+
+
+def series(tables="m", columns=("kw",), **settings):
+    settings = {"timestampColumn": "ts", "columns": [{"dataPoint": name} for name in columns]} | settings
+    return {"timeseries": [{"tables": tables, "settings": settings}]}
+
+
+def make_connector(driver, address, config, folder=Path()):
+    settings = SqlSettings.model_validate({"driver": driver} | config)
+    return SqlConnector(settings, Context("plant", address, folder, folder / "config"))
+
+
+def only_table(connector):
+    (table,) = connector.catalog()
+    if isinstance(table, BrokenTable):
+        raise table.fault
+    return table
+
+
+def read_rows(table, columns, span=EVERYTHING):
+    return [row for chunk in table.read(span, columns) for row in zip(*chunk.columns, strict=True)]
+
+
+def read_column(table, column, span=EVERYTHING):
+    return [row[0] for row in read_rows(table, [column], span)]
+
+
+def stamps_of(table, time_columns):
+    """Each row's stamp as the host would read it, or None."""
+    values = time_columns[0] if len(time_columns) == 1 else join_date_and_time(*time_columns)
+    parsed = StampFormat(table.shape.time.format, table.shape.time.locale).parse(values)
+    return [None if row in parsed.unreadable else stamp for row, stamp in enumerate(parsed.stamps)]
+
+
+def at(text):
+    return to_micros(datetime.fromisoformat(text))
+
+
+def quoted(database, name):
+    mark = "`" if database.kind == "mariadb" else '"'
+    return mark + name.replace(mark, mark * 2) + mark
+
+
+def numbers(database, count):
+    """A FROM clause with one column, n, from 1 to count."""
+    if database.kind == "postgres":
+        return f"generate_series(1, {count}) n"
+    if database.kind == "mariadb":
+        return f"(SELECT CAST(seq AS SIGNED) n FROM seq_1_to_{count}) g"
+    return f"(WITH RECURSIVE g(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM g WHERE n < {count}) SELECT n FROM g)"
