@@ -1,4 +1,4 @@
-# The whole way, on one machine: sample wind farm -> agent -> Kafka -> ingest -> PostgreSQL. See docs/docker.md.
+# The whole way, on one machine: sample wind farm -> agent -> Kafka -> ingest -> PostgreSQL. See docs/operating/docker.md.
 #   docker compose --file docker-compose.demo.yml up
 # It is a project of its own and publishes no port, so it touches nothing of an edge box.
 name: headrace-demo

@@ -1,4 +1,4 @@
-# Runs the agent set up by .env and config/. In a fresh clone, which has neither, it runs the demo. See docs/docker.md.
+# Runs the agent set up by .env and config/. In a fresh clone, which has neither, it runs the demo. See docs/operating/docker.md.
 services:
   agent:
     build: .

@@ -1,4 +1,4 @@
-"""Draws the chart of docs/performance.md."""
+"""Draws the chart of docs/concepts/performance.md."""
 
 ROW, LABELS, BARS = 26, 170, 420
 OURS, OTHERS = "#1f6feb", "#8c959f"

@@ -34,7 +34,7 @@ from tests.support.waiting import wait_until
 
 ROWS = 1_000_000
 CHUNK = 1000
-CHART = Path(__file__).parent.parent / "docs" / "speed.svg"
+CHART = Path(__file__).parent.parent / "docs" / "concepts" / "speed.svg"
 
 
 def report(name, figure):

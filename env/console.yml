@@ -1,4 +1,4 @@
-# Copy this to docker-compose.override.yml, for a box that is set up in the browser. See docs/console.md.
+# Copy this to docker-compose.override.yml, for a box that is set up in the browser. See docs/setup/console.md.
 services:
   agent:
     command: [headrace, run, --new, "${SITE_NAME:?Put SITE_NAME=your-site-name in .env}"]

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from headrace.base.clock import pause
 
-PICTURE = Path(__file__).parents[1] / "docs" / "console.png"
+PICTURE = Path(__file__).parents[1] / "docs" / "setup" / "console.png"
 SETTLING = 45
 """Until the first load has left the rate."""
 

@@ -10,5 +10,5 @@ signs=$(
 if [ -n "$signs" ]; then
     exec headrace run
 fi
-echo "Nothing is set up, so this is the demo. To read your own plant, see docs/docker.md."
+echo "Nothing is set up, so this is the demo. To read your own plant, see docs/operating/docker.md."
 exec headrace demo --port "${HEADRACE__web__port:?}"

@@ -321,7 +321,7 @@ def rows_read(plan):
 
 
 def test_the_queries_for_atlas_work_wrapped_as_its_read_only_role_and_by_index(postgres, lander):
-    page = (Path(__file__).parents[2] / "docs/atlas-postgresql.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/atlas/through-postgresql.md").read_text(encoding="utf-8")
     role = f"atlas_{postgres.name}"
     grants = re.search(r"```sql\n(.*?)```", page, re.DOTALL)[1]
     postgres.execute(re.sub(r"\batlas\b", role, grants).replace("DATABASE plant", f"DATABASE {postgres.name}"))

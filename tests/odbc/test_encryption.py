@@ -1,4 +1,4 @@
-"""What `check` says of a link, on real servers with and without TLS, using the settings of docs/databases.md."""
+"""What `check` says of a link, on real servers with and without TLS, using the settings of docs/sources/databases.md."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from tests.support.databases import READER, MariadbServer, PostgresServer
 from tests.support.servers import LOOPBACK, output_of
 from tests.support.sql_sources import make_connector, only_table, read_column, series
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "databases.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs" / "sources" / "databases.md").read_text(encoding="utf-8")
 ROWS = {"postgres": "PostgreSQL", "mariadb": "MariaDB's"}
 ONE_ROW = "CREATE TABLE m (ts VARCHAR(40), kw INTEGER); INSERT INTO m VALUES ('2026-01-05 10:00:00', 7);"
 

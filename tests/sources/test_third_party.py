@@ -10,7 +10,7 @@ from tests.support.waiting import wait_until
 
 
 def test_the_documented_connector_is_installed_and_taken_up_by_a_running_agent(agent, tmp_path):
-    page = (ROOT / "docs/connectors.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/development/connectors.md").read_text(encoding="utf-8")
     files = dict(re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)```", page, re.MULTILINE | re.DOTALL))
     assert sum(text.count("\n") for text in files.values()) < 60
     for name, text in files.items():

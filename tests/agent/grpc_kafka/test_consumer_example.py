@@ -9,7 +9,7 @@ from tests.support.waiting import wait_until
 
 
 def test_the_documented_consumer_reads_both_formats(grpc_kafka, kafka, tmp_path):
-    page = Path(__file__).parents[3].joinpath("docs/records.md").read_text(encoding="utf-8")
+    page = Path(__file__).parents[3].joinpath("docs/concepts/records.md").read_text(encoding="utf-8")
     (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     topic = kafka.new_topic()
     target = {"type": "kafka", "brokers": kafka.brokers, "topic": topic}

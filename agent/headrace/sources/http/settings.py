@@ -165,7 +165,7 @@ class Endpoint(Settings):
     timestamp_path: str = Field("", json_schema_extra=_FIELDS | {"first": True})
     """A JSONPath or a field. It is found by name if there is a range or no `columns`, unless this is `none`."""
     timestamp_format: Annotated[str, AfterValidator(_format_or_custom)] = "Iso8601"
-    """`Iso8601`, `UnixSeconds`, `UnixMilliseconds`, `Custom`, or any other [format](timestamps.md)."""
+    """`Iso8601`, `UnixSeconds`, `UnixMilliseconds`, `Custom`, or any other [format](../concepts/timestamps.md)."""
     custom_timestamp_format: Format | None = None
     """The strftime format that `Custom` stands for."""
     time_zone: Zone | None = None

@@ -133,7 +133,7 @@ class Payloads(Settings):
     timestamp_field: str | None = None
     """The JSON field that dates a record, such as `meta/at`. By default it is found by name; "" dates on receipt."""
     timestamp_format: Annotated[Format | None, UNLESS_EMPTY] = None
-    """As in [timestamps](timestamps.md). By default ISO 8601, or Unix time in the unit that its size shows."""
+    """As in [timestamps](../concepts/timestamps.md). By default ISO 8601, or Unix time in the unit that its size shows."""
     name_fields: Names = Field(default_factory=list)
     """JSON fields whose values go into the path, such as a sensor's id."""
 

@@ -34,7 +34,7 @@ class Box:
         return json.loads(output_of(["docker", "inspect", identifier]))[0]
 
     def set_up_from_samples(self):
-        """The steps of docs/docker.md."""
+        """The steps of docs/operating/docker.md."""
         shutil.copy(SAMPLES / "agent.json", self.folder / "config")
         shutil.copy(SAMPLES / "plant.json", self.folder / "config")
         variables = (SAMPLES / ".env.example").read_text()

@@ -1,4 +1,4 @@
-"""What kind of control each setting of a model needs. docs/connectors.md lists the hints that a field may give.
+"""What kind of control each setting of a model needs. docs/development/connectors.md lists the hints that a field may give.
 
 The form of each type of source and target.
 """
