@@ -6,7 +6,7 @@ import threading
 from functools import partial
 
 from headrace.base import ipc
-from headrace.base.ipc import Tether
+from headrace.base.ipc import ParentLink
 from headrace_proto.v1.source_pb2 import STATE_RUNNING, SourceServiceStatusResponse
 from headrace_proto.v1.source_pb2_grpc import SourceServiceServicer, add_SourceServiceServicer_to_server
 
@@ -25,7 +25,7 @@ class Service(SourceServiceServicer):
 
 
 if __name__ == "__main__":
-    tether = Tether()
+    tether = ParentLink()
     print("a driver's banner", flush=True)
     if "die" in tether.orders:
         logging.error(tether.orders["die"])

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from headrace.connector.contract import Span
 from headrace.connector.path_templates import BadArgument
-from headrace.connector.rows import STAMP, Rows
-from headrace.connector.time_parser import Dating, SetAside
+from headrace.connector.rows import LOCAL_TIME, Rows
+from headrace.connector.time_parser import SetAside, TimeParser
 from headrace.errors import Fault
 from headrace_odbc import dialects
 from headrace_odbc.client.sql_text import Sql
@@ -90,7 +90,9 @@ def test_own_order_and_pushed_range(orders, connect):
     assert ids == [int(row[0]) for row in orders.query(" ".join(text).replace("@C", "7").replace("@Tag", "1"))]
     ((number, made, tag),) = read_rows(table, table.columns, Span(at("2026-01-06"), at("2026-01-10")))
     assert (number, tag) == (2, "x")
-    assert list(Dating(table.shape.time).date(Rows({stamp: [made]}), SetAside())[STAMP]) == [at("2026-01-09 10:00")]
+    assert list(TimeParser(table.shape.time).date(Rows({stamp: [made]}), SetAside())[LOCAL_TIME]) == [
+        at("2026-01-09 10:00")
+    ]
 
 
 def test_a_broken_query_stops_nothing_else(orders, connect):

@@ -10,7 +10,7 @@ from headrace.base import ipc
 from headrace.base.ipc import STOP_GRACE
 from headrace.batches.records import json_lines
 from headrace.batches.values import pack
-from headrace.grpc_kafka.launch_spec import SpoolOrders
+from headrace.grpc_kafka.launch_spec import SpoolSpec
 from headrace_proto.v1 import batch_pb2
 from headrace_proto.v1.spool_pb2 import LANE_LIVE, PublishRequest, SpoolServiceStatusRequest
 from headrace_proto.v1.spool_pb2_grpc import SpoolServiceStub
@@ -56,7 +56,7 @@ class GrpcKafka:
 
     def launch(self, targets, max_bytes=2**30):
         self.targets = targets
-        orders = SpoolOrders(
+        orders = SpoolSpec(
             site_name="ridge",
             data_dir=self.folder / "data",
             agent_file=self.folder / "agent.json",

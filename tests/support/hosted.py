@@ -10,8 +10,9 @@ from headrace.batches.records import json_lines
 from headrace.config.documents import Place, validate
 from headrace.connector.contract import Context
 from headrace.connector.registry import settings_model
+from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.guard import Watchdog
-from headrace.host.session import Link, Session
+from headrace.host.session import Session
 from headrace.ledger.outbox import LANES, Revisions
 from headrace_proto.v1.batch_pb2 import Batch
 from tests.support.waiting import wait_until
@@ -22,7 +23,7 @@ class Hosted:
 
     def __init__(self, folder, source_type, config, mode="once", address="", model=None):
         settings = validate(model or settings_model(source_type), config, Place(folder / "plant.json"))
-        self.link = Link(
+        self.link = ConnectorHandle(
             settings,
             Context("plant", address, folder, folder, mode=mode, site_name="site", state_folder=folder / "state"),
             Watchdog(60),

@@ -7,10 +7,10 @@ from decimal import Decimal
 from headrace.batches.records import json_lines
 from headrace.connector.contract import Chunk, Point, Probe, Shape, Table, TimeColumns
 from headrace.connector.settings import SourceSettings
-from headrace.connector.time_parser import Dating
+from headrace.connector.time_parser import TimeParser
 from headrace.host.scheduler import Scheduler
 from headrace.ledger.context import SourceLedger
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.outbox import LANES, Outbox, Revisions
 from headrace.timestamps.units import SECOND, to_micros
 from headrace_proto.v1.batch_pb2 import Batch
@@ -36,7 +36,7 @@ class MemoryTable(Table):
         self.rows = [] if rows is None else rows
         self.fetched = 0
         self.on_chunk = lambda: None
-        self._format, self._stamps = Dating(shape.time).format, {}
+        self._format, self._stamps = TimeParser(shape.time).format, {}
 
     @property
     def columns(self):
@@ -50,7 +50,7 @@ class MemoryTable(Table):
         stored = row.get(next(iter(self.shape.time.columns), None))
         if stored not in self._stamps:
             parsed = self._format.parse([stored])
-            self._stamps[stored] = None if parsed.unreadable else parsed.stamps[0]
+            self._stamps[stored] = None if parsed.unreadable else parsed.local_times[0]
         return self._stamps[stored]
 
     def _between(self, low, high):
@@ -106,7 +106,7 @@ class Rig:
     def start(self, *tables, mode="run", **settings):
         """Also stands for a crash and a restart: nothing in memory survives."""
         self.stop()
-        records = LocalRecords(self.file)
+        records = LedgerFile(self.file)
         records.db.execute("PRAGMA synchronous = OFF")
         outbox = Outbox(records, Revisions(lambda: self.now), lambda: None)
         header = Batch(site_name="site", source="plant")

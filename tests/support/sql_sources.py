@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 
 from headrace.connector.contract import BrokenTable, Context, Span
-from headrace.timestamps.parse import StampFormat, join_date_and_time
+from headrace.timestamps.parse import TimestampFormat, join_date_and_time
 from headrace.timestamps.units import to_micros
 from headrace_odbc.sql.connector import SqlConnector
 from headrace_odbc.sql.settings import SqlSettings
@@ -40,8 +40,8 @@ def read_column(table, column, span=EVERYTHING):
 def stamps_of(table, time_columns):
     """Each row's stamp as the host would read it, or None."""
     values = time_columns[0] if len(time_columns) == 1 else join_date_and_time(*time_columns)
-    parsed = StampFormat(table.shape.time.format, table.shape.time.locale).parse(values)
-    return [None if row in parsed.unreadable else stamp for row, stamp in enumerate(parsed.stamps)]
+    parsed = TimestampFormat(table.shape.time.format, table.shape.time.locale).parse(values)
+    return [None if row in parsed.unreadable else stamp for row, stamp in enumerate(parsed.local_times)]
 
 
 def at(text):

@@ -33,7 +33,7 @@ class _JsonLines(logging.Formatter):
         return json.dumps({"level": record.levelno, "message": super().format(record)})
 
 
-class Tether:
+class ParentLink:
     def __init__(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the launcher's to handle
         if sys.platform == "linux":  # ends even a child that is frozen and cannot see its input close

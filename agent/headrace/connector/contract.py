@@ -7,7 +7,7 @@ connector reports trouble by raising from `headrace.errors`:
 - `Busy`: the host repeats the call, or the whole read, shortly;
 - any other `Fault`: from `catalog` it is the source's, from a table that table's alone. Both are tried again later.
 
-Times are integer microseconds since 1970. A stamp is a reading of the table's own clock, counted as if it were UTC.
+Times are integer microseconds since 1970. A local time is a reading of the table's own clock, counted as if it were UTC.
 """
 
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
@@ -140,14 +140,14 @@ def as_name(value: object) -> str:
 
 
 class Span(NamedTuple):
-    """The stamps from `low` up to, but not including, `high`. None is open. The host asks for whole seconds."""
+    """The local times from `low` up to, but not including, `high`. None is open. The host asks for whole seconds."""
 
     low: int | None = None
     high: int | None = None
 
 
 class Gap(NamedTuple):
-    """The stamps in [low, high) could not be read for these of a table's `labels`."""
+    """The local times in [low, high) could not be read for these of a table's `labels`."""
 
     series: Collection[str]
     low: int

@@ -9,8 +9,8 @@ from typing import Any
 from headrace.timestamps.units import SECOND
 
 # Columns of our own, under names that no source can have.
-STAMP = "\0stamp"
-WRITTEN = "\0written"
+LOCAL_TIME = "\0stamp"
+STATED_OFFSET = "\0written"
 """The UTC offset that the timestamp itself states, or None."""
 SERIES = "\0series"
 INSTANT = "\0instant"
@@ -18,7 +18,7 @@ SEQ = "\0seq"
 STATE = "\0state"
 
 BEGINNING, END = -(2**62), 2**62
-"""Stamps beyond every real one."""
+"""Local times beyond every real one."""
 
 
 class Rows:
@@ -52,17 +52,17 @@ class Rows:
         return Rows({name: pick(column) for name, column in self.columns.items()})
 
     def indexes_between(self, low: int, high: int) -> range:
-        """Of rows that are in order of stamp, those in [low, high)."""
-        return range(bisect_left(self[STAMP], low), bisect_left(self[STAMP], high))
+        """Of rows that are in order of local time, those in [low, high)."""
+        return range(bisect_left(self[LOCAL_TIME], low), bisect_left(self[LOCAL_TIME], high))
 
-    def by_stamp(self) -> "Rows":
-        stamps = list(self[STAMP])
-        in_order = sorted(stamps)
-        if stamps == in_order:
+    def by_time(self) -> "Rows":
+        local_times = list(self[LOCAL_TIME])
+        in_order = sorted(local_times)
+        if local_times == in_order:
             return self
-        if stamps[::-1] == in_order:
+        if local_times[::-1] == in_order:
             return Rows({name: column[::-1] for name, column in self.columns.items()})
-        return self.take(sorted(range(self.count), key=stamps.__getitem__))
+        return self.take(sorted(range(self.count), key=local_times.__getitem__))
 
     @staticmethod
     def join(pieces: Sequence["Rows"]) -> "Rows":
@@ -75,5 +75,5 @@ def _flat(columns: Iterable[Sequence[Any]]) -> list[Any]:
     return reduce(iadd, columns, [])
 
 
-def whole_second(stamp: int) -> int:
-    return BEGINNING if stamp <= BEGINNING else stamp - stamp % SECOND
+def whole_second(local_time: int) -> int:
+    return BEGINNING if local_time <= BEGINNING else local_time - local_time % SECOND

@@ -1,4 +1,4 @@
-"""Gives the rows of a chunk their stamps and series, and sets aside those that have no readable timestamp."""
+"""Gives the rows of a chunk their local times and series, and sets aside those that have no readable timestamp."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from headrace.connector.contract import TimeColumns, as_name
-from headrace.connector.rows import END, STAMP, WRITTEN, Rows, whole_second
+from headrace.connector.rows import END, LOCAL_TIME, STATED_OFFSET, Rows, whole_second
 from headrace.timestamps.epochs import EMPTY, INFINITE, ZERO
-from headrace.timestamps.parse import Parsed, StampFormat, join_date_and_time
+from headrace.timestamps.parse import Parsed, TimestampFormat, join_date_and_time
 from headrace.timestamps.units import DAY, SECOND
 from headrace.timestamps.zones import Zone
 
-DATINGS = TypeAdapter(TimeColumns)
+TIME_SETTINGS = TypeAdapter(TimeColumns)
 MAX_LISTED = 100
 _MAX_QUOTED = 80
 _MILLISECONDS = {f"{number:03}": number * 1000 for number in range(1000)}
@@ -49,10 +49,10 @@ def quoted(value: object) -> str:
     return text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}…"
 
 
-class Dating:
+class TimeParser:
     def __init__(self, time: TimeColumns) -> None:
         self.time = time
-        self.format = StampFormat(time.format, time.locale)
+        self.format = TimestampFormat(time.format, time.locale)
         self.is_absolute = time.zone is None
         self.zone = Zone(time.zone or "UTC", time.marks_end)
 
@@ -62,32 +62,32 @@ class Dating:
 
     def date(self, rows: Rows, aside: SetAside) -> Rows:
         if not self.time.columns:
-            return rows.plus({STAMP: [0] * rows.count, WRITTEN: [None] * rows.count})
+            return rows.plus({LOCAL_TIME: [0] * rows.count, STATED_OFFSET: [None] * rows.count})
         stored = self.stored(rows)
         parsed = self.format.parse(stored)
         if self.time.milliseconds_column:
             _set_milliseconds(parsed, rows[self.time.milliseconds_column])
         written = list(map(parsed.offsets.get, range(rows.count))) if parsed.offsets else [None] * rows.count
-        dated = rows.plus({STAMP: parsed.stamps, WRITTEN: written})
+        dated = rows.plus({LOCAL_TIME: parsed.local_times, STATED_OFFSET: written})
         if not parsed.unreadable:
             return dated
         for index, cause in parsed.unreadable.items():
             aside.add(cause, stored[index], rows, index)
         return dated.take([index for index in range(rows.count) if index not in parsed.unreadable])
 
-    def stamps_between(self, first: int, last: int, written: Collection[int] | None) -> tuple[int, int]:
-        """Whole seconds that hold the stamps of these instants. `written` are the offsets that rows state, if known."""
-        early, late = ([self.zone.stamp(at) - at for at in (end - DAY, end, end + DAY)] for end in (first, last))
+    def local_span(self, first: int, last: int, written: Collection[int] | None) -> tuple[int, int]:
+        """Whole seconds that hold the local times of these instants. `written` are the offsets that rows state, if known."""
+        early, late = ([self.zone.local_time(at) - at for at in (end - DAY, end, end + DAY)] for end in (first, last))
         stated = () if self.format.absolute else (-DAY, DAY) if written is None else written
         low, high = first + min(*early, *stated), last + max(*late, *stated)
         return whole_second(low), min(END, whole_second(high) + SECOND)
 
-    def offsets(self, stamp: int, written: int | None) -> tuple[int, ...]:
-        """The offsets that a stamp may have: two in a repeated hour, the first pass first."""
+    def offsets(self, local_time: int, written: int | None) -> tuple[int, ...]:
+        """The offsets that a local time may have: two in a repeated hour, the first pass first."""
         if written is not None:
             return (written,)
-        shift = self.zone.shift_at(stamp)
-        return (shift.before, shift.after) if shift and shift.repeated else (self.zone.offset(stamp),)
+        shift = self.zone.shift_at(local_time)
+        return (shift.before, shift.after) if shift and shift.repeated else (self.zone.offset(local_time),)
 
 
 def _set_milliseconds(parsed: Parsed, column: Sequence[Any]) -> None:
@@ -95,6 +95,6 @@ def _set_milliseconds(parsed: Parsed, column: Sequence[Any]) -> None:
     micros = {value: _MILLISECONDS.get(as_name(value).strip().zfill(3)) for value in set(column)}
     for index, value in enumerate(column):
         if (part := micros[value]) is not None:
-            parsed.stamps[index] += part - parsed.stamps[index] % SECOND
+            parsed.local_times[index] += part - parsed.local_times[index] % SECOND
         elif value is not None:
             parsed.unreadable.setdefault(index, "its milliseconds are not a whole number from 0 to 999")

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from headrace.timestamps.locales import vocabulary
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.zones import zone_name
 
 
@@ -15,7 +15,7 @@ def _known_locale(name: str) -> str:
 
 
 def _known_format(text: str) -> str:
-    StampFormat(text)
+    TimestampFormat(text)
     return text.strip()
 
 

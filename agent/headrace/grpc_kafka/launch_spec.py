@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 
-class SpoolOrders(BaseModel):
+class SpoolSpec(BaseModel):
     site_name: str
     data_dir: Path
     agent_file: Path

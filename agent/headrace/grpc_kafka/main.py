@@ -8,12 +8,12 @@ from contextlib import suppress
 from functools import partial
 
 from headrace.base import ipc
-from headrace.base.ipc import STOP_GRACE, Tether
+from headrace.base.ipc import STOP_GRACE, ParentLink
 from headrace.config.documents import Place, key_in, validate
 from headrace.errors import Fault
 from headrace.grpc_kafka.current.values import CurrentValues
 from headrace.grpc_kafka.delivery import Courier
-from headrace.grpc_kafka.launch_spec import SpoolOrders
+from headrace.grpc_kafka.launch_spec import SpoolSpec
 from headrace.grpc_kafka.service import SpoolService
 from headrace.grpc_kafka.spool.file import FILE_NAME
 from headrace.grpc_kafka.spool.queue import Spool
@@ -29,9 +29,9 @@ log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    tether = Tether()
+    tether = ParentLink()
     threading.excepthook = partial(_crash, tether)
-    orders = SpoolOrders.model_validate(tether.orders)
+    orders = SpoolSpec.model_validate(tether.orders)
     try:
         targets = _targets(orders)
         spool = Spool(orders.data_dir / FILE_NAME, orders.max_bytes)
@@ -90,7 +90,7 @@ def _tend(spool: Spool, current: CurrentValues, couriers: Collection[Courier], s
                 courier.wake()
 
 
-def _targets(orders: SpoolOrders) -> dict[str, TargetSettings]:
+def _targets(orders: SpoolSpec) -> dict[str, TargetSettings]:
     targets = {}
     for name, given in orders.targets.items():
         model = target_model(str(given.get(key_in(given, "type"), "")))
@@ -99,7 +99,7 @@ def _targets(orders: SpoolOrders) -> dict[str, TargetSettings]:
     return targets
 
 
-def _crash(tether: Tether, thread: threading.ExceptHookArgs) -> None:
+def _crash(tether: ParentLink, thread: threading.ExceptHookArgs) -> None:
     """A dead courier would leave its target waiting in silence. The launcher starts the process anew."""
     log.critical("gRPC_kafka failed", exc_info=thread.exc_value)
     tether.leave(1)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
 from headrace.connector.rows import BEGINNING, END
-from headrace.connector.time_parser import DATINGS, Dating
-from headrace.ledger.database import LocalRecords
+from headrace.connector.time_parser import TIME_SETTINGS, TimeParser
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.parts import Part
 from headrace.timestamps.ranges import Range
 from headrace.timestamps.units import DAY
@@ -16,7 +16,7 @@ MOST_DAYS = 400
 _COUNTS = "SELECT day, sent, late, corrected, flagged FROM days WHERE part = ?"
 
 
-def calendars(records: LocalRecords, followed: Collection[int], request: CalendarsRequest) -> CalendarsResponse:
+def calendars(records: LedgerFile, followed: Collection[int], request: CalendarsRequest) -> CalendarsResponse:
     """`followed` are the parts in use. While none is, as in an outage, all that have had rows are given."""
     response = CalendarsResponse()
     had_rows = "SELECT parts.id, origin, name, EXISTS (SELECT * FROM shelves WHERE part = parts.id) FROM parts"
@@ -30,7 +30,7 @@ def calendars(records: LocalRecords, followed: Collection[int], request: Calenda
 def _fill(calendar: Calendar, part: Part, request: CalendarsRequest) -> None:
     records, progress = part.records, part.progress
     # While its rows are being put right, a table has no time settings.
-    zone = Dating(records.definition(DATINGS, progress.dating)).zone if progress.dating > 0 else Zone("UTC")
+    zone = TimeParser(records.definition(TIME_SETTINGS, progress.dating)).zone if progress.dating > 0 else Zone("UTC")
     calendar.zone = zone.name
     counts = {
         day: Figures(sent=sent, late=late, corrected=corrected, flagged=flagged)
@@ -69,8 +69,8 @@ def _listed(asked: range, counts: Mapping[int, Figures], request: CalendarsReque
     return asked
 
 
-def _instant(zone: Zone, stamp: int) -> int:
-    return stamp - zone.offset(stamp)
+def _instant(zone: Zone, local_time: int) -> int:
+    return local_time - zone.offset(local_time)
 
 
 def _waiting(part: Part) -> Iterable[tuple[int, int]]:
@@ -90,7 +90,9 @@ def _days_under_way(part: Part, zone: Zone) -> list[Range]:
         (part.id, DAY, DAY),
     )
     spans: list[Range] = []
-    for first, last in sorted([zone.stamp(end) // DAY for end in ends] for ends in [*part.progress.owed, *receipts]):
+    for first, last in sorted(
+        [zone.local_time(end) // DAY for end in ends] for ends in [*part.progress.owed, *receipts]
+    ):
         if spans and first <= spans[-1][1] + 1:
             spans[-1] = spans[-1][0], max(last, spans[-1][1])
         else:

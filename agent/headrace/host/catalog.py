@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from headrace.base.sqlite import as_damage
 from headrace.connector.contract import Label, Route
 from headrace.host.scheduler import Scheduler
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.table_ledger import TableLedger
 from headrace_proto.v1.source_pb2 import CatalogPoint, CatalogResponse
 
@@ -18,8 +18,8 @@ MAX_PATHS = 500_000
 _BUSY_SHARE = 0.05
 
 
-class Listing:
-    def __init__(self, records: LocalRecords, alias: str) -> None:
+class Catalog:
+    def __init__(self, records: LedgerFile, alias: str) -> None:
         self._records = records
         self._alias = alias
         self._may_grow = False

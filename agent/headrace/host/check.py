@@ -12,9 +12,9 @@ from contextlib import closing
 from headrace.base.clock import wall_clock
 from headrace.batches.values import pack
 from headrace.connector.contract import Chunk, Columns, Schedule, Shape, Span, Statement, Table, as_name
-from headrace.connector.rows import SERIES, STAMP, WRITTEN, Rows, whole_second
+from headrace.connector.rows import LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
 from headrace.connector.settings import SourceSettings
-from headrace.connector.time_parser import Dating, SetAside, quoted
+from headrace.connector.time_parser import SetAside, TimeParser, quoted
 from headrace.errors import Fault, Unreachable, as_finding
 from headrace.host.scheduled_table import RECHECK_PERIOD
 from headrace.host.status import of_note, of_set_aside, of_troubles, of_unnamed
@@ -34,7 +34,7 @@ _LEDGER_SECONDS_A_ROW = 4e-6
 
 def first_load(table: Table, seconds: float) -> source_pb2.LoadEstimate | None:
     """Reads, dates and packs rows for about `seconds`, and scales that up."""
-    names, dating = columns_of(table.shape), Dating(table.shape.time)
+    names, dating = columns_of(table.shape), TimeParser(table.shape.time)
     sent = Layout.of(table.shape).columns + list(table.shape.series_columns)
     rows = size = 0
     began, is_whole = time.monotonic(), True
@@ -58,7 +58,7 @@ def _packed_size(rows: Rows, names: Sequence[str]) -> int:
     """zlib stands in for the producer's zstd, which gives about the same."""
     if not rows.count:
         return 0
-    batch = Batch(ts_deltas=[two - one for one, two in zip(rows[STAMP], rows[STAMP][1:], strict=False)])
+    batch = Batch(ts_deltas=[two - one for one, two in zip(rows[LOCAL_TIME], rows[LOCAL_TIME][1:], strict=False)])
     for name in names:
         pack(rows[name], batch.points.add(name=name).values)
     return len(zlib.compress(batch.SerializeToString(), 1))
@@ -104,7 +104,7 @@ def check_table(table: Table, settings: SourceSettings, seconds: float, with_sta
         if table.pushed and ((present := table.peek()) is not None or not table.has_history):
             table = _Peeked(table, present or {})
         sampler = _Sampler(table, time.monotonic() + seconds)
-        sample, is_whole = sampler.stamps(Span())
+        sample, is_whole = sampler.local_times(Span())
         report.rows.extend(_preview(table, sampler, sample, now))
         none_readable = bool(sampler.aside.counts) and not sample.count and (is_whole or not table.ordered)
         report.findings.extend(of_set_aside(sampler.aside.summary(), none_readable))
@@ -154,23 +154,23 @@ class _Sampler:
     def __init__(self, table: Table, deadline: float) -> None:
         self._table = table
         self._deadline = deadline
-        self.dating = Dating(table.shape.time)
+        self.dating = TimeParser(table.shape.time)
         self.aside = SetAside()
         self.names = table.lookup(60) if table.lookup else {}
         self.unnamed: Counter[str] = Counter()
 
-    def stamps(self, span: Span) -> tuple[Rows, bool]:
+    def local_times(self, span: Span) -> tuple[Rows, bool]:
         shape = self._table.shape
         names = (*shape.time.all_columns, *shape.series_columns) if shape.time.columns else columns_of(shape)
         rows, is_whole = _read(self._table, span, names, _SAMPLE_ROWS, self._deadline)
-        rows = self.dating.date(rows, self.aside if span.low is None else SetAside()).by_stamp()
+        rows = self.dating.date(rows, self.aside if span.low is None else SetAside()).by_time()
         rows, unnamed = with_series(rows, shape, self.names)
         if shape.lookup_column and span.low is None:
             self.unnamed.update(map(as_name, unnamed[shape.lookup_column]))
         return rows, is_whole
 
     def zone_warnings(self, sample: Rows, is_whole: bool, now: int) -> list[str]:
-        if not sample.count or self.dating.is_absolute or sample[WRITTEN].count(None) < sample.count:
+        if not sample.count or self.dating.is_absolute or sample[STATED_OFFSET].count(None) < sample.count:
             return []
         pieces = [sample] if is_whole else self._telling_rows(sample, now)
         if not pieces:
@@ -179,12 +179,12 @@ class _Sampler:
         if SERIES in rows.columns and rows.count:
             busiest = Counter(rows[SERIES]).most_common(1)[0][0]
             rows = rows.take([index for index, name in enumerate(rows[SERIES]) if name == busiest])
-        return diagnose_zone(self.dating.zone, sorted(rows[STAMP]), now, self._table.shape.kind == "timeseries")
+        return diagnose_zone(self.dating.zone, sorted(rows[LOCAL_TIME]), now, self._table.shape.kind == "timeseries")
 
     def _telling_rows(self, first: Rows, now: int) -> list[Rows]:
         """Of a large table: the newest rows, and those around each common clock change. Each stretch is whole."""
         if self._table.ordered:
-            newest_from = first[STAMP][0] + 1
+            newest_from = first[LOCAL_TIME][0] + 1
             pieces = [first.take(first.indexes_between(newest_from, now + DAY))]
         else:
             newest_from, pieces = whole_second(now - DAY), []
@@ -195,7 +195,7 @@ class _Sampler:
         for low, high in spans:
             if time.monotonic() > self._deadline:
                 break
-            rows, is_whole = self.stamps(Span(whole_second(low), whole_second(high)))
+            rows, is_whole = self.local_times(Span(whole_second(low), whole_second(high)))
             if not is_whole:
                 break
             pieces.append(rows.take(rows.indexes_between(low, high)))
@@ -207,19 +207,22 @@ def _preview(table: Table, sampler: _Sampler, sample: Rows, now: int) -> list[Pr
     if not sample.count:
         return []
     shape, dating = table.shape, sampler.dating
-    shown = sample.indexes_between(sample[STAMP][0], now + DAY) or range(sample.count)
-    low, high = whole_second(sample[STAMP][shown[-PREVIEW_ROWS:][0]]), whole_second(sample[STAMP][shown[-1]]) + SECOND
+    shown = sample.indexes_between(sample[LOCAL_TIME][0], now + DAY) or range(sample.count)
+    low, high = (
+        whole_second(sample[LOCAL_TIME][shown[-PREVIEW_ROWS:][0]]),
+        whole_second(sample[LOCAL_TIME][shown[-1]]) + SECOND,
+    )
     rows, _ = _read(table, Span(low, high), columns_of(shape), 5000, time.monotonic() + 2)
-    rows, _ = with_series(dating.date(rows, SetAside()).by_stamp(), shape, sampler.names)
+    rows, _ = with_series(dating.date(rows, SetAside()).by_time(), shape, sampler.names)
     return [
         _preview_row(shape, dating, rows, index)
         for index in (rows.indexes_between(low, high) or range(rows.count))[-PREVIEW_ROWS:]
     ]
 
 
-def _preview_row(shape: Shape, dating: Dating, rows: Rows, index: int) -> PreviewRow:
-    stamp, series = rows[STAMP][index], rows[SERIES][index] if shape.series_columns else ""
-    instants = (iso(stamp - offset) for offset in dating.offsets(stamp, rows[WRITTEN][index]))
+def _preview_row(shape: Shape, dating: TimeParser, rows: Rows, index: int) -> PreviewRow:
+    local_time, series = rows[LOCAL_TIME][index], rows[SERIES][index] if shape.series_columns else ""
+    instants = (iso(local_time - offset) for offset in dating.offsets(local_time, rows[STATED_OFFSET][index]))
     values = []
     for point in shape.points[:PREVIEW_VALUES]:
         row = rows.between(index, index + 1)

@@ -22,7 +22,7 @@ from headrace.ledger import history as reading
 from headrace.ledger.context import Step, Steps
 from headrace.ledger.history import Found, Wanted
 from headrace.ledger.table_ledger import TableLedger
-from headrace.timestamps.epochs import END_STAMP
+from headrace.timestamps.epochs import END_OF_TIME
 from headrace.timestamps.units import DAY, SECOND
 from headrace_proto.v1 import batch_pb2, source_pb2
 from headrace_proto.v1.readings_pb2 import Reading
@@ -34,7 +34,7 @@ MAX_ROWS = 10_000
 _TRIES = 2
 """Each may wait some seconds for a lock, and so does the asker."""
 _MAX_FETCHED_BYTES = 32 * 2**20
-_EARLIEST, _LATEST = -718_000 * DAY, END_STAMP - 400 * DAY
+_EARLIEST, _LATEST = -718_000 * DAY, END_OF_TIME - 400 * DAY
 """Sources cannot name a time outside the years 1 to 9999."""
 
 

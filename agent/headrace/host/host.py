@@ -16,12 +16,13 @@ from headrace.config.documents import Place, validate
 from headrace.connector.contract import Context, Note
 from headrace.connector.registry import settings_model
 from headrace.errors import Busy, Fault, Unreachable
+from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.guard import Watchdog
 from headrace.host.health import Health
-from headrace.host.launch_spec import HostOrders
-from headrace.host.publisher import Handover
+from headrace.host.launch_spec import HostSpec
+from headrace.host.publisher import Publisher
 from headrace.host.scheduled_table import THROTTLED_PATIENCE
-from headrace.host.session import FIRST_ACCOUNT_RETRY, Link, Session
+from headrace.host.session import FIRST_ACCOUNT_RETRY, Session
 from headrace.host.status import broken_status, of_note, table_status
 from headrace.ledger.context import Step, Steps
 from headrace.ledger.outbox import Revisions
@@ -39,20 +40,20 @@ _NOTICES_KEPT, _NOTICE_SHOWN = 5, 7 * 86400
 
 @dataclass
 class Question:
-    of_link: Callable[[Link], Steps[Any]] | None = None
+    of_link: Callable[[ConnectorHandle], Steps[Any]] | None = None
     of_session: Callable[[Session], Steps[Any]] | None = None
     of_records: Callable[[Session], Any] | None = None
     """Answered at once, and without the source."""
     sends: bool = False
     answer: Future[Any] = field(default_factory=Future)
 
-    def steps(self, link: Link, session: Session | None) -> Steps[None]:
+    def steps(self, link: ConnectorHandle, session: Session | None) -> Steps[None]:
         # A generator that is closed before it has begun runs no handler, and the asker would wait for ever.
         steps = self._answering(link, session)
         next(steps)
         return steps
 
-    def _answering(self, link: Link, session: Session | None) -> Steps[None]:
+    def _answering(self, link: ConnectorHandle, session: Session | None) -> Steps[None]:
         try:
             yield Step(None)
             if self.of_link:
@@ -68,7 +69,7 @@ class Question:
 
 
 class Host:
-    def __init__(self, orders: HostOrders, spool_port: Callable[[], int], stopping: threading.Event) -> None:
+    def __init__(self, orders: HostSpec, spool_port: Callable[[], int], stopping: threading.Event) -> None:
         entry = orders.source
         settings = validate(settings_model(entry.type), entry.config, Place(orders.config_file))
         self._orders = orders
@@ -84,7 +85,7 @@ class Host:
             orders.site_name,
             state_folder=orders.records_file.with_suffix(".state"),
         )
-        self._link = Link(settings, context, self._watchdog)
+        self._link = ConnectorHandle(settings, context, self._watchdog)
         self._header = Batch(
             site_name=orders.site_name,
             source=orders.alias,
@@ -98,7 +99,7 @@ class Host:
         self._local_questions: deque[Question] = deque()
         self._session: Session | None = None
         self._revisions = Revisions(wall_clock)
-        self._handover = Handover(orders, spool_port, self._header, self._revisions, self.status, self.wake)
+        self._publisher = Publisher(orders, spool_port, self._header, self._revisions, self.status, self.wake)
         self._retry = self._logged = 0.0
         self._finished = self._lacks_history = False
         self._notices: list[tuple[float, Fault]] = []
@@ -129,15 +130,15 @@ class Host:
             if wait > 0:
                 self._woken.wait(min(wait, _LOG_PERIOD))
         if self._orders.mode == "run":
-            self._handover.last_beat()
+            self._publisher.last_beat()
         if self._session:
             self._session.close()
 
     def _open(self, sends: bool = True) -> Session:
-        orders, wake = self._orders, self._handover.wake if sends else None
+        orders, wake = self._orders, self._publisher.wake if sends else None
         session = Session(self._link, orders.records_file, orders.mode, self._header, self._revisions, wake, self.wake)
-        self._handover.outbox = session.outbox if sends else None
-        self._handover.wake()
+        self._publisher.outbox = session.outbox if sends else None
+        self._publisher.wake()
         return session
 
     def _work(self) -> float:
@@ -156,7 +157,7 @@ class Host:
         return 0
 
     def _lose_records(self, error: Exception) -> None:
-        session, self._session, self._handover.outbox = self._session, None, None
+        session, self._session, self._publisher.outbox = self._session, None, None
         if session:  # what it holds in memory may have been rolled back
             session.abandon()
         fault = self._storage_fault(error)
@@ -179,7 +180,7 @@ class Host:
         self._lacks_history = not all(ledger.table.has_history for ledger in session.ledgers)
         if not self._health.connected:
             self._health.went_up()
-            self._handover.beat_now()
+            self._publisher.beat_now()
         while self._questions:
             session.scheduler.request(self._questions.popleft().steps(self._link, session))
         self._reconcile(session)
@@ -187,7 +188,7 @@ class Host:
         return 0 if self._orders.mode == "once" and self._is_over() else wait
 
     def _reconcile(self, session: Session) -> None:
-        for event in session.reconcile(self._handover.accounts):
+        for event in session.reconcile(self._publisher.accounts):
             self._notice(event)
 
     def _is_over(self) -> bool:
@@ -270,7 +271,7 @@ class Host:
             held_up = session and any(isinstance(f, Busy) for table in session.scheduler.tables for f in table.faults())
             status.state = source_pb2.STATE_CONNECTION_FAULT if held_up else source_pb2.STATE_CONFIG_FAULT
             status.reason, status.remedy = first.reason, first.remedy
-        elif self._handover.spool_is_full:
+        elif self._publisher.spool_is_full:
             status.reason = "Waiting for room in the spool"
             status.remedy = f"{self._cost_of_waiting()} Reading goes on as the targets take what is held."
         return status

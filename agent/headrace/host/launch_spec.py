@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from headrace.site_config.model import SourceEntry
 
 
-class HostOrders(BaseModel):
+class HostSpec(BaseModel):
     mode: Literal["run", "once", "answer"]
     """`run` reads until it is stopped. `once` reads what is due and then reports `finished`. `answer` reads only when
     asked: Check opens no file, Verify changes none, and Resend needs `spool_port`."""

@@ -6,16 +6,16 @@ import threading
 from functools import partial
 
 from headrace.base import ipc
-from headrace.base.ipc import Tether
+from headrace.base.ipc import ParentLink
 from headrace.host.host import Host
-from headrace.host.launch_spec import HostOrders
+from headrace.host.launch_spec import HostSpec
 from headrace.host.service import SourceService
 from headrace_proto.v1.source_pb2_grpc import add_SourceServiceServicer_to_server
 
 
 def main() -> None:
-    tether = Tether()
-    orders = HostOrders.model_validate(tether.orders)
+    tether = ParentLink()
+    orders = HostSpec.model_validate(tether.orders)
     tether.amended = lambda: setattr(orders, "targets", tether.orders["targets"])
     tether.amended()
     host = Host(orders, lambda: tether.orders.get("spool_port", 0), tether.stopping)

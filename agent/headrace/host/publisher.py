@@ -11,7 +11,7 @@ from headrace.base import ipc
 from headrace.base.clock import wall_clock
 from headrace.batches.values import pack
 from headrace.host.health import condition
-from headrace.host.launch_spec import HostOrders
+from headrace.host.launch_spec import HostSpec
 from headrace.ledger.outbox import LANES, Outbox, Revisions
 from headrace_proto.v1.batch_pb2 import KIND_STATUS, TRIGGER_TYPE_LIVE, Batch
 from headrace_proto.v1.source_pb2 import STATE_RUNNING, STATE_STOPPED, SourceServiceStatusResponse
@@ -24,10 +24,10 @@ _DEADLINE = 60.0
 _ACCOUNT_DEADLINE = 1.0
 
 
-class Handover:
+class Publisher:
     def __init__(
         self,
-        orders: HostOrders,
+        orders: HostSpec,
         spool_port: Callable[[], int],
         header: Batch,
         revisions: Revisions,

@@ -8,8 +8,9 @@ from headrace.connector.contract import BrokenTable, Schedule
 from headrace.connector.rows import BEGINNING
 from headrace.errors import Busy, Fault, Unreachable, as_finding
 from headrace.host.check import check_table, with_frequency
-from headrace.host.scheduled_table import Tracked
-from headrace.host.session import Link, Session
+from headrace.host.connector_handle import ConnectorHandle
+from headrace.host.scheduled_table import ScheduledTable
+from headrace.host.session import Session
 from headrace.host.status import of_gaps, of_note, of_reach, of_set_aside, of_stranded, of_troubles
 from headrace.ledger import auditing
 from headrace.ledger.context import Result, Step, Steps
@@ -36,7 +37,7 @@ _CHECK_SECONDS = 10.0
 _TRIES_WHEN_BUSY = 5
 
 
-def check(link: Link, with_statements: bool) -> Steps[CheckResponse]:
+def check(link: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse]:
     catalog, settings = link.connector.catalog(), link.settings
     response = CheckResponse(findings=map(of_note, link.connector.check()))
     if with_statements:
@@ -54,7 +55,7 @@ def check(link: Link, with_statements: bool) -> Steps[CheckResponse]:
     return response
 
 
-def suggest(link: Link, request: SuggestRequest) -> Steps[SuggestResponse]:
+def suggest(link: ConnectorHandle, request: SuggestRequest) -> Steps[SuggestResponse]:
     found = link.connector.suggest(request.what, request.within)
     yield Step(None)
     return SuggestResponse(suggestions=(Suggestion(value=value, detail=detail) for value, detail in found.items()))
@@ -67,7 +68,7 @@ def rows(session: Session, request: RowsRequest) -> Steps[RowsResponse]:
     return RowsResponse()
 
 
-def _chosen(session: Session, table: int) -> tuple[list[Tracked], list[BrokenTable]]:
+def _chosen(session: Session, table: int) -> tuple[list[ScheduledTable], list[BrokenTable]]:
     """By its number in the local records, or all for 0."""
     scheduler = session.scheduler
     if not table:
@@ -90,7 +91,7 @@ def verify(session: Session, request: VerifyRequest) -> Steps[VerifyResponse]:
     return response
 
 
-def _verify(tracked: Tracked, instants: Range | None) -> Steps[Tally]:
+def _verify(tracked: ScheduledTable, instants: Range | None) -> Steps[Tally]:
     follower, ledger = tracked.follower, tracked.follower.ledger
     can_send = follower.caught_up and ledger.source.outbox.has_room(LANE_LIVE)
     tally, aside = yield from auditing.verify(ledger, follower.recheck() if can_send else None, instants)
@@ -130,7 +131,7 @@ def resend(session: Session, request: ResendRequest) -> Steps[ResendResponse]:
     return response
 
 
-def _attempt(tracked: Tracked, start: Callable[[], Steps[Result]]) -> Steps[Result | Fault]:
+def _attempt(tracked: ScheduledTable, start: Callable[[], Steps[Result]]) -> Steps[Result | Fault]:
     if tracked.follower.ledger.needs_redating:
         changed = Fault("Its time settings have changed", "Try again once `headrace run` has put its rows right.")
         return next(iter(tracked.faults()), changed)

@@ -60,7 +60,7 @@ class Losses:
 
 
 @dataclass(eq=False)
-class Tracked:
+class ScheduledTable:
     follower: Follower
     running: set[Kind] = field(default_factory=set)
     completed: set[Kind] = field(default_factory=set)

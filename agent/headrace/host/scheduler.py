@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace.connector.contract import BrokenTable, Mode, Table
 from headrace.errors import Busy, Fault, Unreachable
-from headrace.host.scheduled_table import RECHECK_PERIOD, Kind, Tracked
+from headrace.host.scheduled_table import RECHECK_PERIOD, Kind, ScheduledTable
 from headrace.ledger.context import SourceLedger, Step, Steps
 from headrace.ledger.following import Follower
 from headrace.ledger.gaps import fill_gaps
@@ -40,7 +40,7 @@ class _Job:
     steps: Steps[Any]
     began: float
     kind: Kind = "request"
-    tables: Sequence[Tracked] = ()
+    tables: Sequence[ScheduledTable] = ()
     step: Step = _NEEDS_NO_ROOM
     throttled: bool = False
     busy: float = 0.0
@@ -55,7 +55,7 @@ class Scheduler:
         self._rested = 0.0
         self._newest = 0
         self._zone = Zone(source.settings.zone())
-        self.tables: list[Tracked] = []
+        self.tables: list[ScheduledTable] = []
         self.broken: list[BrokenTable] = []
         self.catalog_in_doubt = False
 
@@ -73,7 +73,7 @@ class Scheduler:
             follower = Follower(TableLedger(self._source, table, Part(records, part)))
             if table.shape.origin in self._lost:
                 follower.passes.want()
-            kept[table.shape] = Tracked(follower)
+            kept[table.shape] = ScheduledTable(follower)
         for table in listed:
             kept[table.shape].follower.adopt(table)
         self.tables = [kept[table.shape] for table in listed]
@@ -83,7 +83,7 @@ class Scheduler:
         if self._mode != "answer" and not self.broken:
             prune_absent_parts([tracked.follower.ledger.part for tracked in self.tables], self._source.now())
 
-    def _drop(self, tracked: Tracked) -> None:
+    def _drop(self, tracked: ScheduledTable) -> None:
         for job in [job for job in self._jobs if tracked in job.tables]:
             self._end(job)
         self.tables = [other for other in self.tables if other is not tracked]
@@ -124,7 +124,7 @@ class Scheduler:
 
     def _within_hours(self) -> bool:
         hours = self._source.settings.back_fill_hours
-        minute = self._zone.stamp(self._source.now()) % DAY // MINUTE if hours else 0
+        minute = self._zone.local_time(self._source.now()) % DAY // MINUTE if hours else 0
         return not hours or any((minute - start) % 1440 < (end - start - 1) % 1440 + 1 for start, end in hours)
 
     def _start_jobs(self) -> float:
@@ -143,7 +143,7 @@ class Scheduler:
                     following = min(following, due)
         return following
 
-    def _wanted(self, tracked: Tracked, in_unsettled_book: bool) -> list[tuple[Kind, float]]:
+    def _wanted(self, tracked: ScheduledTable, in_unsettled_book: bool) -> list[tuple[Kind, float]]:
         if in_unsettled_book:
             # A resend on its own would retract all history and send back only its range.
             return [("redate", 0.0)] if self._mode != "answer" or self._source.outbox.is_rehearsal else []
@@ -161,7 +161,7 @@ class Scheduler:
             wanted.append(("gaps", tracked.gaps_due))
         return wanted
 
-    def _start(self, tracked: Tracked, kind: Kind, now: float) -> None:
+    def _start(self, tracked: ScheduledTable, kind: Kind, now: float) -> None:
         follower, rivals = tracked.follower, [job for job in self._jobs if job.kind == kind]
         if kind == "poll":
             move_window = now >= tracked.rechecks.due and "recheck" not in tracked.running

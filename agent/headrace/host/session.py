@@ -3,20 +3,17 @@
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
-from pkgutil import resolve_name
 
 from headrace.base.clock import wall_clock
-from headrace.connector.contract import Connector, Context, Mode, Route
-from headrace.connector.settings import SourceSettings
-from headrace.errors import Fault, Unreachable, how_to_install
-from headrace.host.catalog import Listing
-from headrace.host.guard import Watchdog, WatchedConnector
+from headrace.connector.contract import Mode, Route
+from headrace.errors import Fault, Unreachable
+from headrace.host.catalog import Catalog
+from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.scheduler import Scheduler
-from headrace.host.stream import Feed
+from headrace.host.stream import Stream
 from headrace.ledger.context import SourceLedger
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.outbox import Outbox, Revisions
 from headrace.ledger.recovering import check_records, check_spool
 from headrace.ledger.table_ledger import TableLedger
@@ -29,36 +26,10 @@ _TIDY_PERIOD = 5.0
 FIRST_ACCOUNT_RETRY = 0.05
 
 
-class Link:
-    """The connector, made when it is needed and again after it has lost its connection."""
-
-    def __init__(self, settings: SourceSettings, context: Context, watchdog: Watchdog) -> None:
-        self.settings = settings
-        self._context = context
-        self._watchdog = watchdog
-        self._connector: Connector | None = None
-
-    @property
-    def connector(self) -> Connector:
-        if self._connector is None:
-            try:
-                kind = resolve_name(self.settings.connector)
-            except ImportError as error:
-                raise Fault(f"The connector cannot be loaded: {error}", how_to_install(self.settings.extra)) from None
-            self._connector = WatchedConnector(kind(self.settings, self._context), self._watchdog)
-        return self._connector
-
-    def close(self) -> None:
-        connector, self._connector = self._connector, None
-        if connector:
-            with suppress(Fault):
-                connector.close()
-
-
 class Session:
     def __init__(
         self,
-        link: Link,
+        link: ConnectorHandle,
         file: Path,
         mode: Mode,
         header: Batch,
@@ -72,11 +43,11 @@ class Session:
         self.routes: Sequence[Route] = []
         self._mode = mode
         self._wake_host = wake_host
-        self._feed: Feed | None = None
-        self.records = LocalRecords(file, rehearsal=wake_sender is None)
+        self._stream: Stream | None = None
+        self.records = LedgerFile(file, rehearsal=wake_sender is None)
         try:
             self.outbox = Outbox(self.records, revisions, wake_sender)
-            self.listing = Listing(self.records, header.source)
+            self.listing = Catalog(self.records, header.source)
         except sqlite3.Error:
             self.records.close()  # or Windows would not let a damaged file be moved
             raise
@@ -96,22 +67,22 @@ class Session:
             self.routes = self.link.connector.routes()
             self.listing.update(self.scheduler, self.routes, now=True)
             self._cataloged = time.monotonic()
-        if not self._feed and self._mode != "answer" and any(ledger.table.pushed for ledger in self.ledgers):
-            self._feed = Feed(self.link.connector, self._wake_host)
+        if not self._stream and self._mode != "answer" and any(ledger.table.pushed for ledger in self.ledgers):
+            self._stream = Stream(self.link.connector, self._wake_host)
 
     @property
     def is_done(self) -> bool:
         """Under `once`."""
-        return self.scheduler.is_done and (self._feed is None or self._feed.has_ended)
+        return self.scheduler.is_done and (self._stream is None or self._stream.has_ended)
 
     @property
     def ledgers(self) -> list[TableLedger]:
         return [tracked.follower.ledger for tracked in self.scheduler.tables]
 
     def turn(self) -> float:
-        if self._feed:
-            self._feed.store(self.scheduler)
-            if self._mode == "run" and self._feed.has_ended:
+        if self._stream:
+            self._stream.store(self.scheduler)
+            if self._mode == "run" and self._stream.has_ended:
                 raise Unreachable("The source has ended its stream", "See its log, if this goes on.")
         wait = self.scheduler.turn()
         self.listing.update(self.scheduler, self.routes, now=False)
@@ -137,9 +108,9 @@ class Session:
         return [fault for fault in (behind, lost) if fault]
 
     def disconnect(self) -> None:
-        feed, self._feed = self._feed, None
-        if feed:
-            feed.close()
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.close()
         self.scheduler.interrupt()
         self.link.close()
         self._cataloged = None

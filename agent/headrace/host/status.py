@@ -6,7 +6,7 @@ from headrace.base.text import counted
 from headrace.connector.contract import BrokenTable, Note, Table
 from headrace.connector.rows import BEGINNING
 from headrace.errors import Fault, as_finding
-from headrace.host.scheduled_table import Tracked
+from headrace.host.scheduled_table import ScheduledTable
 from headrace.ledger.table_ledger import KEEP_GONE_DAYS, TableLedger
 from headrace.timestamps.units import DAY, iso
 from headrace_proto.v1.source_pb2 import SEVERITY_NOTE, SEVERITY_WARNING, Finding, TableStatus
@@ -90,7 +90,7 @@ def broken_status(table: BrokenTable) -> TableStatus:
     return TableStatus(name=table.name, findings=[as_finding(table.fault)])
 
 
-def table_status(tracked: Tracked, is_once: bool = False) -> TableStatus:
+def table_status(tracked: ScheduledTable, is_once: bool = False) -> TableStatus:
     """Safe to call from another thread: it reads no file. A gap fails `run --once`; a running agent goes on trying."""
     ledger, whole = tracked.follower.ledger, tracked.follower.passes.under_way
     progress = ledger.progress

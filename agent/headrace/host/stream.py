@@ -21,7 +21,7 @@ class _Emitted(NamedTuple):
     stored: Future[None]
 
 
-class Feed:
+class Stream:
     def __init__(self, connector: Connector, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._lock = threading.Lock()

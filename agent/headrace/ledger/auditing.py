@@ -21,7 +21,9 @@ def verify(
 ) -> Steps[tuple[Tally, SetAside]]:
     """`catch_up` is a running agent's recheck. It follows the first page, so that the newest rows are not 'missing'."""
     tally = Tally(name=ledger.shape.origin)
-    low, high = (_stamp(ledger, instants[0]), _stamp(ledger, instants[1]) + SECOND) if instants else (BEGINNING, END)
+    low, high = (
+        (_local_time(ledger, instants[0]), _local_time(ledger, instants[1]) + SECOND) if instants else (BEGINNING, END)
+    )
     read = ledger.new_read(max(low, ledger.start), max(high, ledger.start))
     read.lane, read.complete = None, True
     lacking: dict[int, bool] = {}
@@ -49,14 +51,14 @@ def verify(
     return tally, aside
 
 
-def _stamp(ledger: TableLedger, instant: int) -> int:
+def _local_time(ledger: TableLedger, instant: int) -> int:
     """A range is verified by the table's clock, as its calendar is kept."""
-    return whole_second(ledger.zone.stamp(instant))
+    return whole_second(ledger.zone.local_time(instant))
 
 
 def resend(ledger: TableLedger, first: int, last: int) -> Steps[int]:
     """Sends the rows from one instant to another under the identities that they have. Returns how many values."""
-    read = ledger.new_read(*ledger.stamps_between(first, last))
+    read = ledger.new_read(*ledger.local_span(first, last))
     read.complete, read.asked = True, (first, last)
     sent = 0
 

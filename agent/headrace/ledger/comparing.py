@@ -9,9 +9,9 @@ from operator import itemgetter
 from typing import Any
 
 from headrace.connector.contract import Shape
-from headrace.connector.rows import SERIES, STAMP, WRITTEN, Rows
-from headrace.connector.time_parser import Dating
-from headrace.ledger.database import LocalRecords
+from headrace.connector.rows import LOCAL_TIME, SERIES, STATED_OFFSET, Rows
+from headrace.connector.time_parser import TimeParser
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.entries import SIGNATURE, Entries, Entry
 from headrace.ledger.fingerprint import LAYOUTS, fingerprints
 from headrace.ledger.paging import Page
@@ -24,7 +24,7 @@ KEY = "\0key"
 POSITION = "\0position"
 
 _Group = tuple[int, int, int | None]
-"""A stamp, a series and a written offset."""
+"""A local time, a series and a written offset."""
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Difference:
 
 
 class Comparer:
-    def __init__(self, records: LocalRecords, shape: Shape, layout: int, dating: Dating, entries: Entries) -> None:
+    def __init__(self, records: LedgerFile, shape: Shape, layout: int, dating: TimeParser, entries: Entries) -> None:
         self._records = records
         self._shape = shape
         self._layout = layout
@@ -61,21 +61,21 @@ class Comparer:
     def compare(
         self, page: Page, since: tuple[int, int] = (0, 0), overtaken: Collection[int] = (), complete: bool = False
     ) -> Difference:
-        """`since` holds the times of the last look and of this one. Nothing differs at an `overtaken` stamp."""
+        """`since` holds the times of the last look and of this one. Nothing differs at an `overtaken` local time."""
         entries = self._entries.between(page.low, page.high)
         return self._compare(self.describe(page.rows), entries, since, overtaken, complete)
 
     def compare_some(self, rows: Rows, since: tuple[int, int]) -> Difference:
-        """For rows that are not all the rows of their stamps. Nothing has vanished, and only a key shows a change."""
+        """For rows that are not all the rows of their local times. Nothing has vanished, and only a key shows a change."""
         rows = self.describe(rows)
-        found = self._compare(rows, self._entries.at(rows[STAMP], rows[SERIES_ID]), since, (), complete=False)
+        found = self._compare(rows, self._entries.at(rows[LOCAL_TIME], rows[SERIES_ID]), since, (), complete=False)
         keyed = [(row, entry) for row, entry in found.changed if entry.key is not None]
         new = sorted([*found.new, *(row for row, entry in found.changed if entry.key is None)])
         return Difference(rows, new, keyed, found.outdated)
 
     def entries_of(self, rows: Rows, since: tuple[int, int]) -> dict[int, Entry]:
         rows = self.describe(rows)
-        found = self._compare(rows, self._entries.at(rows[STAMP], rows[SERIES_ID]), since, (), complete=True)
+        found = self._compare(rows, self._entries.at(rows[LOCAL_TIME], rows[SERIES_ID]), since, (), complete=True)
         return dict(found.same + found.outdated + found.changed)
 
     def _compare(
@@ -90,7 +90,7 @@ class Comparer:
         if not entries and not overtaken:
             difference.new = range(rows.count)
             return difference
-        facts = (rows[STAMP], rows[SERIES_ID], rows[WRITTEN], rows[FINGERPRINT], rows[KEY])
+        facts = (rows[LOCAL_TIME], rows[SERIES_ID], rows[STATED_OFFSET], rows[FINGERPRINT], rows[KEY])
         signatures = list(zip(*facts, repeat(self._layout), rows[POSITION], repeat(None), strict=False))
         if complete:
             differing = {found[:3] for found in signatures + entries}
@@ -104,7 +104,7 @@ class Comparer:
     def describe(self, rows: Rows) -> Rows:
         """Adds the columns of their entries to rows that have their series."""
         shape, nothing = self._shape, [None] * rows.count
-        # 32 bits are plenty to tell apart the keys of one stamp and series.
+        # 32 bits are plenty to tell apart the keys of one local time and series.
         keys = [key >> 32 for key in fingerprints(rows, shape.key_columns)] if shape.key_columns else nothing
         return rows.plus(
             {
@@ -119,9 +119,9 @@ class Comparer:
         """Insertion order is evidence only near a repeated hour, so it is stored only there."""
         if not rows.count or self._shape.order_column is None:
             return None
-        stamps, order = rows[STAMP], rows[self._shape.order_column]
+        local_times, order = rows[LOCAL_TIME], rows[self._shape.order_column]
         positions = None
-        for shift in self._dating.zone.shifts(stamps[0] - CONTEXT, stamps[-1] + CONTEXT):
+        for shift in self._dating.zone.shifts(local_times[0] - CONTEXT, local_times[-1] + CONTEXT):
             if shift.repeated:
                 positions = positions or [None] * rows.count
                 for index in rows.indexes_between(shift.start - CONTEXT, shift.end + CONTEXT):
@@ -174,18 +174,18 @@ class Comparer:
         return by_layout
 
     def _pairing(self, group: _Group, rows: list[Sighting], entries: list[Entry], since: tuple[int, int]) -> Pairing:
-        stamp, _, written = group
+        local_time, _, written = group
         pairing = Pairing(rows, entries)
         if not rows:
             return pairing
-        shift = self._dating.zone.shift_at(stamp) if written is None else None
+        shift = self._dating.zone.shift_at(local_time) if written is None else None
         if not shift or not shift.repeated:
             return pairing.ordinarily()
         looked, now = since
-        second, over = stamp - shift.after, shift.end - shift.after
+        second, over = local_time - shift.after, shift.end - shift.after
 
         def last_write(entry: Entry) -> int:
-            """Events repeat a stamp only by chance. A time series repeats them all, and its writer may lag."""
+            """Events repeat a local time only by chance. A time series repeats them all, and its writer may lag."""
             if self._shape.kind == "event":
                 return second + CLOCK_SLACK
             return over + (CLOCK_SLACK if entry.undecided else CONTEXT)

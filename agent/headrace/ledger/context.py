@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from headrace.connector.settings import SourceSettings
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.outbox import Outbox
 from headrace_proto.v1.batch_pb2 import Batch
 from headrace_proto.v1.spool_pb2 import Lane
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class SourceLedger:
-    records: LocalRecords
+    records: LedgerFile
     outbox: Outbox
     settings: SourceSettings
     header: Batch

@@ -68,7 +68,7 @@ FORMAT = Format(
 )
 
 
-class LocalRecords:
+class LedgerFile:
     def __init__(self, file: Path, rehearsal: bool = False) -> None:
         """In a rehearsal everything works, and nothing is kept."""
         on_disk = file.exists() or not rehearsal

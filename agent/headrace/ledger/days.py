@@ -21,18 +21,18 @@ class Days:
         self._records = part.records
         self._db = part.records.db
 
-    def count(self, figure: Literal["sent", "flagged"] | Mark, stamps: Sequence[int]) -> None:
-        """`stamps` are in order."""
-        self._db.executemany(_ADD.format(figure), ((self._part, day, len(rows)) for day, rows in _by_day(stamps)))
+    def count(self, figure: Literal["sent", "flagged"] | Mark, local_times: Sequence[int]) -> None:
+        """`local_times` are in order."""
+        self._db.executemany(_ADD.format(figure), ((self._part, day, len(rows)) for day, rows in _by_day(local_times)))
 
     def mark(self, mark: Mark, rows: Sequence[tuple[int, int, int, int]], now: int) -> None:
-        """Takes each row's stamp, instant, series and seq, in order of stamp."""
-        stamps = [row[0] for row in rows]
-        for day, indexes in _by_day(stamps):
+        """Takes each row's local time, instant, series and seq, in order of local time."""
+        local_times = [row[0] for row in rows]
+        for day, indexes in _by_day(local_times):
             had = self._records.one(f"SELECT {mark} FROM days WHERE part = ? AND day = ?", self._part, day) or 0
             listed = ((self._part, mark, *rows[index], now) for index in indexes[: max(0, MARKS_A_DAY - had)])
             self._db.executemany("INSERT INTO marks VALUES (?, ?, ?, ?, ?, ?, ?)", listed)
-        self.count(mark, stamps)
+        self.count(mark, local_times)
 
     def recount(self, dating: int | None) -> None:
         """From the entries under these time settings. Which of them were late or corrected is lost."""
@@ -43,15 +43,15 @@ class Days:
             SELECT part, (instant + utc_offset + :lift) / :day - :lift / :day AS day, count(*), sum(state != 0)
             FROM shelves JOIN entries ON shelf = id
             WHERE part = :part AND dating = :dating AND seq >= 0 GROUP BY day""",
-            # SQLite divides towards zero, so stamps from before 1970 are lifted above it.
+            # SQLite divides towards zero, so local times from before 1970 are lifted above it.
             {"part": self._part, "dating": dating, "day": DAY, "lift": 720_000 * DAY},
         )
 
 
-def _by_day(stamps: Sequence[int]) -> Iterator[tuple[int, range]]:
+def _by_day(local_times: Sequence[int]) -> Iterator[tuple[int, range]]:
     start = 0
-    while start < len(stamps):
-        day = stamps[start] // DAY
-        stop = bisect_left(stamps, (day + 1) * DAY, start)
+    while start < len(local_times):
+        day = local_times[start] // DAY
+        stop = bisect_left(local_times, (day + 1) * DAY, start)
         yield day, range(start, stop)
         start = stop

@@ -18,7 +18,7 @@ _ROWS_AN_INSERT = 250
 
 
 class Entry(NamedTuple):
-    stamp: int
+    local_time: int
     series: int
     written: int | None
     fingerprint: int
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
     @property
     def offset(self) -> int:
-        return self.stamp - self.instant
+        return self.local_time - self.instant
 
     @property
     def waiting(self) -> bool:
@@ -72,15 +72,17 @@ class Entries:
         return self.shelves[offset, written]
 
     def between(self, low: int, high: int) -> list[tuple[Any, ...]]:
-        """The entries with stamps in [low, high), as the plain tuples of `Entry`."""
+        """The entries with local times in [low, high), as the plain tuples of `Entry`."""
         return self._select("instant >= :low - :offset AND instant < :high - :offset", low=low, high=high)
 
-    def at(self, stamps: Sequence[int], series: Sequence[int]) -> list[tuple[Any, ...]]:
-        """As `between`, for just these pairs of a stamp and a series."""
-        wanted = set(zip(stamps, series, strict=True))
+    def at(self, local_times: Sequence[int], series: Sequence[int]) -> list[tuple[Any, ...]]:
+        """As `between`, for just these pairs of a local time and a series."""
+        wanted = set(zip(local_times, series, strict=True))
         among = """instant IN (SELECT value - :offset FROM json_each(:stamps))
             AND +series IN (SELECT value FROM json_each(:series))"""
-        found = self._select(among, stamps=json.dumps(list(set(stamps))), series=json.dumps(list(set(series))))
+        found = self._select(
+            among, local_times=json.dumps(list(set(local_times))), series=json.dumps(list(set(series)))
+        )
         return [entry for entry in found if entry[:2] in wanted]
 
     def _select(self, condition: str, **arguments: object) -> list[tuple[Any, ...]]:
@@ -97,15 +99,15 @@ class Entries:
 
     def reach(self, low: int, high: int, count: int) -> int:
         """How far down from `high` about `count` entries reach, but not beyond `low`."""
-        stamps = [low]
+        local_times = [low]
         for (offset, _), shelf in self.shelves.items():
             instant = self._records.one(
                 """SELECT instant FROM entries WHERE shelf = ? AND instant >= ? AND instant < ?
                 ORDER BY instant DESC LIMIT 1 OFFSET ?""",
                 *(shelf, low - offset, high - offset, count),
             )
-            stamps.append(BEGINNING if instant is None else instant + offset)
-        return max(stamps)
+            local_times.append(BEGINNING if instant is None else instant + offset)
+        return max(local_times)
 
     def add(self, columns: Sequence[Sequence[Any] | int]) -> None:
         """Takes shelf, instant, series, seq, fingerprint, key, layout, position and state, as columns or constants."""

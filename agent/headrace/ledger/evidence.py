@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from headrace.connector.rows import STAMP, Rows, whole_second
+from headrace.connector.rows import LOCAL_TIME, Rows, whole_second
 from headrace.connector.time_parser import quoted
 from headrace.ledger.context import Step, Steps
 from headrace.ledger.packing import first_values
@@ -34,7 +34,7 @@ _LISTINGS = {
 
 
 class _Listed(NamedTuple):
-    stamp: int
+    local_time: int
     instant: int | None
     series: int | str
     """A series' number, or an id that has no name."""
@@ -51,8 +51,8 @@ def rows_behind(ledger: TableLedger, request: RowsRequest) -> Steps[RowsResponse
         "low": request.day * DAY,
         "high": (request.day + 1) * DAY,
     }
-    if request.HasField("newest_stamp"):
-        day["high"] = min(day["high"], request.newest_stamp + 1)
+    if request.HasField("newest_local_time"):
+        day["high"] = min(day["high"], request.newest_local_time + 1)
     listing = f"{_LISTINGS[request.figure]} ORDER BY 1 DESC, 2 DESC, 3, 4, 6 LIMIT {limit + 1} OFFSET {request.offset}"
     listed = list(map(_Listed._make, records.db.execute(listing, day)))
     response, listed = RowsResponse(more=len(listed) > limit), listed[:limit]
@@ -63,7 +63,7 @@ def rows_behind(ledger: TableLedger, request: RowsRequest) -> Steps[RowsResponse
         waits = row.seq < 0
         stored, *values = present.get((row.instant, row.series, row.seq), [""])
         response.rows.add(
-            stamp=row.stamp,
+            local_time=row.local_time,
             instant=None if waits else row.instant,
             series=f"id {row.series}" if isinstance(row.series, str) else name or "",
             seq=0 if waits else row.seq,
@@ -80,14 +80,16 @@ def _present(ledger: TableLedger, listed: Sequence[_Listed]) -> Steps[dict[tuple
     found: dict[tuple[object, ...], list[str]] = {}
     if not (ledger.table.has_history and ledger.shape.time.columns):
         return found
-    stamps = {row.stamp for row in listed}
-    seconds = ((second, second + SECOND) for second in set(map(whole_second, stamps)))
+    local_times = {row.local_time for row in listed}
+    seconds = ((second, second + SECOND) for second in set(map(whole_second, local_times)))
     for low, high in covering(seconds, _SPANS if ledger.table.ordered else _SCANS):
         pager = ledger.new_read(low, high).pager
         with closing(pager.pages(low, high, ledger.table.ordered)) as pages:
             for page in pages:
                 if page:
-                    wanted = [index for index, stamp in enumerate(page.rows[STAMP]) if stamp in stamps]
+                    wanted = [
+                        index for index, local_time in enumerate(page.rows[LOCAL_TIME]) if local_time in local_times
+                    ]
                     rows = ledger.named(page.rows.take(wanted))[0]
                     cells = _cells(ledger, rows)
                     for index, entry in ledger.entries_of(rows).items():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from headrace.connector.contract import Changes, Columns, Table
-from headrace.connector.rows import BEGINNING, END, STAMP, Rows, whole_second
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, Rows, whole_second
 from headrace.connector.time_parser import MAX_LISTED, SetAside
 from headrace.ledger.comparing import Difference
 from headrace.ledger.context import Steps
@@ -51,7 +51,7 @@ class Follower:
         self._watch: _Watch | None = None
         self._tags: set[str] = set()
         self._pushed_until: int | None = None
-        """The newest pushed stamp, or the time of its push if the source's clock is ahead."""
+        """The newest pushed local time, or the time of its push if the source's clock is ahead."""
         self.caught_up = False
         self.recheck_wanted = False
         self.passes = Passes(ledger)
@@ -71,7 +71,7 @@ class Follower:
         ledger, progress, aside = self.ledger, self._progress, SetAside()
         rows = Rows({name: columns[own] for name, own in ledger.columns().items()})
         ledger.rows_read += rows.count
-        rows = ledger.named(ledger.dating.date(rows, aside).by_stamp())[0]
+        rows = ledger.named(ledger.dating.date(rows, aside).by_time())[0]
         for cause, (count, example) in aside.summary().items():
             progress.set_aside = progress.set_aside | {
                 cause: (progress.set_aside.get(cause, (0, ""))[0] + count, example)
@@ -79,11 +79,11 @@ class Follower:
         if aside.counts:
             progress.set_aside_rows = [*aside.listed, *progress.set_aside_rows][:MAX_LISTED]
             ledger.save()
-        now = ledger.zone.stamp(self._source.now())
+        now = ledger.zone.local_time(self._source.now())
         if progress.frontier == END:  # or an outage before the first recheck would go unnoticed
             progress.frontier = self._window_before(now)
         if rows.count:
-            self._pushed_until = max(self._pushed_until or BEGINNING, min(rows[STAMP][-1], now))
+            self._pushed_until = max(self._pushed_until or BEGINNING, min(rows[LOCAL_TIME][-1], now))
         ledger.add(rows, LANE_LIVE)
         self._settle(progress.frontier)
 
@@ -92,17 +92,19 @@ class Follower:
         self._watch, self.caught_up = None, False
 
     def window_low(self, newest: int | None) -> int:
-        """The oldest stamp that is watched closely."""
+        """The oldest local time that is watched closely."""
         if newest is None:
             is_empty = self._progress.last_pass and not self._progress.pass_wanted
-            return self.ledger.start if is_empty else self._window_before(self.ledger.zone.stamp(self._source.now()))
-        # Rows that state different offsets are not in order of stamp.
+            return (
+                self.ledger.start if is_empty else self._window_before(self.ledger.zone.local_time(self._source.now()))
+            )
+        # Rows that state different offsets are not in order of local time.
         written = [offset for offset, is_written in self.ledger.entries.shelves if is_written] or [0]
         return self._window_before(newest - (max(written) - min(written)))
 
-    def _window_before(self, stamp: int) -> int:
+    def _window_before(self, local_time: int) -> int:
         window = self.ledger.shape.schedule.recheck_window or self._source.settings.recheck_window
-        return self.ledger.with_context(stamp - round(window * SECOND))
+        return self.ledger.with_context(local_time - round(window * SECOND))
 
     def _tail_from(self, newest: int | None) -> int:
         """Where new rows are expected. The second pass of a repeated hour begins at the hour's start."""
@@ -142,9 +144,13 @@ class Follower:
         if not changes.columns:
             return []
         rows = Rows(dict(zip(ledger.shape.time.columns, changes.columns, strict=True)))
-        stamps = ledger.dating.format.parse(ledger.dating.stored(rows))
-        readable = (stamp for index, stamp in enumerate(stamps.stamps) if index not in stamps.unreadable)
-        seconds = {whole_second(stamp) for stamp in readable if ledger.start <= stamp < below}
+        local_times = ledger.dating.format.parse(ledger.dating.stored(rows))
+        readable = (
+            local_time
+            for index, local_time in enumerate(local_times.local_times)
+            if index not in local_times.unreadable
+        )
+        seconds = {whole_second(local_time) for local_time in readable if ledger.start <= local_time < below}
         most = _MOST_SPANS if ledger.table.ordered else _MOST_SCANS
         return covering(((second, second + SECOND) for second in seconds), most)
 
@@ -153,7 +159,7 @@ class Follower:
         ledger, table, watch = self.ledger, self.ledger.table, self._watch
         low = self.window_low(self._progress.newest)
         if not self.caught_up:  # the recheck is reading what came while we were away
-            low = max(low, self.window_low(ledger.zone.stamp(self._source.now())))
+            low = max(low, self.window_low(ledger.zone.local_time(self._source.now())))
         if watch is None or move_window or low < watch.low:
             watch, self.recheck_wanted = None, True
         split = watch.split if watch else max(low, self._tail_from(self._progress.newest))
@@ -176,7 +182,7 @@ class Follower:
         following = max(split, self._tail_from(tail.read.newest))
         older = (probe.older or 0) + tail.before_split if table.selective else 0
         self._watch = _Watch(low, following, older, probe.token)
-        if any(found.read.overtaken for found in finds):  # it passed over some stamps, so the count proves nothing
+        if any(found.read.overtaken for found in finds):  # it passed over some local times, so the count proves nothing
             self._watch = None
         return finds
 
@@ -187,7 +193,9 @@ class Follower:
         low = max(ledger.start, min(self.window_low(newest), progress.frontier))
         read = (yield from self._read_live(low)).read
         if ledger.table.pushed and read.newest is None:  # the source need not keep what it pushes
-            read.newest = max((stamp for stamp in (newest, pushed_until) if stamp is not None), default=None)
+            read.newest = max(
+                (local_time for local_time in (newest, pushed_until) if local_time is not None), default=None
+            )
         if newest is not None and read.newest is None:  # emptied, or made again with older rows
             progress.newest, progress.pass_high = None, END
             self.passes.want()
@@ -195,8 +203,8 @@ class Follower:
         moved, progress.frontier, ledger.looked, self.caught_up = frontier != progress.frontier, frontier, began, True
         progress.covered = read.newest_instant or progress.covered
         # An idle table causes no writes, except when the time of this look could be evidence.
-        stamp = ledger.zone.stamp(began)
-        if moved or any(shift.repeated for shift in ledger.zone.shifts(stamp - CONTEXT, stamp)):
+        local_time = ledger.zone.local_time(began)
+        if moved or any(shift.repeated for shift in ledger.zone.shifts(local_time - CONTEXT, local_time)):
             ledger.save()
         self._settle(low)
         if ledger.shape.schedule.forgets:
@@ -208,8 +216,8 @@ class Follower:
         read.lane = LANE_LIVE
 
         def handle(page: Page, difference: Difference) -> None:
-            known = [stamp for stamp in (self._progress.newest, read.newest) if stamp is not None]
-            recent = not known or not page.rows.count or page.rows[STAMP][-1] >= self.window_low(max(known))
+            known = [local_time for local_time in (self._progress.newest, read.newest) if local_time is not None]
+            recent = not known or not page.rows.count or page.rows[LOCAL_TIME][-1] >= self.window_low(max(known))
             if recent_only and not recent:
                 raise _Flood
             read.lane = lane = LANE_LIVE if recent else LANE_BACKFILL

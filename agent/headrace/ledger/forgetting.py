@@ -14,10 +14,10 @@ def forget_old_entries(ledger: TableLedger) -> Steps[None]:
     if (ledger.table.has_history and not depth) or progress.frontier <= BEGINNING:
         return
     kept = round((depth or 0) * SECOND) if ledger.table.has_history else 0
-    horizon = whole_second(min(progress.frontier, ledger.zone.stamp(ledger.source.now())) - kept)
+    horizon = whole_second(min(progress.frontier, ledger.zone.local_time(ledger.source.now())) - kept)
     # A gap is read again, so its entries are kept, though not for ever.
     horizon = max(horizon - kept, min([horizon, *(unread.spans[0][0] for unread in progress.unread.values())]))
-    # A first load reads each stamp once. Any later read would take a forgotten row for a new one.
+    # A first load reads each local time once. Any later read would take a forgotten row for a new one.
     horizon = min([horizon, *(read.low for read in ledger.reads if progress.last_pass)])
     for (offset, _), shelf in list(ledger.entries.shelves.items()):
         old = "FROM entries WHERE shelf = ? AND instant < ? AND seq >= 0"

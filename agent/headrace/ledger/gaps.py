@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 
-from headrace.connector.rows import STAMP, WRITTEN
+from headrace.connector.rows import LOCAL_TIME, STATED_OFFSET
 from headrace.errors import Busy, Fault, Unreachable
 from headrace.ledger.context import Step, Steps
 from headrace.ledger.paging import Page, Pager
@@ -57,7 +57,7 @@ def _fill(ledger: TableLedger, series: set[str], span: Range, resend: bool) -> S
 
 def _send(ledger: TableLedger, page: Page, series: Collection[str], resend: bool) -> None:
     rows = page.rows
-    facts = enumerate(zip(rows[ledger.shape.series_columns[0]], rows[STAMP], rows[WRITTEN], strict=True))
+    facts = enumerate(zip(rows[ledger.shape.series_columns[0]], rows[LOCAL_TIME], rows[STATED_OFFSET], strict=True))
     wanted = [i for i, (name, *time) in facts if name in series and (resend or ledger.is_wanted(*time))]
     rows = ledger.named(rows.take(wanted))[0]
     if resend and rows.count:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from headrace.batches.by_path import readings
 from headrace.connector.contract import Point, Table
-from headrace.connector.rows import INSTANT, SEQ, SERIES, STAMP, STATE, WRITTEN, Rows
-from headrace.connector.time_parser import Dating
+from headrace.connector.rows import INSTANT, LOCAL_TIME, SEQ, SERIES, STATE, STATED_OFFSET, Rows
+from headrace.connector.time_parser import TimeParser
 from headrace.ledger.context import Step, Steps
 from headrace.ledger.entries import AMBIGUOUS, CERTAIN, NONEXISTENT, Entry
 from headrace.ledger.fingerprint import columns_of
@@ -40,8 +40,8 @@ class Wanted:
 def of_ledger(ledger: TableLedger, folder: str, wanted: Wanted) -> Steps[Found]:
     ledger.refresh_names()
     table = ledger.table.only(wanted.series) if wanted.series else ledger.table
-    low, high = ledger.stamps_between(wanted.first, wanted.last)
-    # Only a whole row can be told from the other row of its stamp.
+    low, high = ledger.local_span(wanted.first, wanted.last)
+    # Only a whole row can be told from the other row of its local time.
     in_doubt = any(shift.repeated for shift in ledger.zone.shifts(*_likely(low, high, ledger.source.now())))
     columns, entries_of = (ledger.columns(), ledger.entries_of) if in_doubt else ({}, _no_entries)
     reader = _Reader(table, ledger.dating, folder, wanted, lambda rows: ledger.named(rows)[0], entries_of)
@@ -59,15 +59,15 @@ def _likely(low: int, high: int, now: int) -> tuple[int, int]:
 
 def of_table(table: Table, folder: str, wanted: Wanted, scratch: Path | None) -> Steps[Found]:
     """Nothing of it was sent, so a time in a repeated hour is ambiguous."""
-    dating = Dating(table.shape.time)
+    dating = TimeParser(table.shape.time)
     reader = _Reader(table, dating, folder, wanted, lambda rows: with_series(rows, table.shape, {})[0], _no_entries)
-    return (yield from reader.read(*dating.stamps_between(wanted.first, wanted.last, None), {}, scratch))
+    return (yield from reader.read(*dating.local_span(wanted.first, wanted.last, None), {}, scratch))
 
 
 @dataclass
 class _Reader:
     table: Table
-    dating: Dating
+    dating: TimeParser
     folder: str
     wanted: Wanted
     named: Callable[[Rows], Rows]
@@ -86,7 +86,7 @@ class _Reader:
                     batch = packed(Batch(folder=self.folder), rows, shape.points, shape, zone)
                     for path, values in readings(batch, lacking.__contains__):
                         found[path][:0] = values
-                    if not zone.shift_at(page.low):  # else older stamps may still be later instants
+                    if not zone.shift_at(page.low):  # else older local times may still be later instants
                         lacking = {path for path in lacking if len(found[path]) < wanted.enough}
                 if not lacking:
                     break
@@ -106,15 +106,15 @@ class _Reader:
 
     def _places(self, rows: Rows) -> Iterator[tuple[int, int, int]]:
         zone = self.dating.zone
-        shifts = zone.shifts(rows[STAMP][0], rows[STAMP][-1]) if rows.count else []
+        shifts = zone.shifts(rows[LOCAL_TIME][0], rows[LOCAL_TIME][-1]) if rows.count else []
         sent: dict[int, Entry] = {}
         for shift in (shift for shift in shifts if shift.repeated):
             hour = rows.indexes_between(shift.start, shift.end)
             sent |= {hour[row]: entry for row, entry in self.entries_of(rows.take(hour)).items() if not entry.waiting}
-        for index, (stamp, written) in enumerate(zip(rows[STAMP], rows[WRITTEN], strict=True)):
+        for index, (local_time, written) in enumerate(zip(rows[LOCAL_TIME], rows[STATED_OFFSET], strict=True)):
             if entry := sent.get(index):
                 yield entry.instant, entry.seq, entry.state
                 continue
-            doubt = zone.shift_at(stamp) if shifts and written is None else None
+            doubt = zone.shift_at(local_time) if shifts and written is None else None
             state = CERTAIN if doubt is None else AMBIGUOUS if doubt.repeated else NONEXISTENT
-            yield stamp - self.dating.offsets(stamp, written)[0], 0, state
+            yield local_time - self.dating.offsets(local_time, written)[0], 0, state

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from headrace.batches.values import pack, unpack
 from headrace.connector.contract import Shape, as_name
-from headrace.connector.rows import SERIES, STAMP, Rows
+from headrace.connector.rows import LOCAL_TIME, SERIES, Rows
 from headrace.ledger.parts import Part
 from headrace_proto.v1.batch_pb2 import Point
 
@@ -36,7 +36,7 @@ def with_series(rows: Rows, shape: Shape, names: Mapping[str, str]) -> tuple[Row
 
 
 class Unnamed:
-    """The rows of one part that wait for a name, stored whole, as the table last showed each id and stamp."""
+    """The rows of one part that wait for a name, stored whole, as the table last showed each id and local time."""
 
     def __init__(self, part: Part, lookup_column: str | None) -> None:
         self._part = part.id
@@ -55,19 +55,19 @@ class Unnamed:
     def hold(self, rows: Rows, day: int) -> int:
         """Returns by how many the stored rows have grown. Rows that are stored already cause no write."""
         groups: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
-        for index, place in enumerate(zip(map(as_name, rows[self._column]), rows[STAMP], strict=True)):
+        for index, place in enumerate(zip(map(as_name, rows[self._column]), rows[LOCAL_TIME], strict=True)):
             groups[place].append(index)
         own = Rows({name: column for name, column in rows.columns.items() if not name.startswith("\0")})
         counts = dict(self.counts)
         with self._records.transaction():
-            for (raw, stamp), indexes in groups.items():
+            for (raw, local_time), indexes in groups.items():
                 stored = _packed(own.take(indexes))
                 found = self._db.execute(
-                    f"SELECT rows, seen, stored FROM unnamed {_WHERE_GROUP}", (self._part, raw, stamp)
+                    f"SELECT rows, seen, stored FROM unnamed {_WHERE_GROUP}", (self._part, raw, local_time)
                 )
                 before, seen, was = found.fetchone() or (0, 0, b"")
                 if was != stored or day - seen >= _REFRESH_DAYS:
-                    values = (self._part, raw, stamp, len(indexes), day, stored)
+                    values = (self._part, raw, local_time, len(indexes), day, stored)
                     self._db.execute("REPLACE INTO unnamed VALUES (?, ?, ?, ?, ?, ?)", values)
                     counts[raw] = counts.get(raw, 0) + len(indexes) - before
         growth, self.counts = sum(counts.values()) - sum(self.counts.values()), counts

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from google.protobuf.message import DecodeError
 
 from headrace.base.sqlite import as_damage
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.receipts import Receipts, Sender
 from headrace.timestamps.ranges import Range
 from headrace_proto.v1.batch_pb2 import KIND_RETRACT, Batch
@@ -36,7 +36,7 @@ class Revisions:
 class Outbox:
     """The reading thread adds batches; one other thread takes them with `first` and `acknowledge`."""
 
-    def __init__(self, records: LocalRecords, revisions: Revisions, wake: Callable[[], None] | None) -> None:
+    def __init__(self, records: LedgerFile, revisions: Revisions, wake: Callable[[], None] | None) -> None:
         """`wake` is called when there is something new to take. Without it, batches are dropped, as in a rehearsal."""
         self._records = records
         self._revisions = revisions

@@ -8,7 +8,7 @@ from typing import Any
 from headrace.batches.by_path import GOOD
 from headrace.batches.values import pack
 from headrace.connector.contract import Label, Point, Shape
-from headrace.connector.rows import INSTANT, SEQ, SERIES, STAMP, STATE, Rows
+from headrace.connector.rows import INSTANT, LOCAL_TIME, SEQ, SERIES, STATE, Rows
 from headrace.ledger.entries import AMBIGUOUS
 from headrace.ledger.quality import opc_codes
 from headrace.timestamps.zones import Zone
@@ -69,10 +69,10 @@ def first_values(rows: Rows, names: Sequence[str]) -> Sequence[Any]:
 
 
 def _doubts(rows: Rows, zone: Zone) -> Iterator[batch_pb2.TimeDoubt]:
-    for row, (state, stamp) in enumerate(zip(rows[STATE], rows[STAMP], strict=True)):
-        if state == AMBIGUOUS and (shift := zone.shift_at(stamp)):
+    for row, (state, local_time) in enumerate(zip(rows[STATE], rows[LOCAL_TIME], strict=True)):
+        if state == AMBIGUOUS and (shift := zone.shift_at(local_time)):
             quality = batch_pb2.TIME_QUALITY_AMBIGUOUS
-            yield batch_pb2.TimeDoubt(row=row, time_quality=quality, ts_alternative=stamp - shift.after)
+            yield batch_pb2.TimeDoubt(row=row, time_quality=quality, ts_alternative=local_time - shift.after)
         elif state:
             yield batch_pb2.TimeDoubt(row=row, time_quality=batch_pb2.TIME_QUALITY_NONEXISTENT)
 

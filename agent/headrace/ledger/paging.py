@@ -1,4 +1,4 @@
-"""Turns a table's chunks into pages: ranges of stamps, newest first, each with all of its rows."""
+"""Turns a table's chunks into pages: ranges of local times, newest first, each with all of its rows."""
 
 from bisect import bisect_left
 from collections import deque
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headrace.connector.contract import Chunk, Gap, Span, Table
-from headrace.connector.rows import BEGINNING, END, STAMP, Rows
-from headrace.connector.time_parser import Dating, SetAside
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, Rows
+from headrace.connector.time_parser import SetAside, TimeParser
 from headrace.errors import Fault
 from headrace.ledger.sorting import Sorter
 from headrace.timestamps.units import SECOND, to_datetime
@@ -27,13 +27,13 @@ class Page(NamedTuple):
     low: int
     high: int
     rows: Rows
-    """Every row with a stamp in [low, high), oldest first."""
+    """Every row with a local time in [low, high), oldest first."""
 
-    def cut(self, stamp: int) -> tuple["Page", "Page"]:
+    def cut(self, local_time: int) -> tuple["Page", "Page"]:
         """The older part and the newer."""
-        index = bisect_left(self.rows[STAMP], stamp)
+        index = bisect_left(self.rows[LOCAL_TIME], local_time)
         older, newer = self.rows.between(0, index), self.rows.between(index, self.rows.count)
-        return Page(self.low, stamp, older), Page(stamp, self.high, newer)
+        return Page(self.low, local_time, older), Page(local_time, self.high, newer)
 
 
 class OutOfOrder(Exception):
@@ -45,7 +45,7 @@ def span_of(low: int, high: int) -> Span:
 
 
 class Pager:
-    def __init__(self, table: Table, dating: Dating, columns: Mapping[str, str], scratch: Path | None) -> None:
+    def __init__(self, table: Table, dating: TimeParser, columns: Mapping[str, str], scratch: Path | None) -> None:
         """`columns` gives, for each name that the pages are to have, the name to ask the table for."""
         self._table = table
         self._dating = dating
@@ -80,21 +80,21 @@ class Pager:
                     held.append(rows)
                     added += rows.cells
                     text += _text_cells(rows.columns.values())
-                    newest = max(newest, max(rows[STAMP]))
+                    newest = max(newest, max(rows[LOCAL_TIME]))
                 if newest >= high:
                     raise OutOfOrder
                 complete_from = (bound // SECOND + 1) * SECOND
                 if added + text >= max(PAGE_CELLS, left_over) and newest >= complete_from > low:
-                    rest, page = Page(low, high, Rows.join(held).by_stamp()).cut(complete_from)
+                    rest, page = Page(low, high, Rows.join(held).by_time()).cut(complete_from)
                     held, left_over, added, text = [rest.rows], rest.rows.cells, 0, 0
-                    high, newest = rest.high, max(rest.rows[STAMP], default=BEGINNING)
+                    high, newest = rest.high, max(rest.rows[LOCAL_TIME], default=BEGINNING)
                     yield page
                     continue
                 if newest < complete_from and left_over + added > MAX_ROWS_A_SECOND * len(rows.columns):
                     raise _too_many(newest)
                 if ordered:
                     yield None
-        yield Page(low, high, Rows.join(held).by_stamp())
+        yield Page(low, high, Rows.join(held).by_time())
 
     def _chunks(self, low: int, high: int) -> Generator[Rows, None, None]:
         asked = list(dict.fromkeys(self._columns.values()))
@@ -105,9 +105,11 @@ class Pager:
                 self.fetched += rows.count
                 rows = self._dating.date(rows, self.aside)
                 self.readable += rows.count
-                stamps = rows[STAMP]
-                if stamps and not low <= min(stamps) <= max(stamps) < high:
-                    rows = rows.take([index for index, stamp in enumerate(stamps) if low <= stamp < high])
+                local_times = rows[LOCAL_TIME]
+                if local_times and not low <= min(local_times) <= max(local_times) < high:
+                    rows = rows.take(
+                        [index for index, local_time in enumerate(local_times) if low <= local_time < high]
+                    )
                 yield rows
 
     def _fetch(self) -> Chunk | None:
@@ -149,12 +151,12 @@ def _text_cells(columns: Iterable[Sequence[object]]) -> int:
 def _bounded(chunks: Iterator[Rows]) -> Iterator[tuple[Rows, int]]:
     bound = END
     for rows in chunks:
-        bound = min(bound, min(rows[STAMP], default=END))
+        bound = min(bound, min(rows[LOCAL_TIME], default=END))
         yield rows, bound
 
 
-def _too_many(stamp: int) -> Fault:
+def _too_many(local_time: int) -> Fault:
     return Fault(
-        f"More than {MAX_ROWS_A_SECOND:,} rows are stamped {to_datetime(stamp):%F %T}",
+        f"More than {MAX_ROWS_A_SECOND:,} rows are stamped {to_datetime(local_time):%F %T}",
         "Check timestampColumn, or leave those rows out with startFrom or a view.",
     )

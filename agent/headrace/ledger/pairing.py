@@ -1,4 +1,4 @@
-"""Pairs the rows of one stamp and series with their entries. Pure."""
+"""Pairs the rows of one local time and series with their entries. Pure."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -35,7 +35,7 @@ class Pairing:
         return self._returned()
 
     def in_repeated_hour(self, first_pass: Collection[Entry]) -> "Pairing":
-        """Here the entries of one stamp can have two instants, so a wrong pair would misdate a row.
+        """Here the entries of one local time can have two instants, so a wrong pair would misdate a row.
 
         `first_pass` holds the entries whose rows the second pass may have written over since the last look.
         """

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from headrace.base.sqlite import as_damage
 from headrace.connector.contract import Shape
 from headrace.connector.rows import BEGINNING, END
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.fingerprint import LAYOUTS
 
 
@@ -28,7 +28,7 @@ class Unread:
     """What reads have had to leave out of one series."""
 
     spans: list[tuple[int, int]]
-    """Of stamps, in rising order."""
+    """Of local times, in rising order."""
     resend: bool = False
     """Even the rows that the ledger knows are wanted."""
 
@@ -41,14 +41,14 @@ class Progress:
     """The layouts of the entries that are not gone, the current one last."""
     series_columns: tuple[str, ...] = ()
     start: int | None = None
-    """The oldest stamp that is wanted."""
+    """The oldest local time that is wanted."""
     retracted_from: int = END
-    """The oldest stamp of a row that was retracted, and so is wanted whatever `startFrom` says."""
+    """The oldest local time of a row that was retracted, and so is wanted whatever `startFrom` says."""
     newest: int | None = None
-    """The newest stamp that was not in the future."""
+    """The newest local time that was not in the future."""
     newest_instant: int = 0
     horizon: int = BEGINNING
-    """The entries of older stamps have been let go, so those stamps are read only on request."""
+    """The entries of older local times have been let go, so those local times are read only on request."""
     frontier: int = END
     """Where the next recheck must begin, however long the agent has been away."""
     looked: int = 0
@@ -56,12 +56,12 @@ class Progress:
     last_pass: int = 0
     """0 until all history has been read under the present mapping."""
     verified_from: int = BEGINNING
-    """The oldest stamp that the last pass read."""
+    """The oldest local time that the last pass read."""
     last_whole_pass: int = 0
     covered: int = BEGINNING
     """Every row up to this instant had been read, so an older one that appears is late."""
     pass_high: int = END
-    """The pass that is under way has done the stamps from here on."""
+    """The pass that is under way has done the local times from here on."""
     pass_wanted: bool = False
     """Any row may have changed, so a pass is due now."""
     pass_owed: bool = False
@@ -93,7 +93,7 @@ def _progress(text: str) -> Progress:
 
 
 class Part:
-    def __init__(self, records: LocalRecords, number: int) -> None:
+    def __init__(self, records: LedgerFile, number: int) -> None:
         self.records = records
         self.id = number
         self.book, self._saved = records.db.execute(
@@ -109,7 +109,7 @@ class Part:
             self._saved = text
 
 
-def find_parts(records: LocalRecords, site: str, shapes: Sequence[Shape], taken: set[int]) -> list[int]:
+def find_parts(records: LedgerFile, site: str, shapes: Sequence[Shape], taken: set[int]) -> list[int]:
     """A part for each shape, other than those `taken`. Mappings have no ids, so they are known by their points."""
     with records.transaction():
         found: list[int] = []
@@ -118,7 +118,7 @@ def find_parts(records: LocalRecords, site: str, shapes: Sequence[Shape], taken:
     return found
 
 
-def _find_part(records: LocalRecords, site: str, shape: Shape, taken: set[int]) -> int:
+def _find_part(records: LedgerFile, site: str, shape: Shape, taken: set[int]) -> int:
     names = {point.name for point in shape.points}
     kind = shape.kind if shape.time.columns else f"undated {shape.kind}"
     name = f"/{shape.folder}" if shape.folder else shape.name

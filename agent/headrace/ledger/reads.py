@@ -1,4 +1,4 @@
-"""A read of a range of stamps, while it is under way."""
+"""A read of a range of local times, while it is under way."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ ENTRIES_A_PAGE = 20_000
 
 @dataclass(eq=False)
 class Read:
-    """A read of the stamps in [low, high), and how it went. `high` falls as it goes."""
+    """A read of the local times in [low, high), and how it went. `high` falls as it goes."""
 
     low: int
     high: int
@@ -28,10 +28,10 @@ class Read:
     hurried: bool = False
     """Whether the next page is fetched while this one is compared."""
     overtaken: set[int] = field(default_factory=set)
-    """The stamps that other reads have written since it began. Its own copy of their rows may be stale."""
+    """The local times that other reads have written since it began. Its own copy of their rows may be stale."""
     rows: int = 0
     newest: int | None = None
-    """Its newest stamp that is not in the future."""
+    """Its newest local time that is not in the future."""
     newest_instant: int = 0
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.timestamps.ranges import Range, covering
 from headrace_proto.v1.spool_pb2 import Account, PublishRequest
 
@@ -25,7 +25,7 @@ class Loss:
 
 
 class Receipts:
-    def __init__(self, records: LocalRecords) -> None:
+    def __init__(self, records: LedgerFile) -> None:
         self._records = records
         self._db = records.db
 

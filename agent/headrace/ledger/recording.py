@@ -9,9 +9,9 @@ from operator import sub
 from typing import NamedTuple
 
 from headrace.connector.contract import Shape
-from headrace.connector.rows import BEGINNING, INSTANT, SEQ, STAMP, STATE, WRITTEN, Rows
+from headrace.connector.rows import BEGINNING, INSTANT, LOCAL_TIME, SEQ, STATE, STATED_OFFSET, Rows
 from headrace.ledger.comparing import FINGERPRINT, KEY, POSITION, SERIES_ID, Difference
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.days import Days
 from headrace.ledger.entries import CERTAIN, NONEXISTENT, Entries, Entry
 from headrace.ledger.fingerprint import LAYOUTS
@@ -29,15 +29,15 @@ class Counting(NamedTuple):
     """How new rows count in the calendar."""
 
     since: int
-    """A row with an older stamp may have been counted and forgotten."""
+    """A row with an older local time may have been counted and forgotten."""
     loaded_from: int
-    """A row is late if its stamp is no older than this, and its instant is before `late_before`."""
+    """A row is late if its local time is no older than this, and its instant is before `late_before`."""
     late_before: int
 
 
 @dataclass
 class Recorder:
-    records: LocalRecords
+    records: LedgerFile
     shape: Shape
     layout: int
     zone: Zone
@@ -49,7 +49,7 @@ class Recorder:
     def record(self, difference: Difference, lane: Lane.ValueType, now: int, counting: Counting) -> None:
         rows = difference.rows
         self._add(rows.take(difference.new), lane, now, counting)
-        corrected = ((e.stamp, e.instant, e.series, e.seq) for _, e in difference.changed if not e.waiting)
+        corrected = ((e.local_time, e.instant, e.series, e.seq) for _, e in difference.changed if not e.waiting)
         self.days.mark("corrected", sorted(corrected), now)
         if self.shape.time.columns:
             self.entries.mark_gone(difference.vanished, now // DAY)
@@ -73,27 +73,29 @@ class Recorder:
     def _add(self, rows: Rows, lane: Lane.ValueType, now: int, counting: Counting) -> None:
         if not rows.count:
             return
-        stamps, written = rows[STAMP], rows[WRITTEN]
-        if written.count(None) == rows.count and not self.zone.shifts(stamps[0], stamps[-1]):
-            offset = self.zone.offset(stamps[0])
+        local_times, written = rows[LOCAL_TIME], rows[STATED_OFFSET]
+        if written.count(None) == rows.count and not self.zone.shifts(local_times[0], local_times[-1]):
+            offset = self.zone.offset(local_times[0])
             shelves: Sequence[int] | int = self.entries.shelf(offset, written=False)
             offsets, states = [offset] * rows.count, [CERTAIN] * rows.count
         else:
             rows = self._without_repeated(rows, now)
-            stamps, written = rows[STAMP], rows[WRITTEN]
-            pairs = list(zip(stamps, written, strict=True))
-            offsets = [self.zone.offset(stamp) if own is None else own for stamp, own in pairs]
+            local_times, written = rows[LOCAL_TIME], rows[STATED_OFFSET]
+            pairs = list(zip(local_times, written, strict=True))
+            offsets = [self.zone.offset(local_time) if own is None else own for local_time, own in pairs]
             shelves = [
                 self.entries.shelf(offset, own is not None) for offset, own in zip(offsets, written, strict=True)
             ]
-            states = [NONEXISTENT if own is None and self.zone.shift_at(stamp) else CERTAIN for stamp, own in pairs]
-        instants = list(map(sub, stamps, offsets))
+            states = [
+                NONEXISTENT if own is None and self.zone.shift_at(local_time) else CERTAIN for local_time, own in pairs
+            ]
+        instants = list(map(sub, local_times, offsets))
         seqs = self.entries.free_seqs(instants, rows[SERIES_ID])
         facts = rows[FINGERPRINT], rows[KEY], self.layout, rows[POSITION], states
         self.entries.add((shelves, instants, rows[SERIES_ID], seqs, *facts))
         self.send_new(rows.plus({INSTANT: instants, SEQ: seqs, STATE: states}), lane, counted_from=counting.since)
-        if stamps and stamps[-1] >= counting.loaded_from and min(instants) < counting.late_before:
-            identities = zip(stamps, instants, rows[SERIES_ID], seqs, strict=True)
+        if local_times and local_times[-1] >= counting.loaded_from and min(instants) < counting.late_before:
+            identities = zip(local_times, instants, rows[SERIES_ID], seqs, strict=True)
             late = [row for row in identities if row[0] >= counting.loaded_from and row[1] < counting.late_before]
             self.days.mark("late", late, now)
 
@@ -102,18 +104,19 @@ class Recorder:
     ) -> None:
         """Sends and counts rows that have just been given their identities."""
         self.sender.send(rows, TRIGGERS[lane], lane, shape)
-        stamps = sorted(rows[STAMP])
-        self.days.count("sent", stamps[bisect_left(stamps, counted_from) :])
+        local_times = sorted(rows[LOCAL_TIME])
+        self.days.count("sent", local_times[bisect_left(local_times, counted_from) :])
         self.days.count(
-            "flagged", sorted(stamp for stamp in compress(rows[STAMP], rows[STATE]) if stamp >= counted_from)
+            "flagged",
+            sorted(local_time for local_time in compress(rows[LOCAL_TIME], rows[STATE]) if local_time >= counted_from),
         )
 
     def _without_repeated(self, rows: Rows, now: int) -> Rows:
         """Puts the rows of a repeated hour in the waiting room, and returns the others."""
         repeated: defaultdict[Shift, list[int]] = defaultdict(list)
         others: list[int] = []
-        for index, (stamp, written) in enumerate(zip(rows[STAMP], rows[WRITTEN], strict=True)):
-            shift = self.zone.shift_at(stamp) if written is None else None
+        for index, (local_time, written) in enumerate(zip(rows[LOCAL_TIME], rows[STATED_OFFSET], strict=True)):
+            shift = self.zone.shift_at(local_time) if written is None else None
             (repeated[shift] if shift and shift.repeated else others).append(index)
         for shift, indexes in repeated.items():
             self.waiting.admit(rows.take(indexes), shift, now)

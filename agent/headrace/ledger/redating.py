@@ -12,8 +12,8 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from headrace.connector.rows import BEGINNING, END, INSTANT, SERIES, STAMP, WRITTEN, Rows, whole_second
-from headrace.connector.time_parser import DATINGS, Dating, SetAside
+from headrace.connector.rows import BEGINNING, END, INSTANT, LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
+from headrace.connector.time_parser import TIME_SETTINGS, SetAside, TimeParser
 from headrace.ledger.comparing import POSITION, Comparer, Difference
 from headrace.ledger.context import Step, Steps
 from headrace.ledger.entries import CERTAIN, MISDATED, WHERE_IDENTITY, Entries, Entry
@@ -52,7 +52,7 @@ def redate(book: Sequence[TableLedger]) -> Steps[None]:
     for ledger in changed:
         ledger.progress.dating = _UNDER_WAY
         ledger.progress.start_over()
-        ledger.unnamed.drop(unseen_since=END)  # they are filed by their old stamps
+        ledger.unnamed.drop(unseen_since=END)  # they are filed by their old local times
         ledger.part.save()
     unmark = f"UPDATE entries SET state = state - {MISDATED} WHERE state >= {MISDATED} AND shelf IN ({_BOOK_SHELVES})"
     db.execute(unmark, {"book": book[0].part.book})
@@ -90,11 +90,11 @@ class _Sorting:
             WHERE part = ? AND dating != ? AND EXISTS (SELECT * FROM entries WHERE shelf = id)""",
             (ledger.part.id, ledger.dating_id),
         ).fetchall():
-            time, new = self._records.definition(DATINGS, number), ledger.shape.time
+            time, new = self._records.definition(TIME_SETTINGS, number), ledger.shape.time
             columns = ledger.columns(*time.all_columns)
             if not columns.keys() >= set(time.all_columns):  # the column may have been renamed
                 time = replace(time, columns=new.columns, milliseconds_column=new.milliseconds_column)
-            old, entries = Dating(time), Entries(ledger.part, number)
+            old, entries = TimeParser(time), Entries(ledger.part, number)
             comparer = Comparer(self._records, ledger.shape, ledger.layout, old, entries)
             pager = Pager(ledger.table, old, columns, self._records.scratch_folder)
             with closing(pager.pages(BEGINNING, END, ordered=False)) as pages:
@@ -107,34 +107,40 @@ class _Sorting:
                         yield Step(None)
                     yield Step(None, pager.exclusive)
 
-    def _sort_page(self, difference: Difference, old: Dating, entries: Entries) -> None:
+    def _sort_page(self, difference: Difference, old: TimeParser, entries: Entries) -> None:
         ledger, db = self._ledger, self._records.db
         paired = dict(difference.same + difference.outdated + difference.changed)
         rows = ledger.dating.date(difference.rows.plus({_ROW: range(difference.rows.count)}), SetAside())
-        for row, stamp, written, position in zip(rows[_ROW], rows[STAMP], rows[WRITTEN], rows[POSITION], strict=True):
+        for row, local_time, written, position in zip(
+            rows[_ROW], rows[LOCAL_TIME], rows[STATED_OFFSET], rows[POSITION], strict=True
+        ):
             entry = paired.get(row)
             if entry is None:
                 continue
             if entry.waiting:
                 entries.remove([entry.identity])
-            elif self._is_right(entry, old, stamp, written):
-                shelf = ledger.entries.shelf(stamp - entry.instant, written is not None)
+            elif self._is_right(entry, old, local_time, written):
+                shelf = ledger.entries.shelf(local_time - entry.instant, written is not None)
                 move = f"UPDATE entries SET shelf = ?, position = ?, gone = NULL {WHERE_IDENTITY}"
                 db.execute(move, (shelf, position, *entry.identity))
                 self.kept += 1
             else:
                 db.execute(f"UPDATE entries SET state = state | {MISDATED} {WHERE_IDENTITY}", entry.identity)
-                if not ledger.is_wanted(stamp, written):
-                    ledger.progress.retracted_from = whole_second(stamp)
+                if not ledger.is_wanted(local_time, written):
+                    ledger.progress.retracted_from = whole_second(local_time)
                 self.misdated += 1
 
-    def _is_right(self, entry: Entry, old: Dating, stamp: int, written: int | None) -> bool:
+    def _is_right(self, entry: Entry, old: TimeParser, local_time: int, written: int | None) -> bool:
         new = self._ledger.dating
-        shift = new.zone.shift_at(stamp) if written is None else None
+        shift = new.zone.shift_at(local_time) if written is None else None
         if shift is None:
-            return entry.state == CERTAIN and entry.instant == stamp - new.offsets(stamp, written)[0]
-        was = old.zone.shift_at(entry.stamp) if entry.written is None else None
-        return entry.stamp == stamp and was is not None and (was.before, was.after) == (shift.before, shift.after)
+            return entry.state == CERTAIN and entry.instant == local_time - new.offsets(local_time, written)[0]
+        was = old.zone.shift_at(entry.local_time) if entry.written is None else None
+        return (
+            entry.local_time == local_time
+            and was is not None
+            and (was.before, was.after) == (shift.before, shift.after)
+        )
 
 
 def _retract(book: Sequence[TableLedger]) -> Steps[None]:

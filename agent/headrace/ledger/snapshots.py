@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from contextlib import closing
 
-from headrace.connector.rows import BEGINNING, END, STAMP, Rows
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, Rows
 from headrace.errors import Fault
 from headrace.ledger.comparing import FINGERPRINT, SERIES_ID, Comparer
 from headrace.ledger.entries import Entries, Entry
@@ -30,7 +30,7 @@ def dated_when_read(rows: Rows, comparer: Comparer, entries: Entries, now: int) 
     """`rows` have their series."""
     sent: defaultdict[tuple[int, int], deque[int]] = defaultdict(deque)
     for entry in map(Entry._make, entries.between(BEGINNING, END)):
-        sent[entry.series, entry.fingerprint].append(entry.stamp)
+        sent[entry.series, entry.fingerprint].append(entry.local_time)
     described = comparer.describe(rows)
     facts = zip(described[SERIES_ID], described[FINGERPRINT], strict=True)
-    return rows.plus({STAMP: [sent[fact].popleft() if sent.get(fact) else now for fact in facts]}).by_stamp()
+    return rows.plus({LOCAL_TIME: [sent[fact].popleft() if sent.get(fact) else now for fact in facts]}).by_time()

@@ -1,4 +1,4 @@
-"""Sorts a read of any size by stamp, newest first, in little memory."""
+"""Sorts a read of any size by local time, newest first, in little memory."""
 
 import pickle
 import shutil
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from headrace.connector.rows import BEGINNING, STAMP, Rows
+from headrace.connector.rows import BEGINNING, LOCAL_TIME, Rows
 from headrace.errors import Fault
 
 RUN_CELLS = 200_000
@@ -18,7 +18,7 @@ _SPARED_BYTES = 32 * 2**20
 
 
 class Sorter:
-    """Writes sorted runs to a scratch file in small blocks, and gives the blocks back by their newest stamp."""
+    """Writes sorted runs to a scratch file in small blocks, and gives the blocks back by their newest local time."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -46,17 +46,17 @@ class Sorter:
                 "Free some space, or index the timestamp so that it needs no sorting.",
             )
         self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        run = Rows.join(self._pieces).by_stamp()
+        run = Rows.join(self._pieces).by_time()
         self._pieces, self._cells = [], 0
         step = max(8, BLOCK_CELLS // len(run.columns))
         for start in range(0, run.count, step):
             block = run.between(start, start + step)
-            self._newest.append(block[STAMP][-1])
+            self._newest.append(block[LOCAL_TIME][-1])
             self._places.append(self._file.tell())
             self._file.write(pickle.dumps(block.columns))
 
     def blocks(self) -> Iterator[tuple[Rows, int]]:
-        """Each block, with a stamp that no later block exceeds."""
+        """Each block, with a local time that no later block exceeds."""
         if self._pieces and not self._file:
             yield Rows.join(self._pieces), BEGINNING
         if not self._file:

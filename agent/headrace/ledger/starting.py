@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from headrace.connector.rows import BEGINNING
-from headrace.connector.time_parser import Dating
+from headrace.connector.time_parser import TimeParser
 from headrace.ledger.context import SourceLedger
 from headrace.timestamps.units import HOUR, SECOND, to_micros
 
@@ -12,17 +12,21 @@ _LEAST_OFFSET = -12 * HOUR
 
 
 class Start(NamedTuple):
-    stamp: int
+    local_time: int
     lowest: int
-    """No wanted row has an older stamp."""
+    """No wanted row has an older local time."""
     instant: int | None = None
-    """What counts for a row that states its offset, unless `startFrom` was given as a stamp."""
+    """What counts for a row that states its offset, unless `startFrom` was given as a local time."""
 
-    def admits(self, stamp: int, written: int | None) -> bool:
-        return stamp >= self.stamp if written is None or self.instant is None else stamp - written >= self.instant
+    def admits(self, local_time: int, written: int | None) -> bool:
+        return (
+            local_time >= self.local_time
+            if written is None or self.instant is None
+            else local_time - written >= self.instant
+        )
 
 
-def start_of(source: SourceLedger, dating: Dating) -> Start:
+def start_of(source: SourceLedger, dating: TimeParser) -> Start:
     given, records = source.settings.start_from, source.records
     if records.fact("first start") is None:
         records.set_fact("first start", source.now())
@@ -32,6 +36,6 @@ def start_of(source: SourceLedger, dating: Dating) -> Start:
     moment -= moment % SECOND
     if isinstance(given, datetime) and not given.tzinfo:
         return Start(moment, moment)
-    stamp = dating.zone.stamp(moment)
+    local_time = dating.zone.local_time(moment)
     may_state_offsets = dating.format.iso or any(token.letter in ("z", "Z") for token in dating.format.tokens)
-    return Start(stamp, min(stamp, moment + _LEAST_OFFSET) if may_state_offsets else stamp, moment)
+    return Start(local_time, min(local_time, moment + _LEAST_OFFSET) if may_state_offsets else local_time, moment)

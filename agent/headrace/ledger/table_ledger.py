@@ -6,8 +6,8 @@ from contextlib import closing, nullcontext
 
 from headrace.batches.records import folder_of
 from headrace.connector.contract import Table
-from headrace.connector.rows import BEGINNING, END, SERIES, STAMP, WRITTEN, Rows, whole_second
-from headrace.connector.time_parser import DATINGS, Dating, SetAside
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
+from headrace.connector.time_parser import TIME_SETTINGS, SetAside, TimeParser
 from headrace.errors import Busy
 from headrace.ledger.comparing import Comparer, Difference
 from headrace.ledger.context import SourceLedger, Step, Steps
@@ -42,7 +42,7 @@ class TableLedger:
         self.shape = shape = table.shape
         self.part = part
         self.progress = part.progress
-        self.dating = Dating(shape.time)
+        self.dating = TimeParser(shape.time)
         self.zone = self.dating.zone
         self.rows_read = 0
         self.looked = self.progress.looked
@@ -54,7 +54,7 @@ class TableLedger:
         self.days = Days(part)
         records = source.records
         with records.transaction():
-            self.dating_id = records.define(DATINGS, shape.time)
+            self.dating_id = records.define(TIME_SETTINGS, shape.time)
             self.layout = records.define(LAYOUTS, Layout.of(shape))
             self._start = start_of(source, self.dating)
             self._note_mapping()
@@ -85,12 +85,14 @@ class TableLedger:
         progress.dating, progress.missing_since = progress.dating or self.dating_id, 0
         self.part.save()
 
-    def is_wanted(self, stamp: int, written: int | None) -> bool:
-        return stamp >= self.progress.retracted_from or self._start.admits(stamp, written)
+    def is_wanted(self, local_time: int, written: int | None) -> bool:
+        return local_time >= self.progress.retracted_from or self._start.admits(local_time, written)
 
     def _wanted(self, read: Read, rows: Rows, indexes: Iterable[int]) -> list[int]:
-        stamps, written, (first, last) = rows[STAMP], rows[WRITTEN], read.asked
-        return [i for i in indexes if self.is_wanted(stamps[i], written[i]) or first <= self.instant(rows, i) <= last]
+        local_times, written, (first, last) = rows[LOCAL_TIME], rows[STATED_OFFSET], read.asked
+        return [
+            i for i in indexes if self.is_wanted(local_times[i], written[i]) or first <= self.instant(rows, i) <= last
+        ]
 
     @property
     def needs_redating(self) -> bool:
@@ -98,7 +100,7 @@ class TableLedger:
 
     @property
     def start(self) -> int:
-        """The oldest stamp that may be wanted."""
+        """The oldest local time that may be wanted."""
         progress = self.progress
         start = min(BEGINNING if progress.start is None else progress.start, progress.retracted_from)
         return max(start, progress.horizon) if progress.last_pass else start
@@ -122,15 +124,15 @@ class TableLedger:
     def has_series(self, name: str) -> bool:
         return name in self.members.names or name in self.table.labels
 
-    def stamps_between(self, first: int, last: int) -> tuple[int, int]:
+    def local_span(self, first: int, last: int) -> tuple[int, int]:
         """Whole seconds that hold every row from one instant to another."""
         written = [offset for offset, is_written in self.entries.shelves if is_written]
         # Where rows state their offsets, those that were never read may state any.
         known = (self.progress.last_pass and first - DAY >= self.start) or (self.entries.shelves and not written)
-        return self.dating.stamps_between(first, last, written if known else None)
+        return self.dating.local_span(first, last, written if known else None)
 
     def entries_of(self, rows: Rows) -> dict[int, Entry]:
-        """By index, for those in the ledger. The rows have their series, and are all of their stamp and series."""
+        """By index, for those in the ledger. The rows have their series, and are all of their local time and series."""
         return self._comparer.entries_of(rows, (self.looked, self.source.now()))
 
     def new_read(self, low: int, high: int = END) -> Read:
@@ -169,7 +171,7 @@ class TableLedger:
     def _note_gaps(self, read: Read) -> None:
         """They are on disk before any progress moves past them. The future is left to later reads."""
         for series, low, high in read.pager.take_gaps():
-            span = low, min(high, whole_second(self.zone.stamp(self.source.now())) + SECOND)
+            span = low, min(high, whole_second(self.zone.local_time(self.source.now())) + SECOND)
             unread = dict(self.progress.unread)
             for name in series if span[0] < span[1] else ():
                 known = unread.get(name, Unread([]))
@@ -200,14 +202,14 @@ class TableLedger:
             return
         if not self.source.outbox.is_rehearsal and not self.needs_redating:
             for rows in self.unnamed.release(names, self._mapped_columns):
-                self.add(with_series(self.dating.date(rows, SetAside()).by_stamp(), self.shape, names)[0])
+                self.add(with_series(self.dating.date(rows, SetAside()).by_time(), self.shape, names)[0])
         self._names = names
 
     def add(self, rows: Rows, lane: Lane.ValueType | None = None) -> None:
-        """Records dated rows, oldest first, that are not all the rows of their stamps."""
+        """Records dated rows, oldest first, that are not all the rows of their local times."""
         if not rows.count:
             return
-        read, now = self.new_read(rows[STAMP][0], rows[STAMP][-1] + 1), self.source.now()
+        read, now = self.new_read(rows[LOCAL_TIME][0], rows[LOCAL_TIME][-1] + 1), self.source.now()
         read.newest, read.newest_instant = self._newest_past(rows, now) if self.table.pushed else (None, 0)
         read.late_before = BEGINNING  # they came in time, and were pushed or have waited
         lane = lane or (LANE_LIVE if read.high > self.progress.frontier else LANE_BACKFILL)
@@ -222,7 +224,7 @@ class TableLedger:
             read.newest, read.newest_instant = self._newest_past(page.rows, now)
         rows, unnamed = self.named(page.rows)
         difference = self._comparer.compare(page._replace(rows=rows), (self.looked, now), read.overtaken, read.complete)
-        if self._start.stamp > BEGINNING and page.low < self._start.stamp + 2 * DAY:
+        if self._start.local_time > BEGINNING and page.low < self._start.local_time + 2 * DAY:
             found = len(difference.new) + unnamed.count
             difference.new = self._wanted(read, difference.rows, difference.new)
             unnamed = unnamed.take(self._wanted(read, unnamed, range(unnamed.count)))
@@ -234,13 +236,13 @@ class TableLedger:
     def _newest_past(self, rows: Rows, now: int) -> tuple[int | None, int]:
         for index in reversed(rows.indexes_between(BEGINNING, now + DAY)):
             if (instant := self.instant(rows, index)) <= now:
-                return rows[STAMP][index], instant
+                return rows[LOCAL_TIME][index], instant
         return None, 0
 
     def instant(self, rows: Rows, index: int) -> int:
         """A row's instant; in a repeated hour, the earlier one."""
-        stamp: int = rows[STAMP][index]
-        return stamp - self.dating.offsets(stamp, rows[WRITTEN][index])[0]
+        local_time: int = rows[LOCAL_TIME][index]
+        return local_time - self.dating.offsets(local_time, rows[STATED_OFFSET][index])[0]
 
     @property
     def rows_fetched(self) -> int:
@@ -270,9 +272,9 @@ class TableLedger:
             self.entries.forget(expired)
             self.save()
         self._written_since_weighing = True
-        stamps = difference.rows[STAMP]
+        local_times = difference.rows[LOCAL_TIME]
         self._overtake(
-            read, [*map(stamps.__getitem__, difference.new), *(e.stamp for e in paired + difference.vanished)]
+            read, [*map(local_times.__getitem__, difference.new), *(e.local_time for e in paired + difference.vanished)]
         )
 
     def _counting(self, read: Read) -> Counting:
@@ -281,12 +283,12 @@ class TableLedger:
             return Counting(progress.horizon, self.start, read.late_before)
         return Counting(BEGINNING, min(progress.pass_high, progress.frontier), read.late_before)
 
-    def _overtake(self, writer: Read, stamps: Iterable[int]) -> None:
-        if writer not in self.reads:  # rows from `add` do not stand for the other rows of their stamps
+    def _overtake(self, writer: Read, local_times: Iterable[int]) -> None:
+        if writer not in self.reads:  # rows from `add` do not stand for the other rows of their local times
             return
         for read in self.reads:
             if read is not writer:
-                read.overtaken.update(stamp for stamp in stamps if read.low <= stamp < read.high)
+                read.overtaken.update(local_time for local_time in local_times if read.low <= local_time < read.high)
 
     def save(self) -> None:
         self.progress.looked = self.looked

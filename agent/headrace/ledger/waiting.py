@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from headrace.batches.values import pack, unpack
 from headrace.connector.contract import Shape
-from headrace.connector.rows import INSTANT, SEQ, SERIES, STAMP, STATE, Rows
+from headrace.connector.rows import INSTANT, LOCAL_TIME, SEQ, SERIES, STATE, Rows
 from headrace.ledger.comparing import FINGERPRINT, KEY, POSITION, SERIES_ID
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace.ledger.entries import AMBIGUOUS, CERTAIN, WHERE_IDENTITY, Entries, Entry
 from headrace.ledger.fingerprint import LAYOUTS
 from headrace.timestamps.repeated_hour import CONTEXT, Witness, weigh
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
 
 
 class WaitingRoom:
-    def __init__(self, records: LocalRecords, entries: Entries, shape: Shape, layout: int, zone: Zone) -> None:
+    def __init__(self, records: LedgerFile, entries: Entries, shape: Shape, layout: int, zone: Zone) -> None:
         self._records = records
         self._db = records.db
         self._entries = entries
@@ -63,7 +63,7 @@ class WaitingRoom:
 
     def admit(self, rows: Rows, shift: Shift, now: int) -> None:
         shelf = self._entries.shelf(shift.before, written=False)
-        instants = [stamp - shift.before for stamp in rows[STAMP]]
+        instants = [local_time - shift.before for local_time in rows[LOCAL_TIME]]
         # One falling count for the whole source keeps these seqs apart.
         used = self._records.fact("waiting seq") or 0
         seqs = range(used - 1, used - 1 - rows.count, -1)
@@ -115,7 +115,7 @@ class WaitingRoom:
         ):
             entry = Entry._make(fields)
             offset = None if entry.undecided else entry.offset
-            yield entry, Witness(entry.stamp, entry.position, offset, seen, entry.gone is not None)
+            yield entry, Witness(entry.local_time, entry.position, offset, seen, entry.gone is not None)
 
     def _held_in(self, shift: Shift) -> dict[str, int]:
         shelf = self._entries.shelf(shift.before, written=False)
@@ -132,7 +132,9 @@ class WaitingRoom:
     def release(self, verdicts: Sequence[Verdict]) -> Iterator[tuple[Rows, Shape]]:
         """Gives the rows their identities, and yields them for sending with the shape that they were stored under."""
         by_layout: defaultdict[tuple[int, bool], list[Verdict]] = defaultdict(list)
-        for verdict in sorted(verdicts, key=lambda verdict: (verdict.entry.stamp - verdict.offset, -verdict.entry.seq)):
+        for verdict in sorted(
+            verdicts, key=lambda verdict: (verdict.entry.local_time - verdict.offset, -verdict.entry.seq)
+        ):
             by_layout[verdict.entry.layout, verdict.entry.series > 0].append(verdict)
         for (number, has_series), alike in by_layout.items():
             layout = self._records.definition(LAYOUTS, number)
@@ -147,14 +149,14 @@ class WaitingRoom:
 
     def _identify(self, verdicts: Sequence[Verdict]) -> Rows:
         entries, offsets, states = zip(*verdicts, strict=True)
-        stamps, series, *facts = zip(
-            *map(attrgetter("stamp", "series", "fingerprint", "key", "layout", "position"), entries), strict=True
+        local_times, series, *facts = zip(
+            *map(attrgetter("local_time", "series", "fingerprint", "key", "layout", "position"), entries), strict=True
         )
         shelves = [self._entries.shelf(offset, written=False) for offset in offsets]
-        instants = [stamp - offset for stamp, offset in zip(stamps, offsets, strict=True)]
+        instants = [local_time - offset for local_time, offset in zip(local_times, offsets, strict=True)]
         seqs = self._entries.free_seqs(instants, series)
         self._entries.add((shelves, instants, series, seqs, *facts, states))
         for entry, shelf, instant, seq in zip(entries, shelves, instants, seqs, strict=True):
             if entry.gone is not None:
                 self._entries.mark_gone([entry._replace(shelf=shelf, instant=instant, seq=seq)], entry.gone)
-        return Rows({STAMP: stamps, INSTANT: instants, SEQ: seqs, STATE: states})
+        return Rows({LOCAL_TIME: local_times, INSTANT: instants, SEQ: seqs, STATE: states})

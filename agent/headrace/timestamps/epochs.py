@@ -1,6 +1,6 @@
 """Timestamps that count units from an origin.
 
-What reading one timestamp value can give: a stamp with any offset written in it, or a cause.
+What reading one timestamp value can give: a local time with any offset written in it, or a cause.
 """
 
 from collections.abc import Sequence
@@ -21,8 +21,8 @@ OUT_OF_RANGE = "out of range"
 NEEDS_NUMERIC_FORMAT = "a number needs a numeric format"
 
 # Databases and runtimes use the years 1 and 9999 for "never" and "for ever".
-FIRST_STAMP = to_micros(datetime(2, 1, 1))
-END_STAMP = to_micros(datetime(9999, 1, 1))
+FIRST_TIME = to_micros(datetime(2, 1, 1))
+END_OF_TIME = to_micros(datetime(9999, 1, 1))
 
 
 MILLISECOND = 1000
@@ -46,13 +46,13 @@ class Epoch:
             return INFINITE
         except ValueError:  # NaN
             return EMPTY
-        stamp = self.origin + self._micros(count, divisor, inexact=isinstance(number, float))
-        return (stamp, None) if FIRST_STAMP <= stamp < END_STAMP else OUT_OF_RANGE
+        local_time = self.origin + self._micros(count, divisor, inexact=isinstance(number, float))
+        return (local_time, None) if FIRST_TIME <= local_time < END_OF_TIME else OUT_OF_RANGE
 
     def read_integers(self, numbers: Sequence[int]) -> list[int] | None:
-        """The stamps of a column of integers, or None if any of them needs a closer look."""
+        """The local times of a column of integers, or None if any of them needs a closer look."""
         origin, (micros, per) = self.origin, self.unit.as_integer_ratio()
-        if min(numbers) <= 0 or origin + max(numbers) * micros // per >= END_STAMP:
+        if min(numbers) <= 0 or origin + max(numbers) * micros // per >= END_OF_TIME:
             return None
         if per == 1 and not origin:
             return [number * micros for number in numbers]

@@ -1,4 +1,4 @@
-"""Turns a column of timestamp values, typed, text or numeric, into stamps.
+"""Turns a column of timestamp values, typed, text or numeric, into local times.
 
 Makes one timestamp value from a date column and a time column.
 """
@@ -12,7 +12,7 @@ from typing import cast
 
 from headrace.timestamps.epochs import (
     EMPTY,
-    END_STAMP,
+    END_OF_TIME,
     EPOCHS,
     INFINITE,
     NEEDS_NUMERIC_FORMAT,
@@ -40,7 +40,7 @@ class Joined(str):
 
 
 def join_date_and_time(dates: Sequence[object], times: Sequence[object]) -> list[object]:
-    """Values for `StampFormat.parse`. Either column may be typed or text; a NULL in either gives NULL."""
+    """Values for `TimestampFormat.parse`. Either column may be typed or text; a NULL in either gives NULL."""
     return [_join(day, clock) for day, clock in zip(dates, times, strict=True)]
 
 
@@ -91,7 +91,7 @@ def _read_clock(text: str) -> tuple[int, int | None] | None:
     return None if clock is None or (match[6] and offset is None) else (clock, offset)
 
 
-__all__ = ["Parsed", "StampFormat", "join_date_and_time"]
+__all__ = ["Parsed", "TimestampFormat", "join_date_and_time"]
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,60})?|\.[0-9]{1,60})(?:[eE][+-]?[0-9]{1,3})?")
 _INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE)
@@ -102,17 +102,17 @@ _ISO = TextPattern(tokenize("%F"), vocabulary(None))
 
 @dataclass(slots=True)
 class Parsed:
-    """A column's stamps, 0 where unreadable. The two dicts are keyed by row index."""
+    """A column's local times, 0 where unreadable. The two dicts are keyed by row index."""
 
-    stamps: list[int]
+    local_times: list[int]
     offsets: dict[int, int] = field(default_factory=dict)
     unreadable: dict[int, str] = field(default_factory=dict)
 
 
-class StampFormat:
+class TimestampFormat:
     """A strftime format, a named numeric format, or None for ISO 8601.
 
-    The stamps of an `absolute` format are instants, so no zone applies to them.
+    The local times of an `absolute` format are instants, so no zone applies to them.
     """
 
     def __init__(self, format: str | None, locale: str | None = None) -> None:
@@ -133,32 +133,32 @@ class StampFormat:
         if len(kinds) == 1 and (whole := self._parse_uniform(kinds.pop(), values)):
             return whole
         parsed = Parsed([0] * len(values))
-        stamps = parsed.stamps
+        local_times = parsed.local_times
         for row, reading in enumerate(map(self._read, values)):
             if isinstance(reading, str):
                 parsed.unreadable[row] = reading
                 continue
-            stamps[row], offset = reading
+            local_times[row], offset = reading
             if offset is None:
                 continue
             if self.absolute:
-                stamps[row] -= offset
+                local_times[row] -= offset
             else:
                 parsed.offsets[row] = offset
         return parsed
 
     def _parse_uniform(self, kind: type, values: Sequence[object]) -> Parsed | None:
         """The whole column at once, if it is of a common kind and holds nothing odd."""
-        stamps = None
+        local_times = None
         if kind is str and not self.epoch:
             column = self._pattern.read_iso_column(list(map(str.strip, cast("Sequence[str]", values))))
             return Parsed(*column) if column else None
         if kind is int and self.epoch:
-            stamps = self.epoch.read_integers(cast("Sequence[int]", values))
+            local_times = self.epoch.read_integers(cast("Sequence[int]", values))
         elif kind is datetime:
             moments = cast("Sequence[datetime]", values)
-            stamps = None if any(moment.tzinfo for moment in moments) else read_naive_column(moments)
-        return Parsed(stamps) if stamps else None
+            local_times = None if any(moment.tzinfo for moment in moments) else read_naive_column(moments)
+        return Parsed(local_times) if local_times else None
 
     def _read(self, value: object) -> Reading:
         if type(value) is str:
@@ -211,8 +211,8 @@ class StampFormat:
             return day
         if day[0] % DAY:
             return self._mismatch
-        stamp = day[0] + value.clock
-        return (stamp, value.offset) if stamp < END_STAMP else OUT_OF_RANGE
+        local_time = day[0] + value.clock
+        return (local_time, value.offset) if local_time < END_OF_TIME else OUT_OF_RANGE
 
 
 def _read_typed(value: date) -> Reading:

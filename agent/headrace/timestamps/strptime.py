@@ -13,7 +13,7 @@ from itertools import repeat
 from operator import floordiv, sub
 from typing import NamedTuple
 
-from headrace.timestamps.epochs import END_STAMP, FIRST_STAMP, INFINITE, NAMED, NOT_REAL, OUT_OF_RANGE, ZERO, Reading
+from headrace.timestamps.epochs import END_OF_TIME, FIRST_TIME, INFINITE, NAMED, NOT_REAL, OUT_OF_RANGE, ZERO, Reading
 from headrace.timestamps.locales import Vocabulary, fold
 from headrace.timestamps.units import DAY, EPOCH, HOUR, MICROSECOND, MINUTE, SECOND
 
@@ -210,7 +210,7 @@ class TextPattern:
         clock = time_of_day(hour, minute, second, fraction, self._words.periods.number(period) if period else None)
         if clock is None:
             return NOT_REAL
-        if midnight + clock >= END_STAMP:
+        if midnight + clock >= END_OF_TIME:
             return OUT_OF_RANGE
         if offset is None:
             return midnight + clock, None
@@ -218,7 +218,7 @@ class TextPattern:
         return NOT_REAL if written is None else (midnight + clock, written)
 
     def read_iso_column(self, texts: list[str]) -> tuple[list[int], dict[int, int]] | None:
-        """The stamps and offsets that `read` would give, or None unless all of the stripped texts are plain ISO."""
+        """The local times and offsets that `read` would give, or None unless all of the stripped texts are plain ISO."""
         suffix = self._offset_length(texts) if self._iso_order else None
         if suffix is None:
             return None
@@ -231,10 +231,10 @@ class TextPattern:
             offsets = dict(enumerate(map(known.__getitem__, endings)))
             texts = [text[:-suffix] for text in texts]
         try:
-            stamps = read_naive_column(list(map(datetime.fromisoformat, texts)))
+            local_times = read_naive_column(list(map(datetime.fromisoformat, texts)))
         except ValueError:
             return None
-        return None if stamps is None else (stamps, offsets)
+        return None if local_times is None else (local_times, offsets)
 
     def _offset_length(self, texts: list[str]) -> int | None:
         """How many characters of offset all the texts end in. Checks shapes, as fromisoformat accepts more than we."""
@@ -271,9 +271,9 @@ def has_iso_date(tokens: list[Token]) -> bool:
 
 
 def read_naive_column(moments: Sequence[datetime]) -> list[int] | None:
-    """The stamps of naive datetimes, or None if one is zero or infinite."""
-    stamps = list(map(floordiv, map(sub, moments, repeat(EPOCH)), repeat(MICROSECOND)))
-    return stamps if min(stamps) >= FIRST_STAMP and max(stamps) < END_STAMP else None
+    """The local times of naive datetimes, or None if one is zero or infinite."""
+    local_times = list(map(floordiv, map(sub, moments, repeat(EPOCH)), repeat(MICROSECOND)))
+    return local_times if min(local_times) >= FIRST_TIME and max(local_times) < END_OF_TIME else None
 
 
 def time_of_day(

@@ -1,4 +1,4 @@
-"""Tells a SQL reader how to ask for a range of stamps from a column that holds text or numbers."""
+"""Tells a SQL reader how to ask for a range of local times from a column that holds text or numbers."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,8 +6,8 @@ from datetime import datetime
 from fractions import Fraction
 from itertools import product
 
-from headrace.timestamps.epochs import END_STAMP, FIRST_STAMP, MILLISECOND, OLE_DATE, Epoch
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.epochs import END_OF_TIME, FIRST_TIME, MILLISECOND, OLE_DATE, Epoch
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.strptime import DATE_FIELDS, WIDTHS, Token, has_iso_date
 from headrace.timestamps.units import DAY, HOUR, MINUTE, SECOND, to_datetime
 
@@ -24,7 +24,7 @@ class Narrowing:
     """Conditions to OR together; none at all means that every row must be read.
 
     A range means column >= a AND column < b, where None is open. `contains` holds digits to find in the text.
-    Unless `exact`, the conditions also pick rows outside the stamps asked for.
+    Unless `exact`, the conditions also pick rows outside the local times asked for.
     """
 
     ranges: list[tuple[Bound, Bound]] = field(default_factory=list)
@@ -32,7 +32,7 @@ class Narrowing:
     exact: bool = False
 
 
-def sorts_by_time(format: StampFormat) -> bool:
+def sorts_by_time(format: TimestampFormat) -> bool:
     """Whether the column's own order is time order, so that `narrow` is exact."""
     if format.numeric:
         return True
@@ -41,13 +41,13 @@ def sorts_by_time(format: StampFormat) -> bool:
     return in_order and all(token.padding == "0" for token in format.tokens)
 
 
-def narrow(format: StampFormat, low: int | None, high: int | None, now: int) -> Narrowing:
-    """A filter that picks at least the values with stamps in [low, high).
+def narrow(format: TimestampFormat, low: int | None, high: int | None, now: int) -> Narrowing:
+    """A filter that picks at least the values with local times in [low, high).
 
     Text that does not sort cannot be filtered to the end of time. There an open `high` reaches a day past `now`
     at the least; rows dated later are left to a read with both bounds or neither.
     """
-    low, high = (None if bound is None else min(max(bound, FIRST_STAMP), END_STAMP) for bound in (low, high))
+    low, high = (None if bound is None else min(max(bound, FIRST_TIME), END_OF_TIME) for bound in (low, high))
     if low is None and high is None:
         return Narrowing(exact=sorts_by_time(format))
     if format.epoch:
@@ -57,7 +57,7 @@ def narrow(format: StampFormat, low: int | None, high: int | None, now: int) -> 
     last = now + DAY if high is None else high - 1
     if low is None or (high is None and low > last):
         return Narrowing()
-    # The stamp just before `low` counts too, since 24:00 is written with the day before.
+    # The local time just before `low` counts too, since 24:00 is written with the day before.
     leading = _leading_date(format.tokens)
     if leading and last - low <= MAX_DAYS * DAY:
         days = range((low - 1) // DAY, max(low, last) // DAY + 1)
@@ -82,14 +82,14 @@ def _number_range(epoch: Epoch, low: int | None, high: int | None) -> Narrowing:
     return Narrowing([(start, end)], exact=not (early_low or early_high))
 
 
-def _first_ole_date(stamp: int) -> float:
-    """The least float that reads as this stamp or later, given that it is rounded to the millisecond."""
-    milliseconds = math.ceil(Fraction(stamp - OLE_DATE.origin, MILLISECOND))
+def _first_ole_date(local_time: int) -> float:
+    """The least float that reads as this local time or later, given that it is rounded to the millisecond."""
+    milliseconds = math.ceil(Fraction(local_time - OLE_DATE.origin, MILLISECOND))
     days = (milliseconds - Fraction(1, 2)) * MILLISECOND / DAY
     return float(days) if float(days) >= days else math.nextafter(float(days), math.inf)
 
 
-def _text_ranges(format: StampFormat, low: int | None, high: int | None) -> list[tuple[Bound, Bound]]:
+def _text_ranges(format: TimestampFormat, low: int | None, high: int | None) -> list[tuple[Bound, Bound]]:
     last = max(place for place, token in enumerate(format.tokens) if token.letter in _STEPS)
     tokens = format.tokens[: last + 1]
     step = _STEPS[tokens[-1].letter]
@@ -117,10 +117,10 @@ def _with_either_separator(start: str | None, end: str | None) -> list[tuple[Bou
     return [*first_day, (t_start, space_end), *last_day]
 
 
-def _written(tokens: list[Token], stamp: int) -> str:
-    """The least text that stands for a stamp: midnight is 24:00 of the day before, and :00 seconds are left off."""
-    end_of_day = stamp % DAY == 0 and any(token.letter == "H" for token in tokens)
-    numbers = _numbers(to_datetime(stamp - DAY if end_of_day else stamp)) | ({"H": 24} if end_of_day else {})
+def _written(tokens: list[Token], local_time: int) -> str:
+    """The least text that stands for a local time: midnight is 24:00 of the day before, and :00 seconds are left off."""
+    end_of_day = local_time % DAY == 0 and any(token.letter == "H" for token in tokens)
+    numbers = _numbers(to_datetime(local_time - DAY if end_of_day else local_time)) | ({"H": 24} if end_of_day else {})
     if tokens[-1].letter == "S" and tokens[-2].literal == ":" and not numbers["S"]:
         tokens = tokens[:-2]
     return "".join(token.literal or f"{numbers[token.letter]:0{WIDTHS[token.letter]}}" for token in tokens)

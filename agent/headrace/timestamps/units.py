@@ -13,12 +13,12 @@ _UTC_EPOCH = EPOCH.replace(tzinfo=UTC)
 
 
 def to_micros(moment: datetime) -> int:
-    """The stamp of a naive datetime, or the instant of an aware one."""
+    """The local time of a naive datetime, or the instant of an aware one."""
     return (moment - (EPOCH if moment.utcoffset() is None else _UTC_EPOCH)) // MICROSECOND
 
 
 def to_datetime(micros: int) -> datetime:
-    """The naive datetime that shows a stamp, or an instant in UTC."""
+    """The naive datetime that shows a local time, or an instant in UTC."""
     return EPOCH + MICROSECOND * micros
 
 

@@ -1,4 +1,4 @@
-"""Finds evidence in a table's own stamps that its configured zone is wrong, and names the setting that fits.
+"""Finds evidence in a table's own local times that its configured zone is wrong, and names the setting that fits.
 
 How densely one series fills the hours around a clock change.
 """
@@ -28,17 +28,17 @@ class Fill(Enum):
 
 @dataclass(frozen=True)
 class Series:
-    """Ascending stamps with repeats kept. It is a sample, so a long gap means nothing."""
+    """Ascending local times with repeats kept. It is a sample, so a long gap means nothing."""
 
-    stamps: Sequence[int]
+    local_times: Sequence[int]
 
     def count(self, start: int, end: int) -> int:
-        return bisect_left(self.stamps, end) - bisect_left(self.stamps, start)
+        return bisect_left(self.local_times, end) - bisect_left(self.local_times, start)
 
     def cadence(self, newest: int | None = None) -> int | None:
-        """The usual step between stamps, over the whole sample or its `newest` rows."""
-        stamps = self.stamps[-newest:] if newest else self.stamps
-        steps = [later - earlier for earlier, later in pairwise(stamps) if later > earlier]
+        """The usual step between local times, over the whole sample or its `newest` rows."""
+        local_times = self.local_times[-newest:] if newest else self.local_times
+        steps = [later - earlier for earlier, later in pairwise(local_times) if later > earlier]
         return median_low(steps) if len(steps) > 1 else None
 
     def fill(self, shift: Shift) -> Fill:
@@ -74,16 +74,16 @@ class Series:
     def flaws(self) -> int:
         """How many steps are repeats or short gaps."""
         cadence = self.cadence() or 0
-        steps = (later - earlier for earlier, later in pairwise(self.stamps))
+        steps = (later - earlier for earlier, later in pairwise(self.local_times))
         return sum(not step or 1.5 * cadence < step <= 3 * HOUR for step in steps)
 
     def steps_back(self) -> list[tuple[int, int]]:
-        """The first and last stamp of each short run that occurs twice in a series that otherwise has no repeats."""
-        counts = Counter(self.stamps)
+        """The first and last local time of each short run that occurs twice in a series that otherwise has no repeats."""
+        counts = Counter(self.local_times)
         runs: list[list[int]] = [[]]
-        for stamp, count in counts.items():
+        for local_time, count in counts.items():
             if count == 2:
-                runs[-1].append(stamp)
+                runs[-1].append(local_time)
             elif runs[-1]:
                 runs.append([])
         long = [run for run in runs if len(run) >= _FEWEST_REPEATS]
@@ -93,7 +93,7 @@ class Series:
         return [(run[0], run[-1]) for run in long if run[-1] - run[0] <= _LONGEST_STEP_BACK]
 
 
-# Zones in one group change their clocks at the same wall times, so stamps alone cannot tell them apart.
+# Zones in one group change their clocks at the same wall times, so local times alone cannot tell them apart.
 _COMMON_ZONES = (
     ("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
     ("Europe/Berlin", "Europe/Paris", "Europe/Madrid"),
@@ -115,7 +115,7 @@ _NEWEST_ROWS = 50
 
 
 def dates_to_sample(low: int, high: int) -> list[tuple[int, int]]:
-    """Ascending stamp ranges around the common clock changes in the last two years of data from low to high."""
+    """Ascending local time ranges around the common clock changes in the last two years of data from low to high."""
     low = max(low, high - _SAMPLED_SPAN)
     shifts = (shift for names in _COMMON_ZONES for shift in Zone(names[0]).shifts(low, high))
     ranges: list[tuple[int, int]] = []
@@ -127,16 +127,16 @@ def dates_to_sample(low: int, high: int) -> list[tuple[int, int]]:
     return ranges
 
 
-def diagnose_zone(zone: Zone, stamps: Sequence[int], now: int, regular: bool) -> list[str]:
-    """Warnings about one series, from a sample of its stamps: ascending, repeats kept, the newest rows included.
+def diagnose_zone(zone: Zone, local_times: Sequence[int], now: int, regular: bool) -> list[str]:
+    """Warnings about one series, from a sample of its local times: ascending, repeats kept, the newest rows included.
 
     `regular` is false for events, whose holes and repeats mean little.
     """
-    if not stamps:
+    if not local_times:
         return []
-    series = Series(stamps)
+    series = Series(local_times)
     # A stray row dated centuries away must not widen the search.
-    past = [stamp for stamp in stamps if stamp <= now + DAY] or [now]
+    past = [local_time for local_time in local_times if local_time <= now + DAY] or [now]
     span = max(past[0], past[-1] - 10 * _SAMPLED_SPAN), past[-1]
     changes = (_other_marks(zone, series, span) or _other_zone(zone, series, span)) if regular else None
     warnings = [
@@ -152,7 +152,7 @@ def _other_marks(zone: Zone, series: Series, span: tuple[int, int]) -> str | Non
     other = Zone(zone.name, not zone.marks_end)
     displaced = []
     for configured in zone.shifts(*span):
-        # The two readings of a shift differ only in the stamps on its edges.
+        # The two readings of a shift differ only in the local times on its edges.
         first, last = configured.start - zone.marks_end, configured.end - zone.marks_end
         shift = replace(configured, start=first + other.marks_end, end=last + other.marks_end)
         inner, outer = (series.count(edge, edge + 1) for edge in ((last, first) if other.marks_end else (first, last)))
@@ -242,7 +242,7 @@ def _step_back(zone: Zone, series: Series) -> str | None:
 
 
 def _newest_row(zone: Zone, series: Series, now: int, regular: bool) -> str | None:
-    newest = series.stamps[-1]
+    newest = series.local_times[-1]
     shift = zone.shift_at(newest)
     offsets = (shift.before, shift.after) if shift else (zone.offset(newest),)
     ahead = min((newest - offset - now for offset in offsets), key=abs)
@@ -274,8 +274,8 @@ def _between(start: int, end: int) -> str:
     return f"from {_show(start)} to {_show(end)[11:]}"
 
 
-def _show(stamp: int) -> str:
-    return to_datetime(stamp).isoformat(" ", "minutes")
+def _show(local_time: int) -> str:
+    return to_datetime(local_time).isoformat(" ", "minutes")
 
 
 def _duration(micros: int) -> str:

@@ -1,4 +1,4 @@
-"""Zone names as people write them, and the stamps that a zone's clock repeats or skips."""
+"""Zone names as people write them, and the local times that a zone's clock repeats or skips."""
 
 import re
 from dataclasses import dataclass
@@ -90,7 +90,7 @@ def _rules(name: str) -> tzinfo:
 
 @dataclass(frozen=True, slots=True)
 class Shift:
-    """The stamps [start, end) that a clock change repeats or skips, and the offsets on either side of it."""
+    """The local times [start, end) that a clock change repeats or skips, and the offsets on either side of it."""
 
     start: int
     end: int
@@ -103,7 +103,7 @@ class Shift:
 
 
 class Zone:
-    """A zone's clock. With `marks_end` a stamp names the end of an interval, so changes come a microsecond later."""
+    """A zone's clock. With `marks_end` a local time names the end of an interval, so changes come a microsecond later."""
 
     def __init__(self, name: str, marks_end: bool = False) -> None:
         self.name = zone_name(name)
@@ -112,27 +112,27 @@ class Zone:
         self._blocks: dict[int, tuple[list[Shift], int]] = {}
 
     def shifts(self, low: int, high: int) -> list[Shift]:
-        """The shifts that overlap the stamps from low to high inclusive, ascending."""
+        """The shifts that overlap the local times from low to high inclusive, ascending."""
         blocks = range(max(low, _FIRST_PROBE) // _BLOCK, min(high, _LAST_PROBE) // _BLOCK + 1)
         near = (shift for block in blocks for shift in self._block(block)[0])
         return list(dict.fromkeys(shift for shift in near if shift.start <= high and low < shift.end))
 
-    def shift_at(self, stamp: int) -> Shift | None:
-        """The shift that repeats or skips this stamp, if any."""
-        for shift in self._block(stamp // _BLOCK)[0]:
-            if shift.start <= stamp < shift.end:
+    def shift_at(self, local_time: int) -> Shift | None:
+        """The shift that repeats or skips this local time, if any."""
+        for shift in self._block(local_time // _BLOCK)[0]:
+            if shift.start <= local_time < shift.end:
                 return shift
         return None
 
-    def offset(self, stamp: int) -> int:
-        """The offset of a stamp; inside a shift, the one before it."""
-        shifts, last_offset = self._block(stamp // _BLOCK)
+    def offset(self, local_time: int) -> int:
+        """The offset of a local time; inside a shift, the one before it."""
+        shifts, last_offset = self._block(local_time // _BLOCK)
         for shift in shifts:
-            if stamp < shift.end:
+            if local_time < shift.end:
                 return shift.before
         return last_offset
 
-    def stamp(self, instant: int) -> int:
+    def local_time(self, instant: int) -> int:
         """What the clock shows at an instant."""
         return instant + self._offset_at(instant - self.marks_end)
 
@@ -142,7 +142,7 @@ class Zone:
         return (self._rules.fromutc(utc) - utc) // MICROSECOND
 
     def _block(self, block: int) -> tuple[list[Shift], int]:
-        """The shifts in and just around about a year of stamps, and the offset after them."""
+        """The shifts in and just around about a year of local times, and the offset after them."""
         if block not in self._blocks:
             shifts = []
             before = self._offset_at(block * _BLOCK - _PROBE)

@@ -28,9 +28,9 @@ from headrace.base.clock import pause
 from headrace.base.ipc import STOP_GRACE
 from headrace.connector.contract import Mode
 from headrace.errors import Fault
-from headrace.grpc_kafka.launch_spec import SpoolOrders
+from headrace.grpc_kafka.launch_spec import SpoolSpec
 from headrace.grpc_kafka.spool.file import FILE_NAME, refuse_unreadable
-from headrace.host.launch_spec import HostOrders
+from headrace.host.launch_spec import HostSpec
 from headrace.site_config.load import Configuration, Source
 from headrace_launcher.runtime.child_process import Child, Program
 from headrace_launcher.runtime.data_folder import DataFolder, Roster
@@ -152,7 +152,7 @@ class Supervisor:
 
     def _new_spool(self, after: list[Child[SpoolServiceStatusResponse]]) -> Child[SpoolServiceStatusResponse]:
         agent = self.configuration.agent
-        orders = SpoolOrders(
+        orders = SpoolSpec(
             site_name=agent.site_name,
             data_dir=agent.data_dir,
             agent_file=self.configuration.file,
@@ -169,7 +169,7 @@ class Supervisor:
         self.hosts = self.hosts | {source.alias: self._new_host(source)}
 
     def _new_host(self, source: Source) -> Child[SourceServiceStatusResponse]:
-        orders = HostOrders(
+        orders = HostSpec(
             mode=self._mode,
             site_name=self.configuration.agent.site_name,
             agent_id=self._agent_id,

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, ClassVar
 
 from headrace.errors import Fault
-from headrace.timestamps.epochs import FIRST_STAMP
+from headrace.timestamps.epochs import FIRST_TIME
 from headrace_odbc.client.connection import Connection, Rows
 from headrace_odbc.client.schema import Bundle, Column, Entry, Kind, Relation, Selected
 from headrace_odbc.client.sql_text import Sql, sql
@@ -155,8 +155,8 @@ class Dialect(ABC):
         return sql(f"{self.ref(column)} {operator} ", self.bound(column, raw))
 
     def extent(self, column: Column) -> tuple[int, int | None]:
-        """The least readable stamp that a dated column can hold, and the first that it cannot, if there is one."""
-        return FIRST_STAMP, None
+        """The least readable local time that a dated column can hold, and the first that it cannot, if there is one."""
+        return FIRST_TIME, None
 
     def real_date(self, column: Column) -> str | None:
         """Where a date column can hold days that do not exist, the condition that a row's does."""

@@ -146,11 +146,11 @@ def _series_columns(relation: Relation, clock: Clock, columns: Sequence[Column],
             return keys
     if named := [column for column in columns if _names_series(column, sample)]:
         return named[:2]
-    stamps = list(zip(*(sample.get(column.name, ()) for column in clock.columns), strict=False))
-    if len(set(stamps)) <= 0.6 * len(stamps):
+    local_times = list(zip(*(sample.get(column.name, ()) for column in clock.columns), strict=False))
+    if len(set(local_times)) <= 0.6 * len(local_times):
         for column in columns:
-            pairs = set(zip(stamps, sample.get(column.name, ()), strict=False))
-            if not _is_numeric(column, sample) and len(pairs) >= 0.95 * len(stamps) > 0:
+            pairs = set(zip(local_times, sample.get(column.name, ()), strict=False))
+            if not _is_numeric(column, sample) and len(pairs) >= 0.95 * len(local_times) > 0:
                 return [column]
     return []
 

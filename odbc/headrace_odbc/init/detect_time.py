@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from headrace.errors import Fault
 from headrace.timestamps.epochs import EMPTY, INFINITE, NAMED, ZERO
-from headrace.timestamps.parse import StampFormat, join_date_and_time
+from headrace.timestamps.parse import TimestampFormat, join_date_and_time
 from headrace.timestamps.units import DAY, to_datetime, to_micros
 from headrace_odbc.client.schema import DATED, Column, Kind
 from headrace_odbc.init.prompts import Dialogue, Request
@@ -42,8 +42,8 @@ _UNPADDED = re.compile(r"\s*\d{4}(?:[-/.]\d\D|[-/.]\d\d[-/.]\d(?!\d)|\S{6}[ T]\d
 
 
 @cache
-def reader(format: str, locale: str) -> StampFormat:
-    return StampFormat(format, locale or None)
+def reader(format: str, locale: str) -> TimestampFormat:
+    return TimestampFormat(format, locale or None)
 
 
 def filled(values: Sequence[object]) -> list[object]:
@@ -62,12 +62,12 @@ def fitting_formats(values: Sequence[object], locale: str) -> list[str]:
     few = values[:: max(1, len(values) // _TRIED_FIRST)]
     if not any(re.search(r"\d\d", str(value)) for value in few):
         return []
-    if len(_stamps(ISO, locale, values)) == len(values):
+    if len(_local_times(ISO, locale, values)) == len(values):
         return [ISO]
-    tried = {format for format in _FORMATS if _stamps(format, locale, few)}
+    tried = {format for format in _FORMATS if _local_times(format, locale, few)}
     unordered = {_without_order(format) for format in tried if order_of(format)}
     rivals = (format for format in _FORMATS if format in tried or _without_order(format) in unordered)
-    read = {format: _stamps(format, locale, values) for format in rivals}
+    read = {format: _local_times(format, locale, values) for format in rivals}
     ranked = sorted(read, key=lambda format: -len(read[format]))
     if not ranked or len(read[ranked[0]]) < _READ_SHARE * len(values):
         return []
@@ -75,7 +75,9 @@ def fitting_formats(values: Sequence[object], locale: str) -> list[str]:
     for format in ranked[1:]:
         own = read[format]
         alike = (other for other in kept if order_of(other) == order_of(format))
-        if any(all(read[other].get(row, stamp) == stamp for row, stamp in own.items()) for other in alike):
+        if any(
+            all(read[other].get(row, local_time) == local_time for row, local_time in own.items()) for other in alike
+        ):
             continue  # it reads no value differently
         # One odd row proves nothing, and neither does any number while other rows speak against them.
         against = len(best.keys() - own.keys())
@@ -84,13 +86,13 @@ def fitting_formats(values: Sequence[object], locale: str) -> list[str]:
     return kept
 
 
-def _stamps(format: str, locale: str, values: Sequence[object]) -> dict[int, int]:
+def _local_times(format: str, locale: str, values: Sequence[object]) -> dict[int, int]:
     parsed = reader(format, locale).parse(values)
     earliest = 0 if format == ISO else _EARLIEST
     return {
-        row: stamp
-        for row, stamp in enumerate(parsed.stamps)
-        if row not in parsed.unreadable and earliest <= stamp < _LATEST
+        row: local_time
+        for row, local_time in enumerate(parsed.local_times)
+        if row not in parsed.unreadable and earliest <= local_time < _LATEST
     }
 
 
@@ -203,7 +205,7 @@ def _holds_time_of_day(column: Column, samples: Sequence[Sample]) -> bool:
 def _holds_days(clock: Clock, locale: str) -> bool:
     if not clock.values:
         return [column.kind for column in clock.columns] == [Kind.DATE]
-    return not any(stamp % DAY for stamp in reader(clock.formats[0], locale).parse(clock.values).stamps)
+    return not any(local_time % DAY for local_time in reader(clock.formats[0], locale).parse(clock.values).local_times)
 
 
 def _values(columns: Sequence[Column], sample: Sample) -> list[object]:
@@ -243,8 +245,8 @@ def settle(clocks: Sequence[Clock], tables: str, request: Request, dialogue: Dia
 
 def _ask_format(clock: Clock, formats: list[str], tables: str, locale: str, dialogue: Dialogue) -> str:
     readings = [reader(format, locale).parse(clock.values) for format in formats]
-    row = max(range(len(clock.values)), key=lambda row: len({each.stamps[row] for each in readings} - {0}))
-    moments = [None if row in each.unreadable else to_datetime(each.stamps[row]) for each in readings]
+    row = max(range(len(clock.values)), key=lambda row: len({each.local_times[row] for each in readings} - {0}))
+    moments = [None if row in each.unreadable else to_datetime(each.local_times[row]) for each in readings]
     meanings = [f"{moment.day} {moment:%B %Y}" if moment else "no date" for moment in moments]
     orders = [order_of(format) for format in formats]
     flag, names = (

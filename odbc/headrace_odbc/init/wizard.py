@@ -23,7 +23,7 @@ from headrace.site_config.model import AgentSettings
 from headrace.site_config.write import agent_file, refuse_existing, source_file, write_all
 from headrace.targets.settings import KafkaTarget
 from headrace.timestamps.locales import vocabulary
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.zones import zone_name
 from headrace_odbc.client.drivers import Family
 from headrace_odbc.client.schema import DATED, Entry
@@ -89,7 +89,7 @@ def _checked_flags(request: Request) -> Request:
         date_order=checked(
             "--date-order", request.date_order, one_of(ORDERS, dict(zip(("dmy", "mdy", "ymd"), ORDERS, strict=True)))
         ),
-        timestamp_format=checked("--timestamp-format", request.timestamp_format, _taken_by(StampFormat)),
+        timestamp_format=checked("--timestamp-format", request.timestamp_format, _taken_by(TimestampFormat)),
         locale=checked("--locale", request.locale, _taken_by(vocabulary)),
     )
 

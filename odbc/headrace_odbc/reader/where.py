@@ -1,4 +1,4 @@
-"""Turns a span of stamps into conditions on the timestamp column.
+"""Turns a span of local times into conditions on the timestamp column.
 
 A condition for the rows of some series. It may take in others too, and never leaves out one of theirs.
 """
@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from headrace.base.clock import wall_clock
 from headrace.connector.contract import Span
-from headrace.timestamps.epochs import END_STAMP, FIRST_STAMP, OLE_DATE
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.epochs import END_OF_TIME, FIRST_TIME, OLE_DATE
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.text_ranges import narrow, sorts_by_time
 from headrace.timestamps.units import DAY, SECOND, to_datetime
 from headrace_odbc.client.schema import DATED, NUMERIC, Column, Kind
@@ -70,11 +70,11 @@ class TimeFilter:
         self.ref = dialect.ref(column)
 
     def select(self, span: Span) -> Selection:
-        """With no `low`, this takes in the unreadable stamps, which may sort anywhere."""
+        """With no `low`, this takes in the unreadable local times, which may sort anywhere."""
         return self.everything() if span.low is None else self.readable(span.low, span.high)
 
     def readable(self, low: int | None, high: int | None) -> Selection:
-        """At least the rows with a readable stamp in the span."""
+        """At least the rows with a readable local time in the span."""
         return self.everything()
 
     def everything(self, sieve: Sql = ALWAYS) -> Selection:
@@ -95,7 +95,7 @@ class _Exact(TimeFilter, ABC):
     def select(self, span: Span) -> Selection:
         if span.low is not None:
             return self.readable(span.low, span.high)
-        first, end = self._raw(FIRST_STAMP), self._end(END_STAMP)
+        first, end = self._raw(FIRST_TIME), self._end(END_OF_TIME)
         high = end if span.high is None else self._end(span.high)
         outside = [self.dialect.compare(self.column, "<", first)]
         outside += [] if end is None else [self.dialect.compare(self.column, ">=", end)]
@@ -108,37 +108,37 @@ class _Exact(TimeFilter, ABC):
         return Selection(any_of(*(each.where for each in ranges), rest), ranges, rest, narrow=False)
 
     def readable(self, low: int | None, high: int | None) -> Selection:
-        start = self._raw(FIRST_STAMP if low is None else low)
-        found = self._between(start, self._end(END_STAMP if high is None else high))
+        start = self._raw(FIRST_TIME if low is None else low)
+        found = self._between(start, self._end(END_OF_TIME if high is None else high))
         if (real := self.dialect.real_date(self.column)) is not None:
             found = found._replace(sieve=Sql(real))
         return Selection(found.where, [found])
 
     @abstractmethod
-    def _raw(self, stamp: int) -> object:
-        """The least value that reads as this stamp or later."""
+    def _raw(self, local_time: int) -> object:
+        """The least value that reads as this local time or later."""
 
-    def _end(self, stamp: int) -> object:
+    def _end(self, local_time: int) -> object:
         """As `_raw`, or None where every value that the column can hold is less."""
-        return self._raw(stamp)
+        return self._raw(local_time)
 
 
 class _Typed(_Exact):
-    def _raw(self, stamp: int) -> str:
-        stamp = min(max(stamp, self.dialect.extent(self.column)[0]), END_STAMP)
+    def _raw(self, local_time: int) -> str:
+        local_time = min(max(local_time, self.dialect.extent(self.column)[0]), END_OF_TIME)
         if self.column.kind is Kind.DATE:
-            return to_datetime(stamp + -stamp % DAY).date().isoformat()
-        return to_datetime(stamp).isoformat(" ")
+            return to_datetime(local_time + -local_time % DAY).date().isoformat()
+        return to_datetime(local_time).isoformat(" ")
 
-    def _end(self, stamp: int) -> str | None:
+    def _end(self, local_time: int) -> str | None:
         end = self.dialect.extent(self.column)[1]
-        return None if end is not None and stamp >= end else self._raw(stamp)
+        return None if end is not None and local_time >= end else self._raw(local_time)
 
 
 class _Counted(_Exact):
     """A numeric format in a column of numbers."""
 
-    def __init__(self, dialect: Dialect, column: Column, format: StampFormat) -> None:
+    def __init__(self, dialect: Dialect, column: Column, format: TimestampFormat) -> None:
         super().__init__(dialect, column)
         self._format = format
 
@@ -153,17 +153,17 @@ class _Counted(_Exact):
         ranges = [each._replace(sieve=self.dialect.compare(self.column, "<>", 0)) for each in selection.ranges]
         return Selection(any_of(selection.where, zero), ranges, any_of(selection.rest, zero), narrow=False)
 
-    def _raw(self, stamp: int) -> int | float:
+    def _raw(self, local_time: int) -> int | float:
         epoch = self._format.epoch
         assert epoch
-        stamp = min(max(stamp, FIRST_STAMP), END_STAMP)
-        if epoch is OLE_DATE and stamp < epoch.origin + DAY:
-            return (stamp - epoch.origin) // DAY
-        first = narrow(self._format, stamp, None, 0).ranges[0][0]
+        local_time = min(max(local_time, FIRST_TIME), END_OF_TIME)
+        if epoch is OLE_DATE and local_time < epoch.origin + DAY:
+            return (local_time - epoch.origin) // DAY
+        first = narrow(self._format, local_time, None, 0).ranges[0][0]
         assert isinstance(first, int | float)
         if self.column.kind is Kind.INTEGER:
             return math.ceil(first)
-        if epoch is OLE_DATE or self.column.kind is Kind.DECIMAL or epoch.unit < 1 or stamp >= END_STAMP:
+        if epoch is OLE_DATE or self.column.kind is Kind.DECIMAL or epoch.unit < 1 or local_time >= END_OF_TIME:
             return first
         # A float is read to the nearest microsecond.
         least = first - Fraction(1, 2) / epoch.unit
@@ -173,7 +173,7 @@ class _Counted(_Exact):
 class _CountedText(TimeFilter):
     """A numeric format in a column of text, which does not sort as numbers do."""
 
-    def __init__(self, dialect: Dialect, column: Column, format: StampFormat) -> None:
+    def __init__(self, dialect: Dialect, column: Column, format: TimestampFormat) -> None:
         super().__init__(dialect, column)
         self._format = format
 
@@ -193,7 +193,7 @@ class _Spelled(TimeFilter):
 
     indexable = True
 
-    def __init__(self, dialect: Dialect, column: Column, format: StampFormat, as_digits: bool) -> None:
+    def __init__(self, dialect: Dialect, column: Column, format: TimestampFormat, as_digits: bool) -> None:
         super().__init__(dialect, column)
         self._format, self._as_digits = format, as_digits
         self.sorted = sorts_by_time(format)
@@ -201,7 +201,7 @@ class _Spelled(TimeFilter):
 
     def readable(self, low: int | None, high: int | None) -> Selection:
         if high is None and self.sorted:
-            high = END_STAMP  # words sort after every date
+            high = END_OF_TIME  # words sort after every date
         found = narrow(self._format, low, high, wall_clock())
         if found.contains:
             return self.everything(any_of(*(Sql(f"{self.ref} LIKE ?", (f"%{part}%",)) for part in found.contains)))
@@ -228,7 +228,7 @@ class ByDay(TimeFilter):
         return self._days.readable(first, None if high is None else high + -high % DAY)
 
 
-def time_filter(dialect: Dialect, column: Column, format: StampFormat) -> TimeFilter:
+def time_filter(dialect: Dialect, column: Column, format: TimestampFormat) -> TimeFilter:
     if column.kind in DATED:
         return _Typed(dialect, column)
     if format.numeric and column.kind in NUMERIC:
@@ -248,7 +248,7 @@ def time_filter(dialect: Dialect, column: Column, format: StampFormat) -> TimeFi
     )
 
 
-def _sample_bounds(format: StampFormat) -> list[str]:
+def _sample_bounds(format: TimestampFormat) -> list[str]:
     return [str(at) for pair in narrow(format, _SOME_NOON, _SOME_NOON + SECOND, 0).ranges for at in pair]
 
 

@@ -13,7 +13,7 @@ from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.reader.select import Projection
 from headrace_odbc.sql.mapping_settings import RowSettings
 from headrace_odbc.sql.settings import SqlSettings, filled, parameterised
-from headrace_odbc.sql.shape import Dating, dating
+from headrace_odbc.sql.shape import TimeParser, dating
 
 _LONGEST_ARGUMENT = 1000
 # Some drivers hold a whole result in memory.
@@ -86,7 +86,7 @@ class RouteTable(Table):
         relation = Relation(entry, f"({body})", (), prelude=prelude and f"{prelude} ", is_query=True)
         return self._dialect.query_columns(relation)
 
-    def _date(self) -> Dating | None:
+    def _date(self) -> TimeParser | None:
         settings, typed = self._route.settings, self._route.settings.timestamp_column
         if settings.model_fields_set.isdisjoint(("timestamp_column", "timestamp_format", "time_zone")):
             # On SQL Server a column of this name is often a rowversion.

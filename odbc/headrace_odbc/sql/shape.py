@@ -14,7 +14,7 @@ from headrace.base.names import Pattern, fill, is_exclusion, is_pattern
 from headrace.connector.columns import Expansion
 from headrace.connector.contract import BrokenTable, Note, Point, Quality, Schedule, Shape, TimeColumns, as_name
 from headrace.errors import Fault
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.parse import TimestampFormat
 from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation, Selected, each
 from headrace_odbc.client.sql_text import Names, column_names
 from headrace_odbc.dialects.base import Dialect
@@ -27,14 +27,14 @@ _MONTH_OR_PERIOD_NAME = re.compile(r"%[-_0#^]?[^YyCmdejFDHIklMSTRfz%\W_]")
 _days = each(lambda text: text if str(text).endswith("BC") else str(text).partition(" ")[0])
 
 
-class Dating(NamedTuple):
+class TimeParser(NamedTuple):
     time: TimeColumns
     filter: TimeFilter
     selected: dict[Column, Selected]
     """How to select each timestamp column."""
 
 
-def dating(dialect: Dialect, columns: Sequence[Column], mapping: RowSettings, source: SqlSettings) -> Dating:
+def dating(dialect: Dialect, columns: Sequence[Column], mapping: RowSettings, source: SqlSettings) -> TimeParser:
     first = columns[0]
     if first.kind is Kind.TIME:
         raise Fault(
@@ -43,7 +43,7 @@ def dating(dialect: Dialect, columns: Sequence[Column], mapping: RowSettings, so
         )
     spelling = _format_in_effect(columns, mapping.timestamp_format)
     locale = mapping.locale or source.db_locale
-    format = StampFormat(spelling, locale)
+    format = TimestampFormat(spelling, locale)
     has_names = spelling is not None and not format.numeric and _MONTH_OR_PERIOD_NAME.search(spelling)
     instants = format.absolute or (first.kind is Kind.INSTANT and len(columns) == 1)
     zone = None if instants else mapping.time_zone or source.db_time_zone
@@ -57,10 +57,10 @@ def dating(dialect: Dialect, columns: Sequence[Column], mapping: RowSettings, so
     )
     selected = {column: dialect.raw(column, dialect.ref(column)) for column in columns}
     if len(columns) == 1:
-        return Dating(time, time_filter(dialect, first, format), selected)
+        return TimeParser(time, time_filter(dialect, first, format), selected)
     if first.kind in (Kind.DATETIME, Kind.INSTANT):
         selected[first] = Selected(selected[first].expression, _days)
-    return Dating(time, ByDay(_day_filter(dialect, first, format, spelling, locale), format.absolute), selected)
+    return TimeParser(time, ByDay(_day_filter(dialect, first, format, spelling, locale), format.absolute), selected)
 
 
 def _format_in_effect(columns: Sequence[Column], given: str | None) -> str | None:
@@ -73,12 +73,14 @@ def _format_in_effect(columns: Sequence[Column], given: str | None) -> str | Non
     return f"%F {given[clock.start() :]}"
 
 
-def _day_filter(dialect: Dialect, column: Column, whole: StampFormat, spelling: str | None, locale: str) -> TimeFilter:
+def _day_filter(
+    dialect: Dialect, column: Column, whole: TimestampFormat, spelling: str | None, locale: str
+) -> TimeFilter:
     if column.kind in DATED or whole.numeric:
         return time_filter(dialect, column, whole)
     date_part = "%F" if whole.iso or spelling is None else _TIME_OF_DAY.split(spelling)[0]
     try:
-        days = StampFormat(re.sub(r"(%.)[^%]*$", r"\1", date_part), locale)
+        days = TimestampFormat(re.sub(r"(%.)[^%]*$", r"\1", date_part), locale)
     except ValueError:  # the format does not start with the date
         return TimeFilter(dialect, column)
     return time_filter(dialect, column, days)

@@ -47,10 +47,10 @@ class SqlTable(Table):
             self._prober = Prober(self._layout, fitting.time_columns)
         else:
             self._layout = undated_layout(dialect, relation, fitting.series)
-        self._stamps = dating.selected if dating else {}
+        self._local_times = dating.selected if dating else {}
         self._watermark = None
         if fitting.watermark:
-            self._watermark = Watermark(dialect, relation, fitting.watermark, self._stamps, fitting.mapped)
+            self._watermark = Watermark(dialect, relation, fitting.watermark, self._local_times, fitting.mapped)
         self.lookup = lookup.names if lookup else None
         self.changes = self._watermark.changes if self._watermark and dating else None
         self._projections: dict[tuple[str, ...], Projection] = {}
@@ -71,7 +71,7 @@ class SqlTable(Table):
             if len(self._projections) == _KEPT_PROJECTIONS:
                 self._projections.clear()
             found = [self._fitting.column(name) for name in names]
-            self._projections[names] = Projection(self._dialect, found, self._stamps, self._chunk_limit)
+            self._projections[names] = Projection(self._dialect, found, self._local_times, self._chunk_limit)
         read = RangeRead(self._layout, self._projections[names])
         wanted = self._among_wanted()
         # One statement would sort the rows that have no timestamp among the others.

@@ -1061,15 +1061,15 @@ class RowsRequest(_message.Message):
     FIGURE_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
-    NEWEST_STAMP_FIELD_NUMBER: _builtins.int
+    NEWEST_LOCAL_TIME_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     day: _builtins.int
     figure: Global___Figure.ValueType
     offset: _builtins.int
     limit: _builtins.int
     """Up to 10,000."""
-    newest_stamp: _builtins.int
-    """Leaves out rows with a later stamp, before `offset` counts. New rows then cannot shift the pages."""
+    newest_local_time: _builtins.int
+    """Leaves out rows with a later local time, before `offset` counts. New rows then cannot shift the pages."""
     def __init__(
         self,
         *,
@@ -1078,15 +1078,15 @@ class RowsRequest(_message.Message):
         figure: Global___Figure.ValueType = ...,
         offset: _builtins.int = ...,
         limit: _builtins.int = ...,
-        newest_stamp: _builtins.int | None = ...,
+        newest_local_time: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_newest_stamp", b"_newest_stamp", "newest_stamp", b"newest_stamp"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_newest_local_time", b"_newest_local_time", "newest_local_time", b"newest_local_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_newest_stamp", b"_newest_stamp", "day", b"day", "figure", b"figure", "limit", b"limit", "newest_stamp", b"newest_stamp", "offset", b"offset", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_newest_local_time", b"_newest_local_time", "day", b"day", "figure", b"figure", "limit", b"limit", "newest_local_time", b"newest_local_time", "offset", b"offset", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__newest_stamp: _TypeAlias = _typing.Literal["newest_stamp"]  # noqa: Y015
-    _WhichOneofArgType__newest_stamp: _TypeAlias = _typing.Literal["_newest_stamp", b"_newest_stamp"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__newest_stamp) -> _WhichOneofReturnType__newest_stamp | None: ...
+    _WhichOneofReturnType__newest_local_time: _TypeAlias = _typing.Literal["newest_local_time"]  # noqa: Y015
+    _WhichOneofArgType__newest_local_time: _TypeAlias = _typing.Literal["_newest_local_time", b"_newest_local_time"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__newest_local_time) -> _WhichOneofReturnType__newest_local_time | None: ...
 
 Global___RowsRequest: _TypeAlias = RowsRequest  # noqa: Y015
 
@@ -1135,7 +1135,7 @@ class ListedRow(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    STAMP_FIELD_NUMBER: _builtins.int
+    LOCAL_TIME_FIELD_NUMBER: _builtins.int
     INSTANT_FIELD_NUMBER: _builtins.int
     SERIES_FIELD_NUMBER: _builtins.int
     SEQ_FIELD_NUMBER: _builtins.int
@@ -1143,7 +1143,7 @@ class ListedRow(_message.Message):
     NOTICED_FIELD_NUMBER: _builtins.int
     STORED_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
-    stamp: _builtins.int
+    local_time: _builtins.int
     """What the table's clock showed, counted as if it were UTC."""
     instant: _builtins.int
     """Unset while it waits."""
@@ -1159,7 +1159,7 @@ class ListedRow(_message.Message):
     def __init__(
         self,
         *,
-        stamp: _builtins.int = ...,
+        local_time: _builtins.int = ...,
         instant: _builtins.int | None = ...,
         series: _builtins.str = ...,
         seq: _builtins.int = ...,
@@ -1170,7 +1170,7 @@ class ListedRow(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_instant", b"_instant", "instant", b"instant"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_instant", b"_instant", "instant", b"instant", "noticed", b"noticed", "seq", b"seq", "series", b"series", "stamp", b"stamp", "stored", b"stored", "time_quality", b"time_quality", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_instant", b"_instant", "instant", b"instant", "local_time", b"local_time", "noticed", b"noticed", "seq", b"seq", "series", b"series", "stored", b"stored", "time_quality", b"time_quality", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__instant: _TypeAlias = _typing.Literal["instant"]  # noqa: Y015
     _WhichOneofArgType__instant: _TypeAlias = _typing.Literal["_instant", b"_instant"]  # noqa: Y015

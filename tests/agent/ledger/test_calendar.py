@@ -103,7 +103,9 @@ def test_a_page_that_starts_at_a_stamp_is_not_shifted_by_new_rows(rig, table):
     (newest,) = behind(rig, "2026-06-01", "sent").rows
     table.add("2026-06-01 06:59:30", 3)
     rig.work(after=1)
-    assert [row.values for row in behind(rig, "2026-06-01", "sent", newest_stamp=newest.stamp).rows] == [["2"]]
+    assert [row.values for row in behind(rig, "2026-06-01", "sent", newest_local_time=newest.local_time).rows] == [
+        ["2"]
+    ]
 
 
 def test_neither_an_outage_nor_a_resend_makes_a_row_late_or_count_twice(rig, table):

@@ -47,7 +47,7 @@ class Plant:
         self.change = at(change)
         self.marks_end = chance.random() < 0.2
         self.zone = Zone(zone, self.marks_end)
-        self.shift = abs(self.zone.stamp(self.change + HOUR) - self.zone.stamp(self.change - HOUR) - 2 * HOUR)
+        self.shift = abs(self.zone.local_time(self.change + HOUR) - self.zone.local_time(self.change - HOUR) - 2 * HOUR)
         self.begin, self.end = self.change - 4 * HOUR, self.change + 4 * HOUR
         self.skew = chance.choice([0, 0, -3 * MINUTE, 3 * MINUTE])
         self.ring = chance.choice([None, None, None, 15, 60])
@@ -108,7 +108,7 @@ class Plant:
                 next(row for row in self.table.rows if row["kw"] == write.replaces)["kw"] = write.value
                 continue
             number = next(self._ids)
-            stamp = f"{to_datetime(self.zone.stamp(write.instant)):%F %T}"
+            stamp = f"{to_datetime(self.zone.local_time(write.instant)):%F %T}"
             row = {"ts": stamp, "kw": write.value, "tag": write.tag, "id": number % self.ring if self.ring else number}
             if self.upserts and (old := [r for r in self.table.rows if (r["ts"], r["tag"]) == (stamp, write.tag)]):
                 old[0]["kw"] = write.value
@@ -164,4 +164,4 @@ def test_the_whole_table_arrives_once_and_no_unflagged_instant_is_wrong(rig, see
 
 
 def stamp(plant, record):
-    return plant.zone.stamp(record["tsSource"])
+    return plant.zone.local_time(record["tsSource"])

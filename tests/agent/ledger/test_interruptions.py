@@ -9,7 +9,7 @@ from headrace.host import requests
 from headrace.host.host import Question
 from headrace.host.status import table_status
 from headrace.ledger import auditing
-from headrace.ledger.database import LocalRecords
+from headrace.ledger.database import LedgerFile
 from headrace_proto.v1.source_pb2 import ResendRequest, VerifyRequest
 from tests.agent.ledger.test_completeness import stamp, table_of
 from tests.support.ledger_rig import shape, values
@@ -118,12 +118,12 @@ def test_a_resend_on_its_own_does_not_retract_what_it_would_not_send_back(rig):
 
 
 def test_a_rehearsal_keeps_nothing_even_after_a_failed_step(rig):
-    LocalRecords(rig.file).close()
-    with closing(LocalRecords(rig.file, rehearsal=True)) as records:
+    LedgerFile(rig.file).close()
+    with closing(LedgerFile(rig.file, rehearsal=True)) as records:
         with pytest.raises(Fault), records.transaction():
             raise Fault("A table's own trouble")
         records.set_fact("written", 1)
-    with closing(LocalRecords(rig.file)) as records:
+    with closing(LedgerFile(rig.file)) as records:
         assert records.fact("written") is None
 
 

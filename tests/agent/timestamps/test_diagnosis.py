@@ -16,9 +16,11 @@ def sample(name, cadence, marks_end=False, start=START, end=NOW):
     zone = Zone(name, marks_end)
     ranges = dates_to_sample(start, end)
     near = {instant for low, high in ranges for instant in range(low - DAY, high + DAY, cadence)}
-    written = (zone.stamp(instant) for instant in near if start <= instant <= end - 60 * cadence)
-    newest = [zone.stamp(end - n * cadence) for n in range(60)]
-    return sorted([stamp for stamp in written if any(low <= stamp < high for low, high in ranges)] + newest)
+    written = (zone.local_time(instant) for instant in near if start <= instant <= end - 60 * cadence)
+    newest = [zone.local_time(end - n * cadence) for n in range(60)]
+    return sorted(
+        [local_time for local_time in written if any(low <= local_time < high for low, high in ranges)] + newest
+    )
 
 
 def test_sample_dates_cover_the_latest_two_years_without_overlap():
@@ -40,10 +42,10 @@ def test_sample_dates_cover_the_latest_two_years_without_overlap():
 )
 def test_right_settings_raise_no_alarm(name, marks_end, cadence):
     zone, clean, chance = Zone(name, marks_end), sample(name, cadence, marks_end), random.Random(1)
-    lossy = [stamp for stamp in clean[:-1] if chance.random() > 0.03] + clean[-1:]
+    lossy = [local_time for local_time in clean[:-1] if chance.random() > 0.03] + clean[-1:]
     keyed, twice = sorted(set(clean)), sorted(clean * 2)
-    for stamps in (clean, lossy, keyed, twice):
-        assert diagnose_zone(zone, stamps, NOW + cadence + 30 * SECOND, regular=True) == []
+    for local_times in (clean, lossy, keyed, twice):
+        assert diagnose_zone(zone, local_times, NOW + cadence + 30 * SECOND, regular=True) == []
     assert diagnose_zone(zone, clean, NOW + 40 * DAY, regular=True) == []
     events = sorted(chance.sample(clean, len(clean) // 10))
     assert diagnose_zone(zone, events, NOW + 3 * HOUR, regular=False) == []
@@ -66,21 +68,21 @@ def test_right_settings_raise_no_alarm(name, marks_end, cadence):
     ],
 )
 def test_wrong_settings_are_named(truth, configured, advice, cadence):
-    stamps = sample(truth[0], cadence, truth[1])
-    (warning,) = diagnose_zone(Zone(*configured), stamps, NOW + 40 * DAY, regular=True)
+    local_times = sample(truth[0], cadence, truth[1])
+    (warning,) = diagnose_zone(Zone(*configured), local_times, NOW + 40 * DAY, regular=True)
     assert advice in warning
 
 
 @pytest.mark.parametrize("cadence", CADENCES)
 def test_one_spring_is_evidence(cadence):
-    stamps = sample("America/Chicago", cadence, end=START + 150 * DAY)
-    (warning,) = diagnose_zone(Zone("UTC"), stamps, NOW, regular=True)
+    local_times = sample("America/Chicago", cadence, end=START + 150 * DAY)
+    (warning,) = diagnose_zone(Zone("UTC"), local_times, NOW, regular=True)
     assert "no rows from 2026-03-08 02:00 to 03:00" in warning
 
 
 def test_events_in_the_skipped_hour_are_evidence():
-    stamps = [to_micros(datetime(2026, 3, 8, 2, 31))]
-    (warning,) = diagnose_zone(Zone("America/Chicago"), stamps, NOW, regular=False)
+    local_times = [to_micros(datetime(2026, 3, 8, 2, 31))]
+    (warning,) = diagnose_zone(Zone("America/Chicago"), local_times, NOW, regular=False)
     assert "skips" in warning
 
 
@@ -94,8 +96,8 @@ def test_events_in_the_skipped_hour_are_evidence():
     ],
 )
 def test_newest_row_against_the_clock(truth, configured, words):
-    stamps = sample(truth, MINUTE, start=NOW - DAY)
-    (warning,) = diagnose_zone(Zone(configured), stamps, NOW + 50 * SECOND, regular=True)
+    local_times = sample(truth, MINUTE, start=NOW - DAY)
+    (warning,) = diagnose_zone(Zone(configured), local_times, NOW + 50 * SECOND, regular=True)
     assert [word for word in words if word not in warning] == []
 
 
@@ -106,11 +108,11 @@ def test_a_stopped_logger_and_an_empty_table_are_not_zone_faults():
 
 def test_a_live_series_in_the_repeated_hour_is_not_behind():
     now = to_micros(datetime(2026, 11, 1, 7, 59))
-    stamps = sample("America/Chicago", MINUTE, start=now - DAY, end=now)
-    assert diagnose_zone(Zone("America/Chicago"), stamps, now, regular=True) == []
+    local_times = sample("America/Chicago", MINUTE, start=now - DAY, end=now)
+    assert diagnose_zone(Zone("America/Chicago"), local_times, now, regular=True) == []
     now -= 50 * MINUTE
-    stamps = sample("America/Chicago", MINUTE, start=now - DAY, end=now)
-    assert diagnose_zone(Zone("America/Chicago"), stamps, now, regular=True) == []
+    local_times = sample("America/Chicago", MINUTE, start=now - DAY, end=now)
+    assert diagnose_zone(Zone("America/Chicago"), local_times, now, regular=True) == []
 
 
 def test_a_row_in_the_far_future_blames_no_zone():
@@ -121,9 +123,9 @@ def test_a_row_in_the_far_future_blames_no_zone():
 
 def test_a_repeat_that_fits_no_zone_is_a_clock_step():
     hour = to_micros(datetime(2014, 1, 7, 2))
-    stamps = sorted([*range(hour - DAY, hour + DAY, 5 * MINUTE), *range(hour, hour + HOUR, 5 * MINUTE)])
-    (warning,) = diagnose_zone(Zone("UTC"), stamps, NOW, regular=True)
+    local_times = sorted([*range(hour - DAY, hour + DAY, 5 * MINUTE), *range(hour, hour + HOUR, 5 * MINUTE)])
+    (warning,) = diagnose_zone(Zone("UTC"), local_times, NOW, regular=True)
     assert "2014-01-07 02:00 to 02:55" in warning
     assert "stepped back" in warning
     assert "seq" in warning
-    assert diagnose_zone(Zone("UTC"), stamps, NOW, regular=False) == []
+    assert diagnose_zone(Zone("UTC"), local_times, NOW, regular=False) == []

@@ -8,7 +8,7 @@ from babel.localedata import locale_identifiers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.timestamps.parse import Parsed, StampFormat, join_date_and_time
+from headrace.timestamps.parse import Parsed, TimestampFormat, join_date_and_time
 from headrace.timestamps.units import HOUR, MICROSECOND, to_datetime, to_micros
 
 seeded = settings(derandomize=True, deadline=None, max_examples=400)
@@ -18,12 +18,12 @@ US = "%m/%d/%Y %I:%M:%S %p"
 
 def read(format, value, locale=None):
     """The value as ISO text with any offset, or the cause of its being unreadable."""
-    parsed = StampFormat(format, locale).parse([value])
+    parsed = TimestampFormat(format, locale).parse([value])
     if parsed.unreadable:
-        assert parsed.stamps == [0]
+        assert parsed.local_times == [0]
         return parsed.unreadable[0]
     zone = timezone(MICROSECOND * parsed.offsets[0]) if parsed.offsets else None
-    return str(to_datetime(parsed.stamps[0]).replace(tzinfo=zone))
+    return str(to_datetime(parsed.local_times[0]).replace(tzinfo=zone))
 
 
 @pytest.mark.parametrize(
@@ -113,12 +113,12 @@ def test_causes(cause, format, values):
 
 def test_a_bad_value_affects_no_other():
     values = ["1970-01-01 01:00:00", None, "1970-01-01 02:00:00+01:00"]
-    assert StampFormat(None).parse(values) == Parsed([HOUR, 0, 2 * HOUR], {2: HOUR}, {1: "NULL or empty"})
-    assert StampFormat(None).parse([]) == Parsed([], {}, {})
+    assert TimestampFormat(None).parse(values) == Parsed([HOUR, 0, 2 * HOUR], {2: HOUR}, {1: "NULL or empty"})
+    assert TimestampFormat(None).parse([]) == Parsed([], {}, {})
 
 
 def test_which_formats_hold_instants():
-    formats = [StampFormat(name) for name in ("%s", "FILETIME", "OleDate", "%F", None)]
+    formats = [TimestampFormat(name) for name in ("%s", "FILETIME", "OleDate", "%F", None)]
     assert [format.absolute for format in formats] == [True, True, False, False, False]
     assert [format.numeric for format in formats] == [True, True, True, False, False]
 
@@ -144,13 +144,13 @@ def test_which_formats_hold_instants():
 )
 def test_bad_formats_get_advice(format, advice):
     with pytest.raises(ValueError, match=re.escape(advice)):
-        StampFormat(format)
+        TimestampFormat(format)
 
 
 @pytest.mark.parametrize("locale", ["xx_YY", "../de", "de DE", "_"])
 def test_unknown_locale(locale):
     with pytest.raises(ValueError, match="unknown locale"):
-        StampFormat("%F", locale)
+        TimestampFormat("%F", locale)
 
 
 @pytest.mark.parametrize(
@@ -185,12 +185,12 @@ def test_local_am_and_pm():
 
 def test_no_name_in_any_language_means_the_wrong_month():
     for language in sorted(name for name in locale_identifiers() if "_" not in name):
-        format, months = StampFormat("%d %B %Y", language), Locale.parse(language).months
+        format, months = TimestampFormat("%d %B %Y", language), Locale.parse(language).months
         forms = [months[context][width] for context in ("format", "stand-alone") for width in ("wide", "abbreviated")]
         named = [pair for form in forms for pair in form.items()]
         parsed = format.parse([f"05 {name} 2026" for _, name in named])
         for row, (month, name) in enumerate(named):
-            assert row in parsed.unreadable or to_datetime(parsed.stamps[row]).month == month, (language, name)
+            assert row in parsed.unreadable or to_datetime(parsed.local_times[row]).month == month, (language, name)
         assert len(parsed.unreadable) < len(named) / 2, language
 
 
@@ -201,7 +201,7 @@ def test_no_name_in_any_language_means_the_wrong_month():
     st.sampled_from([" %H:%M:%S.%f", "T%H%M%S%f", " %I:%M:%S,%f %p"]),
 )
 def test_reads_what_strftime_writes(moment, day, clock):
-    assert StampFormat(day + clock).parse([moment.strftime(day + clock)]) == Parsed([to_micros(moment)])
+    assert TimestampFormat(day + clock).parse([moment.strftime(day + clock)]) == Parsed([to_micros(moment)])
 
 
 iso_like = st.tuples(
@@ -223,9 +223,9 @@ endings = st.sampled_from(["", "", "", "  ", "Z", "+02", " -03:30", "+0200", "+0
 )
 def test_whole_columns_read_as_their_values_do(format, values):
     # A NULL makes the column be read value by value.
-    one_by_one = StampFormat(format).parse([*values, None])
-    del one_by_one.stamps[-1], one_by_one.unreadable[len(values)]
-    assert StampFormat(format).parse(values) == one_by_one
+    one_by_one = TimestampFormat(format).parse([*values, None])
+    del one_by_one.local_times[-1], one_by_one.unreadable[len(values)]
+    assert TimestampFormat(format).parse(values) == one_by_one
 
 
 @seeded
@@ -233,10 +233,10 @@ def test_whole_columns_read_as_their_values_do(format, values):
 def test_any_format_is_refused_or_reads_any_text_without_raising(ending, value):
     for format in (ending, "%F" + ending, "%F %T" + ending):
         try:
-            stamp_format = StampFormat(format)
+            timestamp_format = TimestampFormat(format)
         except ValueError:
             continue
-        assert len(stamp_format.parse([value]).stamps) == 1
+        assert len(timestamp_format.parse([value]).local_times) == 1
 
 
 @pytest.mark.parametrize("format", [None, "%F %T", US, "%m/%d/%Y"])

@@ -83,7 +83,7 @@ def test_bad_names_get_advice(text, advice):
 def test_fixed_offset_has_no_shifts():
     zone = Zone("UTC-3:30")
     assert zone.shifts(0, 1000 * DAY) == []
-    assert zone.offset(0) == zone.stamp(0) == -210 * MINUTE
+    assert zone.offset(0) == zone.local_time(0) == -210 * MINUTE
 
 
 def test_shift_edges():
@@ -101,7 +101,7 @@ def test_interval_ending_stamps_include_the_end_of_a_shift():
     assert not zone.shift_at(at("2026-03-08 03:00")).repeated
     assert zone.shift_at(at("2026-11-01 01:00")) is None
     assert zone.offset(at("2026-11-01 02:00")) == -4 * HOUR
-    assert zone.stamp(at("2026-11-01 06:00")) == zone.stamp(at("2026-11-01 07:00")) == at("2026-11-01 02:00")
+    assert zone.local_time(at("2026-11-01 06:00")) == zone.local_time(at("2026-11-01 07:00")) == at("2026-11-01 02:00")
 
 
 def test_the_ends_of_the_calendar():
@@ -109,7 +109,7 @@ def test_the_ends_of_the_calendar():
     first, last = to_micros(datetime.min), to_micros(datetime.max)
     assert zone.shifts(first, first + 400 * DAY) == []
     assert len(zone.shifts(last - 364 * DAY, last)) == 2
-    assert zone.offset(last) == zone.stamp(last) - last == 13 * HOUR
+    assert zone.offset(last) == zone.local_time(last) - last == 13 * HOUR
     assert zone.shift_at(first) is None
 
 
@@ -129,14 +129,14 @@ def test_agrees_with_zoneinfo(name, year, marks_end):
     low, high = at(f"{year}-01-01"), at(f"{year + 1}-01-01")
     shifts = zone.shifts(low, high)
     edges = [edge + step for shift in shifts for edge in (shift.start, shift.end) for step in (-1, 0, 1)]
-    for stamp in [*edges, *range(low, high, 9 * DAY + HOUR)]:
-        wall = to_datetime(stamp - marks_end).replace(tzinfo=rules)
+    for local_time in [*edges, *range(low, high, 9 * DAY + HOUR)]:
+        wall = to_datetime(local_time - marks_end).replace(tzinfo=rules)
         before, after = (wall.replace(fold=fold).utcoffset() // MICROSECOND for fold in (0, 1))
-        shift = zone.shift_at(stamp)
-        assert zone.offset(stamp) == before
+        shift = zone.shift_at(local_time)
+        assert zone.offset(local_time) == before
         assert ((shift.before, shift.after) if shift else (before, before)) == (before, after)
-        assert zone.shifts(stamp, stamp) == ([shift] if shift else [])
+        assert zone.shifts(local_time, local_time) == ([shift] if shift else [])
         if before >= after:
-            assert zone.stamp(stamp - before) == zone.stamp(stamp - after) == stamp
-        shown = to_datetime(stamp - marks_end).replace(tzinfo=UTC).astimezone(rules).replace(tzinfo=None)
-        assert zone.stamp(stamp) == to_micros(shown) + marks_end
+            assert zone.local_time(local_time - before) == zone.local_time(local_time - after) == local_time
+        shown = to_datetime(local_time - marks_end).replace(tzinfo=UTC).astimezone(rules).replace(tzinfo=None)
+        assert zone.local_time(local_time) == to_micros(shown) + marks_end

@@ -232,7 +232,7 @@ def test_without_history_sync_acknowledges_only_what_is_on_disk(server, host):
             for n in range(3):
                 server.write("t", NOW + n, n)
         (subscription,) = server.subscriptions.values()
-        wait_until(lambda: source.session._feed._waiting)
+        wait_until(lambda: source.session._stream._waiting)
         source.session.disconnect()
         assert [len(batch["updates"]) for batch in subscription.batches] == [3]
         source.until(lambda: values(source) == [0, 1, 2] and not subscription.batches)

@@ -21,7 +21,7 @@ class Reader:
         data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
         readings = self.intake.read([Message(topic, data, NOW, qos=1, **flags)], waited)
         self.intake.save()
-        return [(path, when.stamp, value, when.quality) for path, when, value in readings]
+        return [(path, when.local_time, value, when.quality) for path, when, value in readings]
 
     @property
     def said(self):

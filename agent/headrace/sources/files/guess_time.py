@@ -12,7 +12,7 @@ from headrace.errors import Fault
 from headrace.sources.files.settings import Reading
 from headrace.timestamps.epochs import EPOCHS
 from headrace.timestamps.locales import fold, vocabulary
-from headrace.timestamps.parse import Parsed, StampFormat, join_date_and_time
+from headrace.timestamps.parse import Parsed, TimestampFormat, join_date_and_time
 from headrace.timestamps.units import to_datetime
 
 Written = str | tuple[str, str] | None
@@ -52,7 +52,7 @@ class DayOrder:
     day_first: bool | None = None
 
     def parse(self, columns: Sequence[Sequence[str]], lines: Sequence[int], settings: Reading) -> Parsed:
-        format = StampFormat(settings.timestamp_format, settings.locale)
+        format = TimestampFormat(settings.timestamp_format, settings.locale)
         cells = zip(as_written(columns), columns[0], strict=True)
         values = [_typed(cell) if written is None else as_value(written) for written, cell in cells]
         parsed = format.parse(values)

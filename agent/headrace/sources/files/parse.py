@@ -121,11 +121,13 @@ class Loader:
         layout = self.cache.layout_id(Layout(tuple(block.header.names), tuple(mapping.outputs)))
         self.cache.add(
             (stamp, self.file, first_line + line, parsed.offsets.get(index), layout, row)
-            for index, (stamp, line, row) in enumerate(zip(parsed.stamps, lines, stored, strict=True))
+            for index, (stamp, line, row) in enumerate(zip(parsed.local_times, lines, stored, strict=True))
             if index not in parsed.unreadable
         )
         dated = [
-            pair for index, pair in enumerate(zip(parsed.stamps, series, strict=True)) if index not in parsed.unreadable
+            pair
+            for index, pair in enumerate(zip(parsed.local_times, series, strict=True))
+            if index not in parsed.unreadable
         ]
         _extend(progress.extent, dated)
         for output in mapping.outputs:

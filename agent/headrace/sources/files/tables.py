@@ -20,7 +20,7 @@ from headrace.sources.files.columns import Output
 from headrace.sources.files.guess_time import as_value
 from headrace.sources.files.settings import FilesSettings
 from headrace.sources.files.state import Cache, Extent, File, Row
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import MICROSECOND, SECOND, to_datetime
 from headrace.timestamps.zones import Shift, Zone
 
@@ -134,7 +134,7 @@ class FilesTable(Table):
     ) -> None:
         self._meta, self._opened, self._update, self._done_with = meta, opened, update, done_with
         format = settings.timestamp_format
-        self._is_absolute = StampFormat(format).absolute
+        self._is_absolute = TimestampFormat(format).absolute
         zone = None if self._is_absolute else settings.time_zone
         marks_end = settings.timestamp_marks == "end" and zone not in (None, "UTC")
         self._zone = Zone(zone or "UTC", marks_end)

@@ -17,7 +17,7 @@ from headrace.sources.http.client import Waits
 from headrace.sources.http.pagination import Resource
 from headrace.sources.http.records import Record, Row, dated, surroundings, with_positions
 from headrace.sources.http.settings import Filling
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import DAY, HOUR, MINUTE, SECOND, iso, to_datetime
 from headrace.timestamps.zones import Zone
 
@@ -25,7 +25,7 @@ from headrace.timestamps.zones import Zone
 class Spelling:
     def __init__(self, format: str | None, zone: Zone) -> None:
         self._text = format or ""
-        self._format = StampFormat(format)
+        self._format = TimestampFormat(format)
         self._zone = zone
         fields = {token.field for token in self._format.tokens}
         self._is_local = not (self._format.iso or self._format.numeric or fields & {"offset", "zone"})
@@ -82,7 +82,7 @@ class Ranges:
         endpoint, dating = resource.endpoint, resource.dating
         self._resource = resource
         self._zone = dating.zone
-        format = endpoint.range_format or (endpoint.stamp_format if dating.format.absolute else None)
+        format = endpoint.range_format or (endpoint.reply_time_format if dating.format.absolute else None)
         self._spelling = Spelling(format, resource.zone)
         self._ahead = round(endpoint.look_ahead) * SECOND
         self._allowed = END
@@ -109,7 +109,7 @@ class Ranges:
         if span.high is None:
             span = Span(span.low, max(self._last_stamp(), (span.low or 0) + SECOND))
         for rows in windows.newest_first(span):
-            yield sorted(rows, key=lambda row: row.stamp, reverse=True)
+            yield sorted(rows, key=lambda row: row.local_time, reverse=True)
         yield list(self._unreadable.values())
         if span.low is None:  # until then they are kept, as only such a read takes stock of them
             self._unreadable = {}
@@ -206,7 +206,7 @@ class Ranges:
         settled: list[Row] = []
         asked, length = None, answer.length
         while answer.rows and answer.length >= length:
-            edge = (max if upwards else min)(row.stamp for row in answer.rows)
+            edge = (max if upwards else min)(row.local_time for row in answer.rows)
             start, end = self._beyond(edge, *whole, upwards)
             if start >= end:
                 break
@@ -219,7 +219,7 @@ class Ranges:
                     self._resource.troubles.show("cap", Note(text, "Set pagination, or raise the API's limit.", True))
                 break
             self._cap = length if answer.length == length else self._cap
-            settled += [row for row in rows if not start <= row.stamp < end]
+            settled += [row for row in rows if not start <= row.local_time < end]
             rows, asked = found, (start, end)
             if len(settled) > _MOST_ROWS:
                 raise TooMany
@@ -246,7 +246,7 @@ class Ranges:
 
 
 def _within(rows: list[Row], low: int, high: int) -> list[Row]:
-    return [row for row in rows if low <= row.stamp < high]
+    return [row for row in rows if low <= row.local_time < high]
 
 
 def _as_pages(work: Waits[list[Row]]) -> Generator[list[Row], None, None]:

@@ -11,14 +11,14 @@ from urllib.parse import urljoin
 
 from headrace.clients.http_replies import Refused, Reply, TooLarge
 from headrace.connector.contract import Note, TimeColumns
-from headrace.connector.time_parser import Dating
+from headrace.connector.time_parser import TimeParser
 from headrace.errors import Busy, Fault
 from headrace.sources.http.client import Api, Call, Waits, call_of
 from headrace.sources.http.jsonpath import Mismatch, Query
 from headrace.sources.http.records import MAX_VALUES, Page, Reader, Record, too_many_values
 from headrace.sources.http.settings import Endpoint, Filling, HttpSettings, Pagination
 from headrace.sources.http.troubles import Troubles
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.zones import Zone
 
 _USUAL_LIMIT = 100
@@ -238,12 +238,12 @@ class Resource:
         self.reader = Reader(endpoint, self.troubles)
         self.pages = Pages(api, self.reader, endpoint, self.troubles)
         self.zone = Zone(endpoint.time_zone or settings.time_zone)
-        format, name = endpoint.stamp_format, "Timestamp"
+        format, name = endpoint.reply_time_format, "Timestamp"
         while any(column.name == name for column in endpoint.columns):
             name += "_"
         locale = (endpoint.locale or settings.locale) if format and "%" in format else None
-        zone = None if StampFormat(format).absolute else self.zone.name
-        self.dating = Dating(TimeColumns((name,), format, locale, zone))
+        zone = None if TimestampFormat(format).absolute else self.zone.name
+        self.dating = TimeParser(TimeColumns((name,), format, locale, zone))
         self._matched: set[str] = set()
 
     def first_page(self, more: Filling) -> Waits[list[Record]]:

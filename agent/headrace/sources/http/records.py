@@ -22,7 +22,7 @@ from headrace.clients.json import as_text, as_value
 from headrace.connector.contract import Note
 from headrace.connector.csv.header import CLOCKS, DATES, WHOLE_TIMES, bare_name
 from headrace.connector.csv.reader import read_csv
-from headrace.connector.time_parser import Dating
+from headrace.connector.time_parser import TimeParser
 from headrace.errors import Fault, did_you_mean
 from headrace.sources.http.jsonpath import (
     MISSING,
@@ -292,7 +292,7 @@ def _cells(path: str, field: str | None, rows: Sequence[dict[str, Any]], documen
 
 
 class Row(NamedTuple):
-    stamp: int
+    local_time: int
     time: Value | datetime
     """For the ledger. A time that states its offset is put in UTC, so that a range of stamps can be asked for."""
     record: Record
@@ -307,11 +307,11 @@ def in_utc(instant: int) -> datetime:
     return to_datetime(instant).replace(tzinfo=UTC)
 
 
-def dated(records: Sequence[Record], dating: Dating) -> tuple[list[Row], list[Row]]:
+def dated(records: Sequence[Record], dating: TimeParser) -> tuple[list[Row], list[Row]]:
     """The rows whose timestamp is readable, and the others."""
     parsed = dating.format.parse([record.time for record in records])
     readable, unreadable = [], []
-    for index, (record, stamp) in enumerate(zip(records, parsed.stamps, strict=True)):
+    for index, (record, stamp) in enumerate(zip(records, parsed.local_times, strict=True)):
         if index in parsed.unreadable:
             unreadable.append(Row(0, record.time, record))
         elif (offset := parsed.offsets.get(index)) is None:
@@ -332,7 +332,7 @@ def with_positions(rows: list[Row], zone: Zone, low: int, high: int) -> list[Row
 
     Counting from the start of those surroundings gives a row the same number in every reply.
     """
-    stamps = [row.stamp for row in rows]
+    stamps = [row.local_time for row in rows]
     for start, end in surroundings(zone, min(stamps), max(stamps)) if rows else ():
         inside = [index for index, stamp in enumerate(stamps) if start <= stamp < end]
         steps = [stamps[two] - stamps[one] for one, two in pairwise(inside)]

@@ -20,7 +20,7 @@ from headrace.connector.path_templates import Template, refuse_overlaps
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_settings import Format, Locale, Zone
 from headrace.errors import did_you_mean
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.parse import TimestampFormat
 
 _PLACEHOLDER = re.compile(r"\{(vars\.[^{}]+)\}|\[(from|to|params\.[^\[\]]+)\]", re.IGNORECASE)
 
@@ -64,12 +64,12 @@ _FIELDS: dict[str, Any] = {"suggest": "fields", "within": ["bindingPath"]}
 def _format_or_custom(text: str) -> str:
     if text.strip().casefold() == "custom":
         return "Custom"
-    StampFormat(text)
+    TimestampFormat(text)
     return text.strip()
 
 
 def _spellable(text: str) -> str:
-    if (format := StampFormat(text)).numeric and not format.absolute:
+    if (format := TimestampFormat(text)).numeric and not format.absolute:
         raise ValueError(f"[from] and [to] cannot be spelled as {text}. Use Iso8601, UnixSeconds or a strftime format.")
     return text
 
@@ -209,9 +209,9 @@ class Endpoint(Settings):
         return self.timestamp_path.strip().casefold() == "none"
 
     @property
-    def stamp_format(self) -> str | None:
+    def reply_time_format(self) -> str | None:
         text = self.custom_timestamp_format or self.timestamp_format
-        return None if StampFormat(text).iso else text
+        return None if TimestampFormat(text).iso else text
 
     def templates(self) -> dict[str | None, Template]:
         """Of an endpoint that is read on demand: by column, and under None the one that gives whole rows."""

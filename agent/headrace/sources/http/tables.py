@@ -151,6 +151,6 @@ class DemandedTable(EndpointTable):
         if span.low is None:
             now = whole_second(wall_clock())
             lookback = round(self.resource.settings.default_lookback) * SECOND
-            span = Span(self.resource.dating.zone.stamp(now) - lookback, span.high)
+            span = Span(self.resource.dating.zone.local_time(now) - lookback, span.high)
         for rows in super().rows(span):
             yield [row._replace(time=row.record.time) for row in rows]

@@ -18,7 +18,7 @@ from headrace.sources.mqtt.settings import MAX_DEPTH, MAX_VALUES, BadPayload, Pa
 from headrace.sources.mqtt.state import Trouble, Troubles
 from headrace.sources.mqtt.tables import Reading, When
 from headrace.timestamps.epochs import Epoch
-from headrace.timestamps.parse import StampFormat
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import DAY, SECOND
 
 EARLIEST = 10**9 * SECOND
@@ -30,7 +30,7 @@ _NUMBER = re.compile(r"\s*[0-9]{1,30}(?:\.[0-9]{1,30})?\s*")
 
 class Times:
     def __init__(self, format: str | None) -> None:
-        self._format = StampFormat(format)
+        self._format = TimestampFormat(format)
         self._is_stated = format is not None
 
     def read(self, stated: object, now: int, any_power_of_ten: bool) -> When | str:
@@ -45,7 +45,7 @@ class Times:
         parsed = self._format.parse([stated])
         if parsed.unreadable:
             return parsed.unreadable[0]
-        stamp, offset = parsed.stamps[0], parsed.offsets.get(0)
+        stamp, offset = parsed.local_times[0], parsed.offsets.get(0)
         if self._format.absolute and not 366 * DAY <= stamp < now + LEAD:
             return "timestampFormat has the wrong unit, or the clock is not set"
         return When(stamp - (offset or 0), is_local=offset is None and not self._format.absolute)
@@ -88,9 +88,9 @@ class JsonReader:
 
     def _plain(self, topic: str, document: Any, receipt: When) -> Iterator[Reading]:
         if isinstance(document, dict):
-            path, when, rest = self._record(topic, document, receipt, receipt.stamp)
-            return self._members(path, rest, when, receipt.stamp, 1)
-        return self._walk(topic, document, receipt, receipt.stamp, 0)
+            path, when, rest = self._record(topic, document, receipt, receipt.local_time)
+            return self._members(path, rest, when, receipt.local_time, 1)
+        return self._walk(topic, document, receipt, receipt.local_time, 0)
 
     def _members(self, path: str, members: dict[str, Any], when: When, received: int, depth: int) -> Iterator[Reading]:
         for name, member in members.items():

@@ -11,7 +11,7 @@ from headrace.batches.values import Value, shortest_single
 from headrace.clients import json
 from headrace.connector.contract import Label
 from headrace.sources.mqtt.settings import MAX_DEPTH, MAX_PAYLOAD_BYTES, MAX_VALUES, BadPayload
-from headrace.timestamps.epochs import END_STAMP, FIRST_STAMP
+from headrace.timestamps.epochs import END_OF_TIME, FIRST_TIME
 from headrace.timestamps.units import iso
 from headrace_proto.v1.sparkplug_pb2 import (
     SparkplugCell,
@@ -103,7 +103,7 @@ def _signed(number: int, bits: int) -> int:
 
 
 def _date_time(milliseconds: int) -> Value:
-    return iso(milliseconds * 1000) if FIRST_STAMP <= milliseconds * 1000 < END_STAMP else milliseconds
+    return iso(milliseconds * 1000) if FIRST_TIME <= milliseconds * 1000 < END_OF_TIME else milliseconds
 
 
 def _text(data: bytes) -> str:

@@ -14,7 +14,7 @@ from headrace.timestamps.zones import Zone
 
 
 class When(NamedTuple):
-    stamp: int
+    local_time: int
     is_local: bool = False
     """It is a reading of the clock of `timeZone`, and otherwise an instant."""
     is_own: bool = True
@@ -44,18 +44,18 @@ class Messages(TagTable):
     def columns_of(self, readings: Sequence[Reading]) -> Columns:
         """The ledger knows a reading that it has stored, but takes two alike in one batch for two."""
         readings = list({self._identity(reading, index): reading for index, reading in enumerate(readings)}.values())
-        columns = as_columns(Sample(path, when.stamp, value, when.quality) for path, when, value in readings)
+        columns = as_columns(Sample(path, when.local_time, value, when.quality) for path, when, value in readings)
         if not self._zone:
             return columns
         texts = {
-            when: to_datetime(when.stamp).isoformat(timespec="microseconds") + ("" if when.is_local else "Z")
+            when: to_datetime(when.local_time).isoformat(timespec="microseconds") + ("" if when.is_local else "Z")
             for when in {reading.when for reading in readings}
         }
         now = wall_clock()
         return {**columns, "instant": [texts[r.when] for r in readings], "order": range(now - len(readings), now)}
 
     def _identity(self, reading: Reading, index: int) -> object:
-        may_repeat = self._zone and reading.when.is_local and self._zone.shift_at(reading.when.stamp)
+        may_repeat = self._zone and reading.when.is_local and self._zone.shift_at(reading.when.local_time)
         return index if may_repeat else (reading, type(reading.value))
 
     def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:

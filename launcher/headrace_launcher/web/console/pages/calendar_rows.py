@@ -99,9 +99,9 @@ async def _all_pages(visit: Visit, alias: str, request: RowsRequest) -> AsyncIte
         yield answer
         if not answer.more:
             return
-        stamp = answer.rows[-1].stamp
-        earlier = request.offset if request.newest_stamp == stamp else 0
-        request.newest_stamp, request.offset = stamp, earlier + sum(row.stamp == stamp for row in answer.rows)
+        stamp = answer.rows[-1].local_time
+        earlier = request.offset if request.newest_local_time == stamp else 0
+        request.newest_local_time, request.offset = stamp, earlier + sum(row.local_time == stamp for row in answer.rows)
 
 
 def _lines(answer: RowsResponse, with_headings: bool) -> Iterator[Sequence[str]]:
@@ -113,7 +113,7 @@ def _lines(answer: RowsResponse, with_headings: bool) -> Iterator[Sequence[str]]
 
 def _identity(row: ListedRow) -> list[str]:
     return [
-        row.stored or clock(row.stamp),
+        row.stored or clock(row.local_time),
         iso(row.instant) if row.HasField("instant") else "",
         row.series,
         str(row.seq),
