@@ -13,7 +13,7 @@ from urllib.parse import quote_plus, urlencode
 from pydantic import BeforeValidator, Field, model_validator
 
 from headrace.clients.http import HttpClient
-from headrace.clients.http_replies import Denied, Refused
+from headrace.clients.http_replies import Denied, HttpError
 from headrace.clients.settings import TlsSettings, Url
 from headrace.config.settings import Settings, squeezed
 from headrace.errors import Fault
@@ -68,8 +68,8 @@ class ClientCredentials:
         form = {"Content-Type": "application/x-www-form-urlencoded"}
         try:
             grant = self._issuer.request("POST", content=self._form, headers=form, secrets=self._secrets).json()
-        except Refused as refusal:
-            # Never a plain Refused, which a caller would take for its own server's answer.
+        except HttpError as refusal:
+            # Never a plain HttpError, which a caller would take for its own server's answer.
             reason = f"Signing in failed: {refusal.reason}"
             if refusal.status in (400, 401, 403):
                 raise Denied(reason, self._remedy, refusal.reply._replace(status=401)) from None

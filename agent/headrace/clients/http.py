@@ -1,11 +1,11 @@
 """A synchronous HTTP client for one server. Whatever goes wrong is a `Fault` that holds no secret.
 
-| What happens                                | Raised                        |
-| No connection, a time-out, 408, 502 to 504  | `Unreachable`                 |
-| 429, or any error with Retry-After          | `Throttled`, which is `Busy`  |
-| 401 even with renewed credentials, or 403   | `Denied`, which is `Refused`  |
-| Any other status from 300 up                | `Refused`                     |
-| A reply past `max_bytes`                    | `TooLarge`                    |
+| What happens                                | Raised                         |
+| No connection, a time-out, 408, 502 to 504  | `Unreachable`                  |
+| 429, or any error with Retry-After          | `Throttled`, which is `Busy`   |
+| 401 even with renewed credentials, or 403   | `Denied`, which is `HttpError` |
+| Any other status from 300 up                | `HttpError`                    |
+| A reply past `max_bytes`                    | `TooLarge`                     |
 """
 
 import logging
@@ -24,7 +24,7 @@ import httpx
 from headrace.base.secrets import redact
 from headrace.clients import json as exact_json
 from headrace.clients.http_limits import Stopped, bound_new_connections, decoded, reading_until, tls_context, tls_fault
-from headrace.clients.http_replies import Denied, Event, Refused, Reply, Throttled, TooLarge, events_in, quotable
+from headrace.clients.http_replies import Denied, Event, HttpError, Reply, Throttled, TooLarge, events_in, quotable
 from headrace.clients.settings import TlsSettings
 from headrace.errors import Fault, Unreachable
 
@@ -234,7 +234,7 @@ class HttpClient:
         wait = reply.retry_after()
         if onward:
             remedy = "If that is the right server, set it as the address."
-            return Refused(f"{reply.address} redirects to {_shown(onward.url)}", remedy, reply)
+            return HttpError(f"{reply.address} redirects to {_shown(onward.url)}", remedy, reply)
         if reply.status == 429 or wait is not None:
             wait = _UNSTATED_WAIT if wait is None else wait
             self._quiet_until = time.monotonic() + wait
@@ -243,7 +243,7 @@ class HttpClient:
             return Denied(reason, f"Check {self._setting}, and what the server allows that identity.", reply)
         if reply.status in (408, 502, 503, 504):
             return Unreachable(reason, "Check that the service is running.")
-        return Refused(reason, "See the server's log." if reply.status >= 500 else "Check the settings.", reply)
+        return HttpError(reason, "See the server's log." if reply.status >= 500 else "Check the settings.", reply)
 
     def _throttled(self, seconds: float) -> Throttled:
         return Throttled(f"{self.address} has asked for a pause between requests", seconds)

@@ -65,7 +65,7 @@ def quotable(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text[:_QUOTED_CHARACTERS]).split())
 
 
-class Refused(Fault):
+class HttpError(Fault):
     """The server answered with an error that waiting is not known to mend."""
 
     def __init__(self, reason: str, remedy: str, reply: Reply) -> None:
@@ -74,7 +74,7 @@ class Refused(Fault):
         self.status = reply.status
 
 
-class Denied(Refused):
+class Denied(HttpError):
     """401 or 403."""
 
 

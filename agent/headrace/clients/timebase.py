@@ -25,7 +25,9 @@ _MAX_QUERY_BYTES = 6000  # ASP.NET's server takes a request line of 8 KiB
 _PURGE_DAYS = 36500
 
 
-class Sample(NamedTuple):
+class Tvq(NamedTuple):
+    """A time, a value and a quality, as the Historian calls a sample."""
+
     instant: int
     """Microseconds since 1970, UTC."""
     value: Value
@@ -51,8 +53,8 @@ class Tag(NamedTuple):
     """Its format, fields and labels, which an update should leave as they are."""
 
 
-class Historian:
-    """Raises what `HttpClient` does. An unknown dataset or tag is `Refused` with 404, and fails the whole call.
+class TimebaseClient:
+    """Raises what `HttpClient` does. An unknown dataset or tag is `HttpError` with 404, and fails the whole call.
 
     So does a sample that cannot be read, unless `unreadable` is given, which is then told its dataset and tag.
     """
@@ -97,14 +99,14 @@ class Historian:
         with self._calling():
             self._http.request("POST", f"{segment(dataset)}/tags", json=list(map(_definition, tags)))
 
-    def write(self, dataset: str, samples: Mapping[str, Sequence[Sample]]) -> None:
+    def write(self, dataset: str, samples: Mapping[str, Sequence[Tvq]]) -> None:
         """Success does not mean that they were stored."""
         stamp = cache(iso)
         document = {tag: [{"t": stamp(t), "v": v, "q": q} for t, v, q in own] for tag, own in samples.items()}
         with self._calling():
             self._http.request("POST", f"{segment(dataset)}/data", json=document)
 
-    def read(self, dataset: str, tags: Iterable[str], span: tuple[int, int] | None) -> dict[str, list[Sample]]:
+    def read(self, dataset: str, tags: Iterable[str], span: tuple[int, int] | None) -> dict[str, list[Tvq]]:
         """Each tag's samples in order, beginning with the last one before the span. With no span, its latest.
 
         The Historian caps no reply, so past `MAX_READ_BYTES` this raises `TooLarge`.
@@ -122,10 +124,10 @@ class Historian:
         return found
 
     @contextmanager
-    def stream(self, dataset: str, stop: threading.Event) -> Iterator[Iterator[tuple[str, Sample]]]:
+    def stream(self, dataset: str, stop: threading.Event) -> Iterator[Iterator[tuple[str, Tvq]]]:
         """Each new sample of the dataset with its tag, until the Historian ends the stream or `stop` is set."""
 
-        def samples(events: Iterator[Event]) -> Iterator[tuple[str, Sample]]:
+        def samples(events: Iterator[Event]) -> Iterator[tuple[str, Tvq]]:
             with self._understood():
                 for message in (json.loads(event.data) for event in events if event.name in ("data", "message")):
                     if sample := self._sample(dataset, message["n"], message, _instant):
@@ -135,9 +137,9 @@ class Historian:
         with self._signed(), self._http.events(path, stop, params={"pattern": "#"}, idle=STREAM_IDLE_SECONDS) as raw:
             yield samples(raw)
 
-    def _sample(self, dataset: str, tag: str, point: dict[str, Any], instant: Callable[[str], int]) -> Sample | None:
+    def _sample(self, dataset: str, tag: str, point: dict[str, Any], instant: Callable[[str], int]) -> Tvq | None:
         with suppress(KeyError, TypeError, ValueError):
-            return Sample(instant(point["t"]), point.get("v"), int(point.get("q") or 0))
+            return Tvq(instant(point["t"]), point.get("v"), int(point.get("q") or 0))
         if not self._unreadable:
             raise ValueError
         self._unreadable(dataset, tag)

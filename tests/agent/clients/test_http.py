@@ -9,7 +9,7 @@ import pytest
 
 from headrace.clients import json
 from headrace.clients.http import HttpClient, segment
-from headrace.clients.http_replies import Denied, Event, Refused, Throttled, TooLarge
+from headrace.clients.http_replies import Denied, Event, HttpError, Throttled, TooLarge
 from headrace.clients.settings import TlsSettings
 from headrace.errors import Fault, Unreachable
 from tests.simulators.http import HttpSimulator, Response, json_response
@@ -57,7 +57,7 @@ def test_names_stay_text_in_a_path_and_a_query(server):
     assert server.requests[0].query == {"key": ["k"], "tag": ["x&y=+ °", "z"]}
 
 
-@pytest.mark.parametrize(("status", "kind"), [(401, Denied), (403, Denied), (404, Refused), (503, Unreachable)])
+@pytest.mark.parametrize(("status", "kind"), [(401, Denied), (403, Denied), (404, HttpError), (503, Unreachable)])
 def test_a_refusal_is_quoted_without_secrets(server, caplog, status, kind):
     caplog.set_level(logging.INFO)
     server.answers = [json_response({"message": "No luck for in-the-query or in-a-header"}, status)]
@@ -79,7 +79,7 @@ def test_nothing_is_sent_during_a_pause(server):
 def test_redirects_stay_on_the_server(server):
     with Scripted() as other:
         server.answers = [Response(307, headers={"Location": to}) for to in ("/moved", f"{other.url}/?key=hidden")]
-        with pytest.raises(Refused, match=f"/moved redirects to {other.url}/\\. "):
+        with pytest.raises(HttpError, match=f"/moved redirects to {other.url}/\\. "):
             get(server.url, headers={"X-Key": "hidden"})
         with pytest.raises(Fault, match="is not on the server"):
             get(server.url, other.url)

@@ -9,7 +9,7 @@ from datetime import UTC
 from typing import NamedTuple
 
 from headrace.base.clock import wall_clock
-from headrace.clients.http_replies import Refused, TooLarge
+from headrace.clients.http_replies import HttpError, TooLarge
 from headrace.connector.contract import Note, Span
 from headrace.connector.rows import END, whole_second
 from headrace.connector.windows import TooMany, Windows
@@ -136,7 +136,7 @@ class Ranges:
                     raise
                 read.is_crowded = True
                 raise TooMany from None
-            except Refused as refusal:
+            except HttpError as refusal:
                 yield from self._make_do(read, refusal, start, high)
                 continue
             rows, high, read.empty = rows + found, start, 0 if found else read.empty + 1
@@ -146,7 +146,7 @@ class Ranges:
                 self._resource.troubles.show("history", Note(text, "If there are older ones, set startFrom."))
         return rows
 
-    def _make_do(self, read: _Read, refusal: Refused, low: int, high: int) -> Waits[None]:
+    def _make_do(self, read: _Read, refusal: HttpError, low: int, high: int) -> Waits[None]:
         """Finds out whether the range was too old, too far ahead or too long, and keeps within that limit."""
         if refusal.status not in _NOT_SO_LONG:
             raise refusal
@@ -175,7 +175,7 @@ class Ranges:
     def _takes(self, first: int, last: int) -> Waits[bool]:
         try:
             yield from self._resource.first_page(self._spelling.around(first, last, is_tight=True))
-        except Refused as refusal:
+        except HttpError as refusal:
             if refusal.status not in _NOT_SO_OLD:
                 raise
             return False

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin
 
-from headrace.clients.http_replies import Refused, Reply, TooLarge
+from headrace.clients.http_replies import HttpError, Reply, TooLarge
 from headrace.connector.contract import Note, TimeColumns
 from headrace.connector.time_parser import TimeParser
 from headrace.errors import Busy, Fault
@@ -96,7 +96,7 @@ class Pages:
     def _send(self, call: Call) -> Waits[Reply]:
         try:
             return (yield from self._api.send(call, self.patience))
-        except Refused as refusal:
+        except HttpError as refusal:
             if refusal.status == self._empty_status:
                 return refusal.reply
             if refusal.status == 404 and self._has_range:
@@ -110,7 +110,7 @@ class Pages:
             asked.add(repr(call))
             try:
                 reply = yield from self._send(call)
-            except Refused as refusal:
+            except HttpError as refusal:
                 if len(asked) == 1:
                     raise
                 self._accept_as_the_end(refusal, walk, settings)
@@ -132,7 +132,7 @@ class Pages:
             raise Fault(reason, "Check the pagination settings, and firstPage if the API counts from 0.")
         return walk
 
-    def _accept_as_the_end(self, refusal: Refused, walk: _Walk, settings: Pagination) -> None:
+    def _accept_as_the_end(self, refusal: HttpError, walk: _Walk, settings: Pagination) -> None:
         """Many servers answer 404 for the page after the last, which shows by being short."""
         is_short = walk.items % (walk.longest or 1) or (len(walk.pages) == 1 and walk.items != settings.page_size)
         if not (settings.type == "page" and refusal.status == 404 and is_short):

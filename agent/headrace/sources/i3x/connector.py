@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from headrace.clients.http_replies import Refused, quotable
+from headrace.clients.http_replies import HttpError, quotable
 from headrace.clients.json import as_text
 from headrace.connector.contract import Connector, Context, Emit, Note, Table
 from headrace.connector.tags import as_columns
@@ -39,7 +39,7 @@ class I3xConnector(Connector):
     def _info(self) -> dict[str, Any]:
         try:
             return self._api.info()
-        except Refused as refusal:
+        except HttpError as refusal:
             raise Fault(refusal.reason, CHECK_ADDRESS) if refusal.status == 404 else refusal from None
 
     @cached_property

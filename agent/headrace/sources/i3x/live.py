@@ -13,7 +13,7 @@ from typing import Any
 
 from headrace.base.clock import wall_clock
 from headrace.clients import json
-from headrace.clients.http_replies import Event, Refused, Throttled
+from headrace.clients.http_replies import Event, HttpError, Throttled
 from headrace.connector.troubles import Troubles
 from headrace.errors import Fault, Unreachable
 from headrace.sources.i3x.client import DROPPED, UNREADABLE, UNREGISTERED, Api, Update, in_calls, present, updates_of
@@ -101,7 +101,7 @@ class Live:
                 self._closed.wait(_REOPEN_PAUSE if streams else self._settings.poll_period)
             except Throttled as throttled:
                 self._closed.wait(max(throttled.retry_after, _REOPEN_PAUSE))
-            except Refused as refusal:
+            except HttpError as refusal:
                 if refusal.status != 404 or not self._lease.keys:
                     raise
                 self._lease.keys = {}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from headrace.clients.http import HttpClient
-from headrace.clients.http_replies import Denied, Refused, quotable
+from headrace.clients.http_replies import Denied, HttpError, quotable
 from headrace.clients.json import as_text
 from headrace.connector.contract import Context, Label
 from headrace.errors import Fault
@@ -61,14 +61,14 @@ class Api:
     def _get(self, path: str, query: Query = (), max_bytes: int | None = None) -> Any:
         try:
             reply = self._http.request("GET", path, params=query, max_bytes=max_bytes)
-        except Refused as refusal:
+        except HttpError as refusal:
             if refusal.status == 400 and any(words in refusal.reply.body.lower() for words in _NO_DATA):
                 return {}
             if refusal.status == 403:
                 remedy = "Check InfoHub's licence, and what serverKeyToken may read."
                 raise Denied(refusal.reason, remedy, refusal.reply) from None
             if refusal.status == 404:
-                raise Refused(refusal.reason, _WHERE, refusal.reply) from None
+                raise HttpError(refusal.reason, _WHERE, refusal.reply) from None
             raise
         finally:
             self._pulse()
@@ -86,7 +86,7 @@ class Api:
 
 def in_lots(
     ids: Sequence[int], ask: Callable[[Sequence[int]], Answer]
-) -> Iterator[tuple[Sequence[int], Answer | Refused | None]]:
+) -> Iterator[tuple[Sequence[int], Answer | HttpError | None]]:
     """Each lot with its answer. One bad id fails a whole request, so a refused lot is halved, and has None.
 
     A refusal is given for a single id. It is raised where there seems to be nothing else, as the server is at fault.
@@ -97,7 +97,7 @@ def in_lots(
         lot = waiting.pop(0)
         try:
             answer = ask(lot)
-        except Refused as refusal:
+        except HttpError as refusal:
             patience -= 1
             if len(lot) > 1:
                 waiting += [lot[: len(lot) // 2], lot[len(lot) // 2 :]]
@@ -209,11 +209,11 @@ class Model:
         try:
             with self._api.understood():
                 for ids, answer in in_lots(sorted(measures), ask):
-                    if isinstance(answer, Refused):
+                    if isinstance(answer, HttpError):
                         refused[ids[0]] = f"status {answer.status}"
                     else:
                         found |= answer or {}
-        except Refused as refusal:  # tags and occurrences do without
+        except HttpError as refusal:  # tags and occurrences do without
             refused = dict.fromkeys(set(measures) - found.keys(), f"status {refusal.status}")
         return found, refused
 

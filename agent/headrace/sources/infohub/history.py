@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from headrace.batches.by_path import GOOD
 from headrace.batches.values import Value
-from headrace.clients.http_replies import Refused, TooLarge, quotable
+from headrace.clients.http_replies import HttpError, TooLarge, quotable
 from headrace.clients.json import as_value
 from headrace.connector.historian import instant_of
 from headrace.connector.tags import Sample
@@ -112,7 +112,7 @@ class Reader:
         return reply
 
     def _accepted(self, ids: Sequence[int], reply: Any, refused: list[int]) -> Any:
-        if isinstance(reply, Refused):
+        if isinstance(reply, HttpError):
             refused += ids
             self._troubles.update(REFUSED, {str(ids[0]): reply.reason.partition(" answered ")[2]})
             return {}

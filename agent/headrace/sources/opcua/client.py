@@ -24,7 +24,7 @@ from headrace.connector.contract import Context, Note
 from headrace.errors import Fault, Unreachable
 from headrace.sources.opcua.security import SigningClient
 from headrace.sources.opcua.settings import OpcUaSettings
-from headrace.sources.opcua.status_codes import Refused, busy, fault_of, is_passing
+from headrace.sources.opcua.status_codes import UaStatusError, busy, fault_of, is_passing
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -100,7 +100,7 @@ class Link:
         while some := items[len(results) : len(results) + self.limits[service]]:
             try:
                 answered = ask(some)
-            except Refused as refusal:
+            except UaStatusError as refusal:
                 self.ask_for_less(service, len(some), refusal)
                 continue
             if len(answered) != len(some):
@@ -108,7 +108,7 @@ class Link:
             results += answered
         return results
 
-    def ask_for_less(self, service: str, count: int, refusal: Refused) -> None:
+    def ask_for_less(self, service: str, count: int, refusal: UaStatusError) -> None:
         """Raises the refusal if that cannot help."""
         if not refusal.was_too_much or count == 1:
             raise refusal

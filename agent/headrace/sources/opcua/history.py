@@ -16,7 +16,7 @@ from headrace.connector.windows import Incomplete, TooMany
 from headrace.errors import Fault
 from headrace.sources.opcua.client import Link
 from headrace.sources.opcua.decode import Decoder, Reading, int32, uint32, wrapped
-from headrace.sources.opcua.status_codes import NO_HISTORY, Refused, busy, is_bad, is_passing, name_of, quality_of
+from headrace.sources.opcua.status_codes import NO_HISTORY, UaStatusError, busy, is_bad, is_passing, name_of, quality_of
 from headrace.timestamps.units import to_datetime
 
 VALUES_A_NODE = 1000
@@ -48,7 +48,7 @@ class History:
                 due.appendleft((others, start))
             try:
                 due += yield from self._read({path: nodes[path] for path in some}, start, high, given)
-            except Refused as refusal:
+            except UaStatusError as refusal:
                 if not refusal.was_too_much:
                     self._refuse(some, refusal)
                 elif len(some) == 1:
@@ -59,7 +59,7 @@ class History:
         if self._unread:
             raise Incomplete(self._unread)
 
-    def _refuse(self, paths: Sequence[str], refusal: Refused) -> None:
+    def _refuse(self, paths: Sequence[str], refusal: UaStatusError) -> None:
         if not refusal.status.endswith((*_KEEPS_NONE, "AccessDenied")):
             raise refusal  # the gap stays owed
         self._note(dict.fromkeys(paths, refusal.status), paths)

@@ -29,7 +29,7 @@ from headrace.sources.opcua.status_codes import (
     OVERFLOW,
     UNMONITORED,
     VANISHED,
-    Refused,
+    UaStatusError,
     has_overflowed,
     is_bad,
     name_of,
@@ -84,7 +84,7 @@ class Subscriptions:
                 if any(item.subscription == self._newest for item in self._items.values()):
                     self._newest = self._subscribe()
                 is_fresh = True
-            except Refused:
+            except UaStatusError:
                 break
         return refused
 

@@ -43,7 +43,7 @@ _PASSING = (
 _TOO_MUCH = ("BadTooManyOperations", "BadResponseTooLarge", "BadRequestTooLarge", "BadEncodingLimitsExceeded")
 
 
-class Refused(Fault):
+class UaStatusError(Fault):
     """The server has turned a whole request down."""
 
     def __init__(self, service: str, code: int) -> None:
@@ -80,7 +80,7 @@ def busy(service: str, code: int) -> Busy:
 def fault_of(service: str, code: int) -> Fault:
     if name_of(code).startswith(_LINK_LOST):
         return Unreachable(f"The server answers {service} with {name_of(code)}", "See its log, if this goes on.")
-    return busy(service, code) if is_passing(code) else Refused(service, code)
+    return busy(service, code) if is_passing(code) else UaStatusError(service, code)
 
 
 UNMATCHED = Trouble(

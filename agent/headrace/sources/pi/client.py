@@ -19,7 +19,7 @@ from headrace.batches.by_path import BAD, GOOD, UNCERTAIN
 from headrace.batches.values import Value, shortest_single
 from headrace.clients.auth import ClientCredentials
 from headrace.clients.http import HttpClient, Params, segment
-from headrace.clients.http_replies import Refused, TooLarge, quotable
+from headrace.clients.http_replies import HttpError, TooLarge, quotable
 from headrace.clients.json import as_text, as_value
 from headrace.clients.settings import Url
 from headrace.connector.contract import Label
@@ -99,8 +99,8 @@ class Api:
             some = waiting.pop()
             try:
                 items = self.items(call.path, [*((call.parameter, key) for key in some), *params.items()], call.method)
-            except (Refused, TooLarge) as refusal:
-                if isinstance(refusal, Refused) and refusal.status not in _ONE_STREAM_CAN_CAUSE:
+            except (HttpError, TooLarge) as refusal:
+                if isinstance(refusal, HttpError) and refusal.status not in _ONE_STREAM_CAN_CAUSE:
                     raise
                 if half := len(some) // 2:
                     waiting += [some[half:], some[:half]]

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from headrace.clients.http_replies import Refused, TooLarge, quotable
-from headrace.clients.timebase import Historian
+from headrace.clients.http_replies import HttpError, TooLarge, quotable
+from headrace.clients.timebase import TimebaseClient
 from headrace.connector.contract import BrokenTable, Connector, Context, Emit, Note, Table
 from headrace.errors import Fault, did_you_mean
 from headrace.sources.timebase.history import UNREADABLE, DatasetTable
@@ -21,9 +21,9 @@ class TimebaseConnector(Connector):
         self._listed: list[DatasetTable] = []
 
     @cached_property
-    def _historian(self) -> Historian:
+    def _historian(self) -> TimebaseClient:
         settings = self._settings.located(self._context.address)
-        return Historian(settings, settings.command_timeout, self._note_unreadable)
+        return TimebaseClient(settings, settings.command_timeout, self._note_unreadable)
 
     @cached_property
     def _tables(self) -> dict[str, DatasetTable]:
@@ -59,7 +59,7 @@ class TimebaseConnector(Connector):
             return BrokenTable(table.name, Fault(f'The Historian has no dataset "{table.name}"', remedy))
         try:
             table.list_tags()
-        except (Refused, TooLarge) as fault:
+        except (HttpError, TooLarge) as fault:
             return BrokenTable(table.name, fault)
         return table
 

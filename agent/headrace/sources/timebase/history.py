@@ -3,9 +3,9 @@
 from collections.abc import Generator, Mapping, Sequence
 
 from headrace.clients import timebase
-from headrace.clients.http_replies import Refused, TooLarge
+from headrace.clients.http_replies import HttpError, TooLarge
 from headrace.clients.json import as_text, as_value
-from headrace.clients.timebase import DOUBLE, Historian, Tag, fitting_a_query
+from headrace.clients.timebase import DOUBLE, Tag, TimebaseClient, fitting_a_query
 from headrace.connector.contract import Label
 from headrace.connector.tags import Sample, TagTable
 from headrace.connector.troubles import Trouble, Troubles
@@ -26,7 +26,9 @@ _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 class DatasetTable(TagTable):
-    def __init__(self, historian: Historian, name: str, topics: Mapping[str, Sequence[Term]], pushed: bool) -> None:
+    def __init__(
+        self, historian: TimebaseClient, name: str, topics: Mapping[str, Sequence[Term]], pushed: bool
+    ) -> None:
         super().__init__(name, {}, self._history, pushed=pushed)
         self.name = name
         self.report = Troubles(lambda notes: setattr(self, "troubles", notes))
@@ -48,7 +50,7 @@ class DatasetTable(TagTable):
         self._types = {name: tag.type for name, tag in chosen.items()}
         self.labels = {name: Label(as_text(tag.description), as_text(tag.unit)) for name, tag in chosen.items()}
 
-    def sample(self, tag: str, found: timebase.Sample) -> Sample:
+    def sample(self, tag: str, found: timebase.Tvq) -> Sample:
         """The same for the stream and for history."""
         value = as_value(found.value)
         if self._types.get(tag) in _FRACTIONAL:  # .NET writes 5.0 as 5, and what is not finite as text
@@ -65,8 +67,8 @@ class DatasetTable(TagTable):
             names, found = calls.pop(), {}
             try:
                 found = self._historian.read(self.name, names, (low, high))
-            except (Refused, TooLarge) as failure:
-                if isinstance(failure, Refused) and b"TagNotFound" not in failure.reply.body:
+            except (HttpError, TooLarge) as failure:
+                if isinstance(failure, HttpError) and b"TagNotFound" not in failure.reply.body:
                     raise
                 if half := len(names) // 2:
                     calls += names[:half], names[half:]

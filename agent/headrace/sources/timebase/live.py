@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from headrace.clients.timebase import STREAM_IDLE_SECONDS, Historian
+from headrace.clients.timebase import STREAM_IDLE_SECONDS, TimebaseClient
 from headrace.connector.contract import Emit
 from headrace.connector.tags import Sample, as_columns
 from headrace.connector.troubles import Trouble
@@ -21,7 +21,7 @@ _RETRY_SECONDS = 10.0
 
 
 class Streams:
-    def __init__(self, historian: Historian, closed: threading.Event) -> None:
+    def __init__(self, historian: TimebaseClient, closed: threading.Event) -> None:
         self._historian, self._closed = historian, closed
         self._room = threading.Condition()
         self._waiting: defaultdict[DatasetTable, list[Sample]] = defaultdict(list)

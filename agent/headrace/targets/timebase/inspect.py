@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from headrace.clients import json
-from headrace.clients.timebase import Historian
+from headrace.clients.timebase import TimebaseClient
 from headrace.errors import Fault, did_you_mean
 from headrace.targets.settings import TimebaseTarget
 
@@ -15,7 +15,7 @@ _POLL_SECONDS = 1.0
 
 
 def check(settings: TimebaseTarget) -> str:
-    with closing(Historian(settings, _CHECK_SECONDS)) as historian:
+    with closing(TimebaseClient(settings, _CHECK_SECONDS)) as historian:
         datasets = {dataset.name: dataset for dataset in historian.datasets()}
     start = f'{settings.answering}. The dataset "{settings.dataset}"'
     if not (dataset := datasets.get(settings.dataset)):
@@ -32,14 +32,14 @@ def follow(settings: TimebaseTarget, from_start: bool, stop: threading.Event) ->
     if from_start:
         reason = "A Historian keeps values by tag and time, and not in the order of their arrival"
         raise Fault(reason, "Leave out --from-start, or look at its history in Timebase Explorer.")
-    with closing(Historian(settings)) as historian:
+    with closing(TimebaseClient(settings)) as historian:
         while not stop.is_set():
             if any(dataset.name == settings.dataset for dataset in historian.datasets()):
                 yield from _arrivals(historian, settings, stop)
             stop.wait(_POLL_SECONDS)
 
 
-def _arrivals(historian: Historian, settings: TimebaseTarget, stop: threading.Event) -> Iterator[bytes]:
+def _arrivals(historian: TimebaseClient, settings: TimebaseTarget, stop: threading.Event) -> Iterator[bytes]:
     system = {tag.name for tag in historian.tags(settings.dataset) if tag.is_system}
     heartbeat = re.compile(f"[^{settings.separator}]+[{settings.separator}]status")
     with historian.stream(settings.dataset, stop) as samples:

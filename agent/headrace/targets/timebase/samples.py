@@ -15,8 +15,8 @@ from typing import NamedTuple, TypeVar
 from headrace.batches.by_path import BAD, GOOD, UNCERTAIN, meta_name
 from headrace.batches.records import folder_of, json_values
 from headrace.batches.values import Value, unpack
-from headrace.clients.http_replies import Refused, TooLarge
-from headrace.clients.timebase import BOOLEAN, DOUBLE, STRING, Historian, Sample, Tag
+from headrace.clients.http_replies import HttpError, TooLarge
+from headrace.clients.timebase import BOOLEAN, DOUBLE, STRING, Tag, TimebaseClient, Tvq
 from headrace.errors import Fault
 from headrace_proto.v1.batch_pb2 import KIND_RETRACT, KIND_STATUS, Batch, Point
 
@@ -42,7 +42,7 @@ class Column(NamedTuple):
     tag: Tag
     point: int
     rows: Sequence[int]
-    samples: list[Sample]
+    samples: list[Tvq]
     """One for each of `rows`."""
 
 
@@ -66,7 +66,7 @@ def columns(batch: Batch, left_out: Mapping[int, Fault], known: Mapping[str, Tag
 
     def column(tag: Tag, point: int, rows: Sequence[int], values: Sequence[Value]) -> Column:
         pairs = zip(rows, values, strict=True)
-        return Column(tag, point, rows, [Sample(instants[r], v, BAD if v is None else qualities[r]) for r, v in pairs])
+        return Column(tag, point, rows, [Tvq(instants[r], v, BAD if v is None else qualities[r]) for r, v in pairs])
 
     for place, point in enumerate(batch.points if rows_of else ()):
         for ending, cells in _cells(batch, point):
@@ -143,7 +143,7 @@ _PAST_THE_END = 1000  # no source says whether a read includes its end
 _LONG_NAME = Fault(f"A tag's name would have over {_LONGEST_NAME} characters", "Shorten it in the mapping.")
 
 _Item = TypeVar("_Item")
-Entry = tuple[str, Sample]
+Entry = tuple[str, Tvq]
 """A tag's name, and a sample of it."""
 by_instant = attrgetter("instant")
 
@@ -159,7 +159,7 @@ class Sighting(NamedTuple):
 
 
 class DatasetWriter:
-    def __init__(self, historian: Historian, name: str) -> None:
+    def __init__(self, historian: TimebaseClient, name: str) -> None:
         self._historian = historian
         self._name = name
         if all(dataset.name != name for dataset in historian.datasets()):
@@ -186,7 +186,7 @@ class DatasetWriter:
             refusals[tag.name] = fault
         return {name: fault for name, fault in refusals.items() if name not in self.tags}
 
-    def write(self, samples: Mapping[str, list[Sample]]) -> dict[str, Fault]:
+    def write(self, samples: Mapping[str, list[Tvq]]) -> dict[str, Fault]:
         """Each tag's must be in order. Returns why some of a tag's were refused."""
 
         def put(entries: Sequence[Entry]) -> None:
@@ -225,14 +225,14 @@ class DatasetWriter:
                     sighting.repeats.append((tag, sample))
 
 
-def _agree(held: Sample, sample: Sample) -> bool:
+def _agree(held: Tvq, sample: Tvq) -> bool:
     is_double = isinstance(sample.value, float) and isinstance(held.value, Decimal | int)
     value = float(Decimal(str(held.value))) if is_double and not isinstance(held.value, bool) else held.value
     return (value, held.quality) == sample[1:]
 
 
-def _by_tag(entries: Iterable[Entry]) -> dict[str, list[Sample]]:
-    samples: dict[str, list[Sample]] = {}
+def _by_tag(entries: Iterable[Entry]) -> dict[str, list[Tvq]]:
+    samples: dict[str, list[Tvq]] = {}
     for tag, sample in entries:
         samples.setdefault(tag, []).append(sample)
     return samples
@@ -245,7 +245,7 @@ def _offer(items: list[_Item], size: int, put: Callable[[Sequence[_Item]], None]
         piece = pieces.pop()
         try:
             put(piece)
-        except Refused as refusal:
+        except HttpError as refusal:
             if refusal.status not in _ABOUT_CONTENT:
                 raise
             if len(piece) > 1 and (halvings := halvings + 1) <= _MAX_HALVINGS:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from headrace.base.sqlite import Format, as_damage, is_damage, is_full, keep_damaged, open_store, transaction
 from headrace.clients import json
-from headrace.clients.timebase import Sample
+from headrace.clients.timebase import Tvq
 from headrace.errors import Fault
 
 _ROWS_KEPT = 500_000
@@ -48,15 +48,15 @@ class Memory:
             instants.update(instant for (instant,) in self._db.execute(query, (tag, first, last, revision)))
         return instants
 
-    def note_repeats(self, repeats: Iterable[tuple[str, Sample]]) -> None:
+    def note_repeats(self, repeats: Iterable[tuple[str, Tvq]]) -> None:
         rows = ((tag, instant, json.dumps(value), quality) for tag, (instant, value, quality) in repeats)
         short = [row for row in rows if len(row[2]) <= _LONGEST_REPEAT]
         self._add("repeats", "REPLACE INTO repeats VALUES (?, ?, ?, ?)", short)
 
-    def displaced_by(self, writes: Mapping[str, list[Sample]]) -> dict[str, list[Sample]]:
+    def displaced_by(self, writes: Mapping[str, list[Tvq]]) -> dict[str, list[Tvq]]:
         """The repeats that these ordered samples turn into changes. Those that they overwrite are forgotten."""
         query = "SELECT instant, value, quality FROM repeats WHERE tag = ? AND instant >= ? ORDER BY instant"
-        displaced: dict[str, list[Sample]] = {}
+        displaced: dict[str, list[Tvq]] = {}
         overwritten = []
         with self._guarded(), as_damage(TypeError, ValueError):
             for tag, samples in writes.items():
@@ -69,7 +69,7 @@ class Memory:
                         if samples[passed - 1].instant == instant:
                             overwritten.append((tag, instant))
                         elif passed > start and samples[passed - 1][1:] != (held := json.loads(value), quality):
-                            displaced.setdefault(tag, []).append(Sample(instant, held, quality))
+                            displaced.setdefault(tag, []).append(Tvq(instant, held, quality))
                         if instant > samples[-1].instant:
                             break
             with transaction(self._db):

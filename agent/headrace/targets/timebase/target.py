@@ -21,7 +21,7 @@ from typing import NamedTuple
 from headrace.base.clock import wall_clock
 from headrace.batches.values import pack, unpack
 from headrace.clients.http_replies import Throttled
-from headrace.clients.timebase import Historian, Sample
+from headrace.clients.timebase import TimebaseClient, Tvq
 from headrace.errors import Fault
 from headrace.targets.contract import Courier, Parcel, Rest, Step, Waiting
 from headrace.targets.settings import TimebaseTarget
@@ -126,7 +126,7 @@ class Delivery:
     def __init__(self, settings: TimebaseTarget, courier: Courier) -> None:
         self._settings = settings
         with ExitStack() as opened:
-            self._historian = opened.enter_context(closing(Historian(settings)))
+            self._historian = opened.enter_context(closing(TimebaseClient(settings)))
             self._memory = opened.enter_context(closing(Memory(courier.state_file("historian"))))
             self._opened = opened.pop_all()
         self._writer: DatasetWriter | None = None
@@ -231,7 +231,7 @@ class Delivery:
     def _write(self, parcels: Sequence[Parcel], horizon: int) -> tuple[list[_Lot], dict[str, Fault]]:
         lots = []
         refusals: dict[str, Fault] = {}
-        by_tag: dict[str, dict[int, Sample]] = {}
+        by_tag: dict[str, dict[int, Tvq]] = {}
         for parcel in parcels:  # one by one, since the first to name a tag decides its type
             lots.append(lot := self._lot(parcel, horizon))
             refusals |= self._dataset.declare(column.tag for column in lot.columns)

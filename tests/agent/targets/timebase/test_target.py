@@ -244,7 +244,7 @@ def test_a_pause_that_is_asked_for_is_kept_and_shown(historian, patient):
 
 
 def test_a_token_is_reused_and_renewed_after_a_401_and_before_it_expires(pulse, historian, monkeypatch):
-    with closing(timebase.Historian(target(historian))) as client:
+    with closing(timebase.TimebaseClient(target(historian))) as client:
         assert client.datasets() == client.datasets() == []
         assert (len(pulse.requests), len(historian.requests)) == (1, 2)
         pulse.tokens.clear()
