@@ -1,7 +1,4 @@
-"""Connecting to PostgreSQL, its errors in a user's terms, and the versions of the schema.
-
-The table in which `headrace ingest` keeps the latest heartbeat of each source of each agent.
-"""
+"""Connecting to PostgreSQL, its errors in a user's terms, and the versions of the schema."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -145,24 +142,3 @@ def _versions(connection: Connection) -> dict[str, int]:
             " applied timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (component, version))"
         )
     return dict(connection.execute(f"SELECT component, max(version) FROM {SCHEMA}.schema_versions GROUP BY 1"))
-
-
-HEARTBEATS = Component(
-    "heartbeats",
-    [
-        """
-        CREATE TABLE heartbeats (
-            site_name text,
-            source text,
-            agent_id text,                    -- metaData.agentID, or ''
-            first_seen timestamptz NOT NULL,  -- the earliest tsSource
-            last_seen timestamptz NOT NULL,   -- the tsSource of the latest heartbeat: that of the highest revision
-            received timestamptz NOT NULL,    -- the timestamp of its Kafka record
-            running boolean NOT NULL,
-            meta jsonb NOT NULL,              -- its metaData, or {}
-            revision bigint NOT NULL DEFAULT 0,
-            PRIMARY KEY (site_name, source, agent_id)
-        )
-        """
-    ],
-)

@@ -1,50 +1,19 @@
-"""The flags that the cloud's commands share. `headrace --help` imports this module, so it stays light.
-
-How the cloud side is told its PostgreSQL and its Kafka. Flags may name them; secrets come from variables alone.
-"""
+"""How the cloud side is told its PostgreSQL and its Kafka. Flags may name them; secrets come from variables alone."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import psycopg
-import typer
 from psycopg.conninfo import conninfo_to_dict
 from pydantic.alias_generators import to_camel
 
 from headrace.base.secrets import secrets_in
 from headrace.config.documents import Place, fill, validate
-from headrace.errors import ConfigError, how_to_install
+from headrace.errors import ConfigError
 from headrace.targets.settings import KafkaTarget
-
-Postgres = Annotated[
-    str,
-    typer.Option(
-        "--postgres",
-        metavar="URL",
-        help="Such as postgresql://user@host/database, with no password. Default: POSTGRES_URL.",
-        show_default=False,
-    ),
-]
-Brokers = Annotated[
-    str, typer.Option("--brokers", metavar="HOST:PORT", help="Default: KAFKA_BROKERS.", show_default=False)
-]
-Topic = Annotated[
-    str, typer.Option("--topic", metavar="NAME", help="Default: KAFKA_TOPIC, else plant.values.", show_default=False)
-]
-
-
-def require_extra() -> None:
-    """To be called before `settings` or `database` is imported."""
-    if find_spec("psycopg") is None:
-        raise ConfigError(
-            "This command needs psycopg, which is not installed",
-            how_to_install("cloud"),
-        )
-
 
 DEFAULT_TOPIC = "plant.values"
 _EXAMPLE = "postgresql://headrace@db.example:5432/plant"

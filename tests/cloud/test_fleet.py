@@ -15,13 +15,14 @@ from headrace.clients.certificates import fingerprint, self_signed
 from headrace.errors import ConfigError, Fault
 from headrace.site_config.enrolment import ROUTE, Ticket
 from headrace.site_config.load import load
-from headrace.targets.contract import check_target
-from headrace.targets.kafka.client import Link
+from headrace.targets.kafka.client import KafkaClient
+from headrace.targets.registry import check_target
 from headrace.targets.settings import KafkaTarget
 from headrace_cloud.fleet import server
 from headrace_cloud.fleet.broker_login import Logins
+from headrace_cloud.fleet.ingest_progress import IngestProgress
 from headrace_cloud.fleet.schema import opened
-from headrace_cloud.fleet.site_health import Progress, prune, survey
+from headrace_cloud.fleet.survey import prune, survey
 from headrace_cloud.settings import postgres_settings
 from headrace_launcher.cli import join
 from headrace_launcher.runtime.data_folder import DataFolder
@@ -134,7 +135,7 @@ def test_a_site_from_its_package_to_its_revocation(cloud, postgres, tmp_path):
         target = load(config / "agent.json", variables).targets["cloud"]
         admin = AdminClient({"bootstrap.servers": cloud.kafka.brokers})
         assert target.sasl_username in admin.describe_user_scram_credentials().result(60)
-        connected = Producer(Link(target).properties())
+        connected = Producer(KafkaClient(target).properties())
         assert delivery_error(connected, cloud.topic) is None
         assert delivery_error(connected, cloud.kafka.new_topic(1)).name() == "TOPIC_AUTHORIZATION_FAILED"
         assert "revoke" in cloud.command("fleet", "forget", site).output
@@ -222,7 +223,7 @@ def test_a_slow_clock_is_told_from_a_backlog_and_a_stopped_ingest_from_silence(c
         return {site.name: site.state for site in survey(connection)[0]}
 
     with opened(settings) as connection:
-        Progress(cloud.kafka_settings.model_copy(update={"topic": topic})).measure(connection)
+        IngestProgress(cloud.kafka_settings.model_copy(update={"topic": topic})).measure(connection)
         for site in ("slow", "backlog"):
             connection.execute(HEARTBEAT, (site, "a", 3600))
         assert states() == {"slow": "unknown", "backlog": "unknown"}

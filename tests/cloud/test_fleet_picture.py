@@ -5,7 +5,7 @@ import pytest
 from headrace.errors import ConfigError
 from headrace.host.health import condition
 from headrace_cloud.fleet.broker_login import site_access
-from headrace_cloud.fleet.server import TRIES, WINDOW, Tries
+from headrace_cloud.fleet.endpoint import TRIES, WINDOW, Tries
 from headrace_cloud.fleet.site_health import Beat, Moment, Standing, judge
 from headrace_cloud.fleet.webhook import webhook_url
 from headrace_cloud.settings import kafka_settings

@@ -17,10 +17,11 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from headrace.batches.values import pack
 from headrace.errors import ConfigError, Fault
 from headrace_cloud.database import connect
-from headrace_cloud.ingest import copy_rows
+from headrace_cloud.flags import require_extra
+from headrace_cloud.ingest import load
 from headrace_cloud.ingest.store import Store
 from headrace_cloud.ingest.worker import Worker
-from headrace_cloud.settings import kafka_settings, postgres_settings, require_extra
+from headrace_cloud.settings import kafka_settings, postgres_settings
 from headrace_proto.v1.batch_pb2 import KIND_TIMESERIES, Batch
 from tests.support.agent import Agent
 from tests.support.ingest import address, connected, line
@@ -179,7 +180,7 @@ def test_a_worker_rides_out_restarts_a_rewind_and_a_recreated_topic(cloud, kafka
 
 
 def test_a_backlog_of_several_loads_lands_whole_around_a_refused_record(cloud, kafka, monkeypatch):
-    monkeypatch.setattr(copy_rows, "_FULL_VALUES", 500)
+    monkeypatch.setattr(load, "_FULL_VALUES", 500)
     topic, records = kafka.new_topic(1), []
     for turn in range(3):
         batch = Batch(site_name="s", source="plant", kind=KIND_TIMESERIES, ts_deltas=[turn, *[3] * 499])

@@ -13,8 +13,8 @@ from headrace.connector.contract import Span
 from headrace.timestamps.units import SECOND, to_micros
 from headrace_odbc.dialects.mariadb import Mariadb
 from headrace_odbc.dialects.sqlite import Sqlite
-from headrace_odbc.reader import range_read
-from tests.support.sql_sources import make_connector, only_table, series, stamps_of
+from headrace_odbc.reader import range_read, slices
+from tests.support.sql_sources import local_times_of, make_connector, only_table, series
 
 START = datetime(2025, 12, 30, 23, 59, 58)
 STEPS = [0, 0, 0, 0.5, 1, 1, 2, 60, 3600, 40_000, 86_400]
@@ -105,7 +105,7 @@ OWN = {
 def _small_limits(monkeypatch):
     """So that a few dozen rows take every path that millions would."""
     monkeypatch.setattr(range_read, "MAX_CELLS", 18)
-    monkeypatch.setattr(range_read, "_SCANNED_ROWS", 7)
+    monkeypatch.setattr(slices, "_SCANNED_ROWS", 7)
     monkeypatch.setattr(Sqlite, "buffer_cells", 30)
     monkeypatch.setattr(Mariadb, "buffer_cells", 30)
 
@@ -151,7 +151,7 @@ def check_read(table, rows, span, chunk_limit, label):
     chunks = list(table.read(span, ["kw", *time]))
     assert all(len(chunk.columns[0]) <= chunk_limit for chunk in chunks), label
     numbers = [number for chunk in chunks for number in chunk.columns[0]]
-    stamps = [stamp for chunk in chunks for stamp in stamps_of(table, chunk.columns[1:])]
+    stamps = [stamp for chunk in chunks for stamp in local_times_of(table, chunk.columns[1:])]
     assert stamps == [rows[number][1] for number in numbers], label
 
     def is_wanted(stamp):

@@ -16,7 +16,8 @@ from headrace_odbc.dialects import open_session
 from headrace_odbc.dialects.sqlserver import SqlServer
 from headrace_odbc.sql import on_demand
 from headrace_odbc.sql.connector import SqlConnector
-from headrace_odbc.sql.settings import SqlSettings, filled, parameterised
+from headrace_odbc.sql.query_parameters import filled, parameterised
+from headrace_odbc.sql.settings import SqlSettings
 from tests.odbc import test_oracle, test_sqlserver
 from tests.support.sql_sources import at, make_connector, numbers, read_column, read_rows, series
 

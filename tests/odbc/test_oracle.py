@@ -15,8 +15,8 @@ import sqlglot
 
 from headrace.connector.contract import Context, Span
 from headrace.errors import Busy, Fault, Unreachable
-from headrace_odbc.client.connection import known_fault
 from headrace_odbc.client.connection_string import make_login
+from headrace_odbc.client.faults import known_fault
 from headrace_odbc.client.schema import Column, Kind
 from headrace_odbc.dialects import open_session, oracle
 from headrace_odbc.reader.select import Projection
@@ -24,12 +24,12 @@ from headrace_odbc.sql.connector import SqlConnector
 from tests.support.sql_sources import (
     EVERYTHING,
     at,
+    local_times_of,
     make_connector,
     only_table,
     read_column,
     read_rows,
     series,
-    stamps_of,
 )
 
 DRIVER = {"DRIVER": "Oracle 19 ODBC driver"}
@@ -175,7 +175,7 @@ def test_converters(declared, given, sent):
 
 def test_nanoseconds_stay_in_their_second(scripted):
     table = scripted(ScriptedConnection("TIMESTAMP(9)"))
-    assert stamps_of(table, [["2026-01-05 10:00:00.999999999"]]) == [at("2026-01-05 10:00:00.999999")]
+    assert local_times_of(table, [["2026-01-05 10:00:00.999999999"]]) == [at("2026-01-05 10:00:00.999999")]
 
 
 def test_a_date_is_compared_with_a_date():

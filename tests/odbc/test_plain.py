@@ -11,7 +11,7 @@ from headrace.errors import Fault, Unreachable
 from headrace_odbc import dialects
 from headrace_odbc.client.connection_string import make_login
 from headrace_odbc.client.sql_text import ALWAYS
-from tests.support.sql_sources import EVERYTHING, at, numbers, quoted, read_column, read_rows, series, stamps_of
+from tests.support.sql_sources import EVERYTHING, at, local_times_of, numbers, quoted, read_column, read_rows, series
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
@@ -78,7 +78,7 @@ def test_spans_are_streamed_in_plain_sql(unknown, open_table, statements, declar
     assert max(len(chunk.columns[0]) for chunk in table.read(EVERYTHING, ["kw"])) == 2
     span = Span(at("2026-01-03"), at("2026-01-06"))
     days, times = zip(*read_rows(table, ["kw", "ts"], span), strict=True)
-    stamps = zip(days, stamps_of(table, [times]), strict=True)
+    stamps = zip(days, local_times_of(table, [times]), strict=True)
     assert sorted(day for day, stamp in stamps if stamp and span.low <= stamp < span.high) == [3, 4, 5]
     assert (0 not in days) == table._layout.filter.indexable
     before = table.probe(span.low, None)
@@ -95,7 +95,7 @@ def test_a_date_column_with_a_time_column(unknown, open_table):
     )
     table = open_table(unknown, series(timestampColumn=["d", "c"]))
     (row,) = read_rows(table, ["d", "c"], Span(at("2026-01-05 10:00"), at("2026-01-05 11:00")))
-    assert stamps_of(table, [[row[0]], [row[1]]]) == [at("2026-01-05 10:30")]
+    assert local_times_of(table, [[row[0]], [row[1]]]) == [at("2026-01-05 10:30")]
 
 
 def test_the_catalog_gives_names_keys_and_indexes(unknown, connect):

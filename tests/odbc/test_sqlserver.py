@@ -17,15 +17,15 @@ import sqlglot
 
 from headrace.connector.contract import Context, Span
 from headrace.errors import Busy, Fault, Unreachable
-from headrace_odbc.client.connection import known_fault
 from headrace_odbc.client.connection_string import make_login
+from headrace_odbc.client.faults import known_fault
 from headrace_odbc.client.schema import Column, Kind
 from headrace_odbc.dialects import sqlserver
 from headrace_odbc.dialects.sqlserver import SqlServer
 from headrace_odbc.sql.connector import SqlConnector
 from headrace_odbc.sql.settings import SqlSettings
-from headrace_odbc.sql.shape import Listed
 from headrace_odbc.sql.table import SqlTable
+from headrace_odbc.sql.table_patterns import Listed
 from tests.support.servers import LOOPBACK
 from tests.support.sql_sources import EVERYTHING, at, make_connector, only_table, read_column, read_rows, series
 

@@ -7,7 +7,7 @@ import pytest
 
 from headrace.connector.contract import BrokenTable, Point, Span, TimeColumns
 from headrace.timestamps.units import SECOND
-from headrace_odbc.reader import range_read
+from headrace_odbc.reader import slices
 from tests.support.sql_sources import EVERYTHING, at, numbers, only_table, quoted, read_column, read_rows, series
 
 EPOCH = series(timestampFormat="UnixSeconds")
@@ -191,7 +191,7 @@ def test_reads_interleave_with_each_other_and_with_writers(database, connect, so
 
 
 def test_on_sqlite_no_statement_scans_the_whole_table(sqlite, open_table, statements, monkeypatch):
-    monkeypatch.setattr(range_read, "_SCANNED_ROWS", 100)
+    monkeypatch.setattr(slices, "_SCANNED_ROWS", 100)
     fill(sqlite, 1000)
     table = open_table(sqlite, EPOCH)
     statements.clear()

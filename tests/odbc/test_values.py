@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import pytest
 
-from headrace_odbc.client.schema import shortest_single
+from headrace.batches.values import shortest_single
 from tests.support.sql_sources import EVERYTHING, quoted, read_column, read_rows, series
 
 LONG = "é😀'\"\\\r\n" * 20_000

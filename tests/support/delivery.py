@@ -1,9 +1,9 @@
-"""A real spool and courier in this process, for tests that shorten their time-outs or move their clock."""
+"""A real spool and worker in this process, for tests that shorten their time-outs or move their clock."""
 
 import time
 from contextlib import closing, contextmanager
 
-from headrace.grpc_kafka.delivery import Courier
+from headrace.grpc_kafka.delivery import TargetWorker
 from headrace.grpc_kafka.spool.queue import Backlog, Spool
 from headrace.targets.settings import KafkaTarget
 from headrace_proto.v1.spool_pb2 import LANE_LIVE, PublishRequest
@@ -18,21 +18,21 @@ def kafka_target(brokers, topic, folder=".", **more):
 class Carrier:
     def __init__(self, spool, settings):
         self.spool = spool
-        self.courier = Courier("cloud", settings, "ridge", spool)
+        self.worker = TargetWorker("cloud", settings, "ridge", spool)
 
     def start(self):
-        self.courier.thread.start()
+        self.worker.thread.start()
 
     def publish(self, batch, lane=LANE_LIVE, age=0):
         batch.ts_connector = int((time.time() - age) * 1e6)
         values = len(batch.ts_deltas) * len(batch.points)
         request = PublishRequest(lane=lane, targets=["cloud"], batch=batch.SerializeToString(), value_count=values)
         self.spool.publish(request)
-        self.courier.wake()
+        self.worker.wake()
         return batch
 
     def status(self):
-        return self.courier.status(self.spool.backlogs()[1].get("cloud", Backlog()))
+        return self.worker.status(self.spool.backlogs()[1].get("cloud", Backlog()))
 
     def drain(self):
         wait_until(lambda: not self.status().pending_batches, timeout=90, what="an empty spool")
@@ -48,5 +48,5 @@ def carrying(folder, settings):
         try:
             yield carrier
         finally:
-            carrier.courier.stop()
-            carrier.courier.thread.join(30)
+            carrier.worker.stop()
+            carrier.worker.thread.join(30)

@@ -9,7 +9,7 @@ from confluent_kafka import Message
 from psycopg.types.json import set_json_loads
 
 from headrace_cloud.database import connect
-from headrace_cloud.ingest.copy_rows import Load
+from headrace_cloud.ingest.load import Load
 from headrace_cloud.ingest.store import Store, Topic
 from headrace_cloud.settings import postgres_settings
 

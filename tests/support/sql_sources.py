@@ -4,7 +4,8 @@ from datetime import datetime
 from pathlib import Path
 
 from headrace.connector.contract import BrokenTable, Context, Span
-from headrace.timestamps.parse import TimestampFormat, join_date_and_time
+from headrace.timestamps.date_and_time import join_date_and_time
+from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import to_micros
 from headrace_odbc.sql.connector import SqlConnector
 from headrace_odbc.sql.settings import SqlSettings
@@ -37,11 +38,11 @@ def read_column(table, column, span=EVERYTHING):
     return [row[0] for row in read_rows(table, [column], span)]
 
 
-def stamps_of(table, time_columns):
-    """Each row's stamp as the host would read it, or None."""
+def local_times_of(table, time_columns):
+    """Each row's local time as the host would read it, or None."""
     values = time_columns[0] if len(time_columns) == 1 else join_date_and_time(*time_columns)
     parsed = TimestampFormat(table.shape.time.format, table.shape.time.locale).parse(values)
-    return [None if row in parsed.unreadable else stamp for row, stamp in enumerate(parsed.local_times)]
+    return [None if row in parsed.unreadable else time for row, time in enumerate(parsed.local_times)]
 
 
 def at(text):

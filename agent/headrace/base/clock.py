@@ -1,7 +1,4 @@
-"""The time of day, as the agent counts it.
-
-Waiting that also works under libfaketime, which is how an agent is tried on another date.
-"""
+"""The wall clock, and waiting."""
 
 import threading
 import time
@@ -13,5 +10,5 @@ def wall_clock() -> int:
 
 
 def pause(seconds: float) -> None:
-    """time.sleep fails there with EINVAL."""
+    """Unlike time.sleep, this works under libfaketime, which is how an agent is tried on another date."""
     threading.Event().wait(seconds)

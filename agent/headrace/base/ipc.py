@@ -1,10 +1,8 @@
-"""A child's side of its tie to the launcher.
+"""How the agent's processes talk: a child's standard streams to the launcher, and gRPC on loopback with a key.
 
-The launcher writes the child's orders to its standard input, one JSON object a line, so no secret is on a command
+The launcher writes the child's launch spec to its standard input, one JSON object a line, so no secret is on a command
 line; later lines amend the first. The child writes its gRPC port to standard output and its log, as JSON lines, to
 standard error. When standard input closes, because the launcher closed it or died, the child stops.
-
-gRPC between the agent's processes: loopback only, and a key on every call.
 """
 
 import ctypes

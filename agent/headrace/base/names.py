@@ -1,15 +1,9 @@
-"""Finds the table or column that a user's spelling means.
-
-Names with * and ?, which match in any letter case.
-
-One object for equal values: a plant's tables are often alike, and each may have hundreds of columns.
-"""
+"""Finds the tables or columns that a user's spelling or pattern means."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import translate
-from functools import lru_cache
-from typing import Generic, Protocol, TypeVar, cast
+from typing import Generic, Protocol, TypeVar
 
 from headrace.errors import Fault, did_you_mean
 
@@ -105,16 +99,3 @@ class Names(Generic[Named]):
     def listing(self) -> str:
         known = list(dict.fromkeys(named.name for named in self._exact.values()))
         return f"{self._lead} {', '.join(known[:_LISTED])}{' and more' if len(known) > _LISTED else ''}."
-
-
-Value = TypeVar("Value", bound=Hashable)
-
-
-def shared(value: Value) -> Value:
-    """An equal value that was given lately, or else this one."""
-    return cast(Value, _first_seen(value))
-
-
-@lru_cache(maxsize=64, typed=True)
-def _first_seen(value: Hashable) -> Hashable:
-    return value

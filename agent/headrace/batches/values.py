@@ -1,7 +1,4 @@
-"""32-bit floats, as people wrote them.
-
-One column of a batch: Python values to typed arrays and back.
-"""
+"""One column of a batch: Python values to typed arrays and back."""
 
 import math
 import struct

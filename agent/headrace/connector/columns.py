@@ -8,7 +8,8 @@ from typing import Annotated, Generic, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from headrace.base.names import Named, Names, Pattern, fill, is_exclusion, is_pattern, shared
+from headrace.base.names import Named, Names, Pattern, fill, is_exclusion, is_pattern
+from headrace.base.shared_values import shared
 from headrace.config.settings import Name, Settings
 from headrace.connector.contract import Note, Point
 from headrace.errors import Fault

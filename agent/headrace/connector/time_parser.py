@@ -8,8 +8,9 @@ from pydantic import TypeAdapter
 
 from headrace.connector.contract import TimeColumns, as_name
 from headrace.connector.rows import END, LOCAL_TIME, STATED_OFFSET, Rows, whole_second
-from headrace.timestamps.epochs import EMPTY, INFINITE, ZERO
-from headrace.timestamps.parse import Parsed, TimestampFormat, join_date_and_time
+from headrace.timestamps.date_and_time import join_date_and_time
+from headrace.timestamps.parse import Parsed, TimestampFormat
+from headrace.timestamps.results import EMPTY, INFINITE, ZERO
 from headrace.timestamps.units import DAY, SECOND
 from headrace.timestamps.zones import Zone
 

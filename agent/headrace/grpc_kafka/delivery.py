@@ -1,4 +1,4 @@
-"""Carries one target's batches from the spool to it, on a thread of its own."""
+"""A target's worker: the thread that carries its batches from the spool to it, and tries again after a fault."""
 
 import logging
 import threading
@@ -13,7 +13,8 @@ from headrace.base.clock import wall_clock
 from headrace.errors import Fault
 from headrace.grpc_kafka.spool.file import Renewed
 from headrace.grpc_kafka.spool.queue import Backlog, Spool
-from headrace.targets.contract import Parcel, Rationed, Step, Target, open_target
+from headrace.targets.contract import DeliveryResult, Rationed, SpooledBatch, Target
+from headrace.targets.registry import open_target
 from headrace.targets.settings import TargetSettings
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane, TargetStatus
 
@@ -25,7 +26,7 @@ _CHANGE_PERIOD = 10.0
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class TargetWorker:
     def __init__(self, name: str, settings: TargetSettings, site_name: str, spool: Spool) -> None:
         self._name = name
         self._settings = settings
@@ -34,7 +35,7 @@ class Courier:
         self._work = threading.Event()
         self._stopping = threading.Event()
         self._fault: Fault | None = None
-        self._heartbeats: dict[str, Parcel] = {}
+        self._heartbeats: dict[str, SpooledBatch] = {}
         self._aside_logged_at = -_REPEAT_PERIOD
         self._notice: Fault | None = None
         self._logged: Fault | None = None
@@ -47,7 +48,7 @@ class Courier:
     def wake(self) -> None:
         self._work.set()
 
-    def hold(self, heartbeat: Parcel) -> None:
+    def hold(self, heartbeat: SpooledBatch) -> None:
         """Takes a heartbeat for which the spool has no room, in place of its source's last."""
         self._heartbeats[heartbeat.source] = heartbeat
 
@@ -69,18 +70,18 @@ class Courier:
             self._logged, self._logged_at = fault, time.monotonic()
             log.warning('Target "%s": %s', self._name, fault)
 
-    def begin(self, parcels: Sequence[Parcel], bookmark: str) -> None:
-        self._spool.begin(self._name, parcels, bookmark)
+    def begin(self, batches: Sequence[SpooledBatch], bookmark: str) -> None:
+        self._spool.begin(self._name, batches, bookmark)
 
     def bookmark(self) -> str | None:
         return self._spool.begun(self._name)[1]
 
-    def backlog(self) -> Iterator[Parcel]:
+    def backlog(self) -> Iterator[SpooledBatch]:
         for lane in (LANE_LIVE, LANE_BACKFILL):
             after = 0
-            while parcels := self._spool.waiting(self._name, lane, after, _LOAD_BYTES)[0]:
-                yield from parcels
-                after = parcels[-1].id
+            while batches := self._spool.waiting(self._name, lane, after, _LOAD_BYTES)[0]:
+                yield from batches
+                after = batches[-1].id
 
     def state_file(self, purpose: str) -> Path:
         return self._spool.file.path.parent / "targets" / f"{quote(self._name, safe='')}.{purpose}.db"
@@ -98,19 +99,19 @@ class Courier:
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
     def _serve(self, target: Target) -> None:
-        """Returns when the courier is stopped, or the spool has become another file."""
+        """Returns when the worker is stopped, or the spool has become another file."""
         generation = self._spool.file.generation
         for _ in self._steps(target):
             if self._stopping.is_set() or generation != self._spool.file.generation:
                 return
             for source in list(self._heartbeats):
-                for step in target.send([self._heartbeats.pop(source)]):
-                    self._record(step)
+                for result in target.send([self._heartbeats.pop(source)]):
+                    self._record(result)
 
     def _steps(self, target: Target) -> Iterator[None]:
         """Yields whenever nothing is under way."""
-        for step in target.send(self._spool.begun(self._name)[0]):
-            self._record(step)
+        for result in target.send(self._spool.begun(self._name)[0]):
+            self._record(result)
         if isinstance(target, Rationed):
             yield from self._turns(target)
         backfill = self._backfill(target)
@@ -126,7 +127,7 @@ class Courier:
 
     def _turns(self, target: Rationed) -> Iterator[None]:
         for turn in target.turns(partial(self._spool.waiting, self._name)):
-            if isinstance(turn, Step):
+            if isinstance(turn, DeliveryResult):
                 self._last_delivery = wall_clock()  # part of a batch is progress too
                 self._record(turn)
             else:
@@ -141,33 +142,33 @@ class Courier:
     def _backfill(self, target: Target) -> Iterator[bool]:
         """Takes one step each time it is asked, and says whether there was one to take."""
         while True:
-            parcels = self._load(LANE_BACKFILL)[0]
-            if not parcels:
+            batches = self._load(LANE_BACKFILL)[0]
+            if not batches:
                 yield False
-            for _ in self._carry(target, parcels):
+            for _ in self._carry(target, batches):
                 yield True
 
-    def _load(self, lane: Lane.ValueType) -> tuple[list[Parcel], bool]:
+    def _load(self, lane: Lane.ValueType) -> tuple[list[SpooledBatch], bool]:
         return self._spool.waiting(self._name, lane, 0, _LOAD_BYTES)
 
-    def _carry(self, target: Target, parcels: list[Parcel]) -> Iterator[None]:
-        for step in target.send(parcels):
-            self._record(step)
+    def _carry(self, target: Target, batches: list[SpooledBatch]) -> Iterator[None]:
+        for result in target.send(batches):
+            self._record(result)
             yield
 
-    def _record(self, step: Step) -> None:
-        if step.delivered:
+    def _record(self, result: DeliveryResult) -> None:
+        if result.delivered:
             # Counted first, so that whoever sees an empty backlog sees the full count.
-            set_aside = sum(part.value_count for part, _ in step.set_aside)
-            self._delivered_values += sum(parcel.value_count for parcel in step.delivered) - set_aside
+            set_aside = sum(part.value_count for part, _ in result.set_aside)
+            self._delivered_values += sum(spooled.value_count for spooled in result.delivered) - set_aside
             self._last_delivery = wall_clock()
-        if step.delivered or step.bookmark:
-            self._spool.acknowledge(self._name, step.delivered, step.set_aside, step.bookmark)
-        if step.delivered or not step.bookmark:  # a bookmark alone does not show that the target works
+        if result.delivered or result.bookmark:
+            self._spool.acknowledge(self._name, result.delivered, result.set_aside, result.bookmark)
+        if result.delivered or not result.bookmark:  # a bookmark alone does not show that the target works
             self._recover()
-        if step.set_aside and time.monotonic() - self._aside_logged_at >= _REPEAT_PERIOD:
+        if result.set_aside and time.monotonic() - self._aside_logged_at >= _REPEAT_PERIOD:
             self._aside_logged_at = time.monotonic()
-            log.warning('Target "%s": %s It is set aside; see `headrace spool`.', self._name, step.set_aside[0][1])
+            log.warning('Target "%s": %s It is set aside; see `headrace spool`.', self._name, result.set_aside[0][1])
 
     def _recover(self) -> None:
         if self._logged:

@@ -12,7 +12,7 @@ from headrace.base.ipc import STOP_GRACE, ParentLink
 from headrace.config.documents import Place, key_in, validate
 from headrace.errors import Fault
 from headrace.grpc_kafka.current.values import CurrentValues
-from headrace.grpc_kafka.delivery import Courier
+from headrace.grpc_kafka.delivery import TargetWorker
 from headrace.grpc_kafka.launch_spec import SpoolSpec
 from headrace.grpc_kafka.service import SpoolService
 from headrace.grpc_kafka.spool.file import FILE_NAME
@@ -29,40 +29,40 @@ log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    tether = ParentLink()
-    threading.excepthook = partial(_crash, tether)
-    orders = SpoolSpec.model_validate(tether.orders)
+    parent = ParentLink()
+    threading.excepthook = partial(_crash, parent)
+    spec = SpoolSpec.model_validate(parent.orders)
     try:
-        targets = _targets(orders)
-        spool = Spool(orders.data_dir / FILE_NAME, orders.max_bytes)
+        targets = _targets(spec)
+        spool = Spool(spec.data_dir / FILE_NAME, spec.max_bytes)
     except Fault as fault:
         log.error("%s", fault)
-        tether.leave(1)
+        parent.leave(1)
 
-    couriers = {name: Courier(name, settings, orders.site_name, spool) for name, settings in targets.items()}
-    service = SpoolService(spool, couriers)
+    workers = {name: TargetWorker(name, settings, spec.site_name, spool) for name, settings in targets.items()}
+    service = SpoolService(spool, workers)
     add_service = partial(add_SpoolServiceServicer_to_server, service)
-    server, port = ipc.serve(add_service, orders.key, {"Publish": orders.publish_key})
-    for courier in couriers.values():
-        courier.thread.start()
-    tether.announce(port)
+    server, port = ipc.serve(add_service, spec.key, {"Publish": spec.publish_key})
+    for worker in workers.values():
+        worker.thread.start()
+    parent.announce(port)
 
-    _tend(spool, service.current, couriers.values(), tether.stopping)
+    _tend(spool, service.current, workers.values(), parent.stopping)
     server.stop(grace=0)
     # A step that is cut short is safe, but Kafka would get its records twice.
     deadline = time.monotonic() + STOP_GRACE / 2
-    for courier in couriers.values():
-        courier.stop()
-    for courier in couriers.values():
-        courier.thread.join(max(0, deadline - time.monotonic()))
+    for worker in workers.values():
+        worker.stop()
+    for worker in workers.values():
+        worker.thread.join(max(0, deadline - time.monotonic()))
     with suppress(Fault):  # what is left in the journal is read at the next start
         spool.tend()
         spool.close()
     service.current.close()
-    tether.leave()
+    parent.leave()
 
 
-def _tend(spool: Spool, current: CurrentValues, couriers: Collection[Courier], stopping: threading.Event) -> None:
+def _tend(spool: Spool, current: CurrentValues, workers: Collection[TargetWorker], stopping: threading.Event) -> None:
     """Returns when the process should end. Unless it asked for that, the launcher starts another."""
     generation, said, quiet_until = spool.file.generation, "", 0.0
     skew, next_sync = time.time() - time.monotonic(), 0.0
@@ -86,23 +86,23 @@ def _tend(spool: Spool, current: CurrentValues, couriers: Collection[Courier], s
         said = said if trouble else ""
         if generation != spool.file.generation:
             generation = spool.file.generation
-            for courier in couriers:
-                courier.wake()
+            for worker in workers:
+                worker.wake()
 
 
-def _targets(orders: SpoolSpec) -> dict[str, TargetSettings]:
+def _targets(spec: SpoolSpec) -> dict[str, TargetSettings]:
     targets = {}
-    for name, given in orders.targets.items():
+    for name, given in spec.targets.items():
         model = target_model(str(given.get(key_in(given, "type"), "")))
-        targets[name] = validate(model, given, Place(orders.agent_file, ("targets", name)))
-    refuse_shared_files(targets, orders.agent_file)
+        targets[name] = validate(model, given, Place(spec.agent_file, ("targets", name)))
+    refuse_shared_files(targets, spec.agent_file)
     return targets
 
 
-def _crash(tether: ParentLink, thread: threading.ExceptHookArgs) -> None:
-    """A dead courier would leave its target waiting in silence. The launcher starts the process anew."""
+def _crash(parent: ParentLink, thread: threading.ExceptHookArgs) -> None:
+    """A dead worker would leave its target waiting in silence. The launcher starts the process anew."""
     log.critical("gRPC_kafka failed", exc_info=thread.exc_value)
-    tether.leave(1)
+    parent.leave(1)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,13 @@ import grpc
 
 from headrace.errors import Fault
 from headrace.grpc_kafka.current import file
-from headrace.grpc_kafka.current.values import CurrentValues, Watcher, fill
-from headrace.grpc_kafka.delivery import Courier, backlog_status
+from headrace.grpc_kafka.current.values import CurrentValues
+from headrace.grpc_kafka.current.watcher import Watcher, fill
+from headrace.grpc_kafka.delivery import TargetWorker, backlog_status
 from headrace.grpc_kafka.spool import admin
 from headrace.grpc_kafka.spool.file import NoRoom, Renewed
 from headrace.grpc_kafka.spool.queue import Backlog, Spool, is_heartbeat
-from headrace.targets.contract import Parcel
+from headrace.targets.contract import SpooledBatch
 from headrace_proto.v1 import spool_pb2 as pb
 from headrace_proto.v1.spool_pb2_grpc import SpoolServiceServicer
 
@@ -34,9 +35,9 @@ def _answering(context: grpc.ServicerContext) -> Iterator[None]:
 
 
 class SpoolService(SpoolServiceServicer):
-    def __init__(self, spool: Spool, couriers: Mapping[str, Courier]) -> None:
+    def __init__(self, spool: Spool, workers: Mapping[str, TargetWorker]) -> None:
         self._spool = spool
-        self._couriers = couriers
+        self._workers = workers
         self.current = CurrentValues(spool.file.path.with_name(file.FILE_NAME))
 
     def Publish(self, request: pb.PublishRequest, context: grpc.ServicerContext) -> pb.PublishResponse:  # noqa: N802
@@ -44,7 +45,7 @@ class SpoolService(SpoolServiceServicer):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "A batch needs a lane.")
         if request.number >= 2**63 or request.value_count >= 2**32:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "number must be below 2^63, and value_count below 2^32.")
-        couriers = [self._couriers[name] for name in self._couriers.keys() & request.targets]
+        workers = [self._workers[name] for name in self._workers.keys() & request.targets]
         with _answering(context):
             try:
                 # First, since a batch that the spool has had is ignored when it comes again after a crash.
@@ -54,10 +55,10 @@ class SpoolService(SpoolServiceServicer):
             except NoRoom:
                 if not is_heartbeat(request):
                     raise
-                for courier in couriers:
-                    courier.hold(Parcel(0, request.source, request.table, 0, request.batch))
-        for courier in couriers:
-            courier.wake()
+                for worker in workers:
+                    worker.hold(SpooledBatch(0, request.source, request.table, 0, request.batch))
+        for worker in workers:
+            worker.wake()
         return pb.PublishResponse()
 
     def Account(self, request: pb.AccountRequest, context: grpc.ServicerContext) -> pb.AccountResponse:  # noqa: N802
@@ -67,8 +68,8 @@ class SpoolService(SpoolServiceServicer):
     def Current(self, request: pb.CurrentRequest, context: grpc.ServicerContext) -> pb.CurrentResponse:  # noqa: N802
         response = pb.CurrentResponse()
         with _answering(context):
-            for path, sample in self.current.read(request.paths):
-                fill(response.paths.add(path=path), [sample])
+            for path, value in self.current.read(request.paths):
+                fill(response.paths.add(path=path), [value])
         return response
 
     def Watch(  # noqa: N802
@@ -98,7 +99,7 @@ class SpoolService(SpoolServiceServicer):
             except Renewed:
                 held, backlogs = self._spool.backlogs()
             troubles = [*self._spool.file.warnings(), self._spool.shortage(), self.current.warning]
-        targets = [courier.status(backlogs.pop(name, Backlog())) for name, courier in self._couriers.items()]
+        targets = [worker.status(backlogs.pop(name, Backlog())) for name, worker in self._workers.items()]
         targets += [backlog_status(name, backlog, _GONE) for name, backlog in backlogs.items()]
         warnings = [pb.SpoolWarning(reason=fault.reason, remedy=fault.remedy) for fault in troubles if fault]
         return pb.SpoolServiceStatusResponse(
@@ -106,29 +107,29 @@ class SpoolService(SpoolServiceServicer):
         )
 
     def Inspect(self, request: pb.InspectRequest, context: grpc.ServicerContext) -> pb.InspectResponse:  # noqa: N802
-        with self._upkeep(context):
+        with self._administration(context):
             return pb.InspectResponse(holdings=admin.holdings(self._spool), disk_bytes=self._spool.file.size())
 
     def Export(  # noqa: N802
         self, request: pb.ExportRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ExportResponse]:
-        with self._upkeep(context):
+        with self._administration(context):
             for batch in admin.undelivered(self._spool, request.target):
                 yield pb.ExportResponse(batch=batch)
 
     def Release(self, request: pb.ReleaseRequest, context: grpc.ServicerContext) -> pb.ReleaseResponse:  # noqa: N802
-        with self._upkeep(context):
+        with self._administration(context):
             return pb.ReleaseResponse(values=admin.release(self._spool, request.target, request.only_set_aside))
 
     def Retry(self, request: pb.RetryRequest, context: grpc.ServicerContext) -> pb.RetryResponse:  # noqa: N802
-        with self._upkeep(context):
+        with self._administration(context):
             count = admin.retry(self._spool, request.target)
-        if courier := self._couriers.get(request.target):
-            courier.wake()
+        if worker := self._workers.get(request.target):
+            worker.wake()
         return pb.RetryResponse(values=count)
 
     @contextmanager
-    def _upkeep(self, context: grpc.ServicerContext) -> Iterator[None]:
+    def _administration(self, context: grpc.ServicerContext) -> Iterator[None]:
         """A stand-in must not pass for an empty spool."""
         with _answering(context):
             if self._spool.file.is_stand_in:

@@ -1,1 +1,1 @@
-"""Where batches go: Kafka, or a file of JSON Lines."""
+"""Where batches go: Kafka, a file of JSON Lines, or a Timebase Historian."""

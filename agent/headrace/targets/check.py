@@ -6,15 +6,15 @@ from pathlib import Path
 
 from headrace.config.documents import Place, key_in, validate
 from headrace.errors import Fault
-from headrace.targets.contract import check_target
+from headrace.targets.registry import check_target
 from headrace.targets.settings import target_model
 
 
 def main() -> None:
-    orders = json.load(sys.stdin)
-    given = orders["settings"]
+    spec = json.load(sys.stdin)
+    given = spec["settings"]
     try:
-        settings = validate(target_model(given[key_in(given, "type")]), given, Place(Path(orders["file"])))
+        settings = validate(target_model(given[key_in(given, "type")]), given, Place(Path(spec["file"])))
         finding = {"severity": "SEVERITY_NOTE", "reason": check_target(settings)}
     except Fault as fault:
         finding = {"severity": "SEVERITY_FAULT", "reason": fault.reason, "remedy": fault.remedy}

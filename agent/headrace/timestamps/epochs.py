@@ -1,7 +1,4 @@
-"""Timestamps that count units from an origin.
-
-What reading one timestamp value can give: a local time with any offset written in it, or a cause.
-"""
+"""Timestamps that count units from an origin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,21 +6,16 @@ from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 
+from headrace.timestamps.results import (
+    EMPTY,
+    END_OF_TIME,
+    FIRST_TIME,
+    INFINITE,
+    OUT_OF_RANGE,
+    ZERO,
+    ParseResult,
+)
 from headrace.timestamps.units import DAY, SECOND, to_micros
-
-Reading = tuple[int, int | None] | str
-
-EMPTY = "NULL or empty"
-ZERO = "zero"
-INFINITE = "infinite"
-NOT_REAL = "not a real date"
-OUT_OF_RANGE = "out of range"
-NEEDS_NUMERIC_FORMAT = "a number needs a numeric format"
-
-# Databases and runtimes use the years 1 and 9999 for "never" and "for ever".
-FIRST_TIME = to_micros(datetime(2, 1, 1))
-END_OF_TIME = to_micros(datetime(9999, 1, 1))
-
 
 MILLISECOND = 1000
 _MAX_EXPONENT = 30
@@ -35,7 +27,7 @@ class Epoch:
     unit: Fraction  # in microseconds
     origin: int = 0
 
-    def read(self, number: int | float | Decimal) -> Reading:
+    def read(self, number: int | float | Decimal) -> ParseResult:
         if not number:
             return ZERO
         if isinstance(number, Decimal) and abs(number.adjusted()) > _MAX_EXPONENT:

@@ -89,10 +89,10 @@ def _shortened(months: list[tuple[str, int]]) -> list[tuple[str, int]]:
     return [(name[:length], number) for name, number in months for length in (3, 4) if name[:length].isalpha()]
 
 
-def _load(tag: str, written: str | None) -> "Locale":
+def _load(tag: str, typed: str | None) -> "Locale":
     from babel import Locale, UnknownLocaleError
 
     try:
         return Locale.parse(tag)
     except (UnknownLocaleError, ValueError):
-        raise ValueError(f"unknown locale {written!r}; use a language code such as de, de-DE or de_DE.UTF-8") from None
+        raise ValueError(f"unknown locale {typed!r}; use a language code such as de, de-DE or de_DE.UTF-8") from None

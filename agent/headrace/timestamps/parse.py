@@ -1,97 +1,29 @@
-"""Turns a column of timestamp values, typed, text or numeric, into local times.
-
-Makes one timestamp value from a date column and a time column.
-"""
+"""Turns a column of timestamps, typed, text or numeric, into local times."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime
 from decimal import Decimal
 from typing import cast
 
-from headrace.timestamps.epochs import (
+from headrace.timestamps.date_and_time import (
+    Joined,
+)
+from headrace.timestamps.directives import tokenize
+from headrace.timestamps.epochs import EPOCHS, OLE_DATE
+from headrace.timestamps.locales import vocabulary
+from headrace.timestamps.results import (
     EMPTY,
     END_OF_TIME,
-    EPOCHS,
     INFINITE,
     NEEDS_NUMERIC_FORMAT,
-    OLE_DATE,
     OUT_OF_RANGE,
     ZERO,
-    Reading,
+    ParseResult,
 )
-from headrace.timestamps.locales import vocabulary
-from headrace.timestamps.strptime import OFFSET, TextPattern, read_naive_column, read_offset, time_of_day, tokenize
+from headrace.timestamps.strptime import TextPattern, read_naive_column
 from headrace.timestamps.units import DAY, MICROSECOND, to_micros
-
-_MIDNIGHT = re.compile(r"[T\s](?:0?0:00(?::00(?:\.0+)?)?|12:00(?::00)?\s?AM)$", re.IGNORECASE)
-_DUMMY_DAY = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}[T\s]+(?=[0-9]{1,2}:)")
-_CLOCK = re.compile(rf"([0-9]{{1,2}}):([0-9]{{2}})(?::([0-9]{{2}})(?:[.,]([0-9]+))?)?\s*+([ap]m)?\s*+({OFFSET})?")
-_PERIODS = {"am": 0, "pm": 12}
-
-
-class Joined(str):
-    """A date that the format has yet to read, with a time already known. As text, it shows both."""
-
-    day: date | str
-    clock: int
-    offset: int | None
-
-
-def join_date_and_time(dates: Sequence[object], times: Sequence[object]) -> list[object]:
-    """Values for `TimestampFormat.parse`. Either column may be typed or text; a NULL in either gives NULL."""
-    return [_join(day, clock) for day, clock in zip(dates, times, strict=True)]
-
-
-def _join(day_value: object, time_value: object) -> object:
-    day = day_value if isinstance(day_value, date) else _MIDNIGHT.sub("", _text(day_value)).rstrip()
-    time_text = _time_text(time_value)
-    if not day or not time_text:
-        return None
-    if isinstance(day, datetime):
-        day = day.date()
-    known = _read_clock(time_text)
-    if known is None:
-        return f"{day} {time_text}"
-    clock, offset = known
-    if isinstance(day, date) and clock < DAY:
-        zone = None if offset is None else timezone(MICROSECOND * offset)
-        return datetime(day.year, day.month, day.day, tzinfo=zone) + MICROSECOND * clock
-    joined = Joined(f"{day} {time_text}")
-    joined.day, joined.clock, joined.offset = day, clock, offset
-    return joined
-
-
-def _text(value: object) -> str:
-    if value is None:
-        return ""
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
-
-
-def _time_text(value: object) -> str:
-    if isinstance(value, datetime):
-        value = value.timetz()
-    if isinstance(value, time):
-        return value.isoformat()
-    if value == timedelta(days=1):
-        return "24:00:00"
-    text = _text(value)
-    dummy_day = _DUMMY_DAY.match(text)
-    return text[dummy_day.end() :] if dummy_day else text
-
-
-def _read_clock(text: str) -> tuple[int, int | None] | None:
-    """The time of day and any offset, where the text means the same in every format."""
-    match = _CLOCK.fullmatch(text.lower())
-    if match is None:
-        return None
-    clock = time_of_day(match[1], match[2], match[3], match[4], _PERIODS.get(match[5]))
-    offset = read_offset(match[6]) if match[6] else None
-    return None if clock is None or (match[6] and offset is None) else (clock, offset)
-
-
-__all__ = ["Parsed", "TimestampFormat", "join_date_and_time"]
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,60})?|\.[0-9]{1,60})(?:[eE][+-]?[0-9]{1,3})?")
 _INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE)
@@ -134,11 +66,11 @@ class TimestampFormat:
             return whole
         parsed = Parsed([0] * len(values))
         local_times = parsed.local_times
-        for row, reading in enumerate(map(self._read, values)):
-            if isinstance(reading, str):
-                parsed.unreadable[row] = reading
+        for row, result in enumerate(map(self._read, values)):
+            if isinstance(result, str):
+                parsed.unreadable[row] = result
                 continue
-            local_times[row], offset = reading
+            local_times[row], offset = result
             if offset is None:
                 continue
             if self.absolute:
@@ -160,7 +92,7 @@ class TimestampFormat:
             local_times = None if any(moment.tzinfo for moment in moments) else read_naive_column(moments)
         return Parsed(local_times) if local_times else None
 
-    def _read(self, value: object) -> Reading:
+    def _read(self, value: object) -> ParseResult:
         if type(value) is str:
             text = value.strip()
             return (None if self.epoch else self._pattern.read(text)) or self._read_other_text(text)
@@ -176,7 +108,7 @@ class TimestampFormat:
             return self._read(value.decode(errors="replace"))
         return self._mismatch
 
-    def _read_number(self, number: int | float | Decimal) -> Reading:
+    def _read_number(self, number: int | float | Decimal) -> ParseResult:
         if self.epoch:
             return self.epoch.read(number)
         exact = Decimal(number)
@@ -186,7 +118,7 @@ class TimestampFormat:
             return (self._pattern.read(str(int(exact))) or self._mismatch) if exact else ZERO
         return NEEDS_NUMERIC_FORMAT
 
-    def _read_other_text(self, text: str) -> Reading:
+    def _read_other_text(self, text: str) -> ParseResult:
         if _NUMBER.fullmatch(text):
             if self.epoch:
                 return self.epoch.read(Decimal(text))
@@ -200,7 +132,7 @@ class TimestampFormat:
             return INFINITE
         return ZERO if text.startswith("0000-00-00") else self._mismatch
 
-    def _read_joined(self, value: Joined) -> Reading:
+    def _read_joined(self, value: Joined) -> ParseResult:
         whole = None if self.epoch or isinstance(value.day, date) else self._pattern.read(value)
         if whole is not None:
             return whole
@@ -215,7 +147,7 @@ class TimestampFormat:
         return (local_time, value.offset) if local_time < END_OF_TIME else OUT_OF_RANGE
 
 
-def _read_typed(value: date) -> Reading:
+def _read_typed(value: date) -> ParseResult:
     if value.year in (1, 9999):
         return ZERO if value.year == 1 else INFINITE
     if not isinstance(value, datetime):

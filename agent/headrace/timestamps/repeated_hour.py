@@ -1,4 +1,4 @@
-"""Which pass of a repeated hour each row of one series belongs to.
+"""Which occurrence of a repeated hour each row of one series belongs to.
 
 Pure: it sees the rows in and around the hour, and the time at which each new one was first seen. A row that it leaves
 out has no evidence, or evidence that conflicts.
@@ -47,7 +47,7 @@ def weigh(shift: Shift, rows: Sequence[Witness], regular: bool, final: bool) -> 
     remaining = {index: row for index, row in enumerate(rows) if not row.gone}
     if len(remaining) < len(rows) and not _by_order(shift, remaining, one_per_instant):
         by_order = {}
-    # A lone row after the step may be a late one from the first pass. The next row will show.
+    # A lone row after the step may be a late one from the first occurrence. The next row will show.
     if not final and list(by_order.values()).count(shift.after) == 1 and max(around, default=0) < shift.end:
         by_order = by_order if by_arrival else {}
     if _disagreements(by_order, known | by_clock):
@@ -85,14 +85,14 @@ def _by_arrival(shift: Shift, rows: Sequence[Witness], inside: list[int], one_pe
         if seen is None or abs(seen - (local_time - shift.after)) > ARRIVAL_SLACK:
             continue
         first = local_time - shift.before
-        # Where rows share instants, the rest of a first-pass group could still be on its way.
+        # Where rows share instants, the rest of a group of the first occurrence could still be on its way.
         if (reached >= first and newcomers[local_time] == 1) if one_per_instant else reached > first:
             second[index] = shift.after
     return second
 
 
 def _by_order(shift: Shift, rows: dict[int, Witness], one_per_instant: bool) -> dict[int, int]:
-    """Exactly one step back, in rows that are otherwise in order, splits the passes."""
+    """Exactly one step back, in rows that are otherwise in order, splits the occurrences."""
     inside = [index for index, row in rows.items() if shift.start <= row.local_time < shift.end]
     positions = Counter(row.position for row in rows.values())
     if None in positions or any(positions[rows[index].position] > 1 for index in inside):
@@ -118,7 +118,7 @@ def _step_back(shift: Shift, local_times: list[int], one_per_instant: bool) -> i
     if first[-1] >= shift.end or second[0] < shift.start or first[-1] - second[0] <= _JITTER:
         return None
     if one_per_instant and (len(set(first)) < len(first) or len(set(second)) < len(second)):
-        return None  # both passes, sorted together, and then a late row
+        return None  # both occurrences, sorted together, and then a late row
     if second[-1] < first[0] or (second[-1] == first[0] and not one_per_instant):
         return None  # a short ring buffer that has wrapped looks just like this
     return steps[0]

@@ -6,9 +6,11 @@ from datetime import datetime
 from fractions import Fraction
 from itertools import product
 
-from headrace.timestamps.epochs import END_OF_TIME, FIRST_TIME, MILLISECOND, OLE_DATE, Epoch
+from headrace.timestamps.directives import DATE_FIELDS, WIDTHS, Token
+from headrace.timestamps.epochs import MILLISECOND, OLE_DATE, Epoch
 from headrace.timestamps.parse import TimestampFormat
-from headrace.timestamps.strptime import DATE_FIELDS, WIDTHS, Token, has_iso_date
+from headrace.timestamps.results import END_OF_TIME, FIRST_TIME
+from headrace.timestamps.strptime import has_iso_date
 from headrace.timestamps.units import DAY, HOUR, MINUTE, SECOND, to_datetime
 
 Bound = str | int | float | None
@@ -94,8 +96,8 @@ def _text_ranges(format: TimestampFormat, low: int | None, high: int | None) -> 
     tokens = format.tokens[: last + 1]
     step = _STEPS[tokens[-1].letter]
     # Any seconds may carry a fraction, so there the low bound rounds down; coarser values lie on whole steps.
-    start = None if low is None else _written(tokens, low - low % step if step == SECOND else low + -low % step)
-    end = None if high is None else _written(tokens, high + -high % step)
+    start = None if low is None else _least_text(tokens, low - low % step if step == SECOND else low + -low % step)
+    end = None if high is None else _least_text(tokens, high + -high % step)
     if not (has_iso_date(tokens) and step < DAY and tokens[5].literal in (" ", "T")):
         return [(start, end)]
     ranges = _with_either_separator(start, end)
@@ -117,8 +119,8 @@ def _with_either_separator(start: str | None, end: str | None) -> list[tuple[Bou
     return [*first_day, (t_start, space_end), *last_day]
 
 
-def _written(tokens: list[Token], local_time: int) -> str:
-    """The least text that stands for a local time: midnight is 24:00 of the day before, and :00 seconds are left off."""
+def _least_text(tokens: list[Token], local_time: int) -> str:
+    """The least text for a local time: midnight is 24:00 of the day before, and :00 seconds are left off."""
     end_of_day = local_time % DAY == 0 and any(token.letter == "H" for token in tokens)
     numbers = _numbers(to_datetime(local_time - DAY if end_of_day else local_time)) | ({"H": 24} if end_of_day else {})
     if tokens[-1].letter == "S" and tokens[-2].literal == ":" and not numbers["S"]:

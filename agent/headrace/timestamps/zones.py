@@ -103,7 +103,7 @@ class Shift:
 
 
 class Zone:
-    """A zone's clock. With `marks_end` a local time names the end of an interval, so changes come a microsecond later."""
+    """A zone's clock. With `marks_end` a local time ends an interval, so changes come a microsecond later."""
 
     def __init__(self, name: str, marks_end: bool = False) -> None:
         self.name = zone_name(name)

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka import admin as kafka_admin
 
 from headrace.errors import ConfigError, Fault, unreadable
-from headrace.targets.kafka.client import NO_ANSWER, Link
+from headrace.targets.kafka.client import NO_ANSWER, KafkaClient
 from headrace.targets.settings import KafkaTarget
 from headrace_cloud.settings import kafka_settings, variable
 
@@ -97,14 +97,14 @@ class Logins:
     """SCRAM users that may write to the topic. Each call may be repeated."""
 
     def __init__(self, cloud: KafkaTarget) -> None:
-        self._link = Link(cloud)
-        self._client = self._link.open(_admin.AdminClient, self._link.properties())
+        self._kafka = KafkaClient(cloud)
+        self._client = self._kafka.open(_admin.AdminClient, self._kafka.properties())
 
     def grant(self, user: str, mechanism: str, password: str) -> None:
         info = _admin.ScramCredentialInfo(_mechanism(mechanism), _ITERATIONS)
         with self._explained(f"create the user {user}"):
             self._alter(_admin.UserScramCredentialUpsertion(user, info, password.encode()))
-        topic = _admin.ResourceType.TOPIC, self._link.settings.topic, _admin.ResourcePatternType.LITERAL
+        topic = _admin.ResourceType.TOPIC, self._kafka.settings.topic, _admin.ResourcePatternType.LITERAL
         write = _admin.AclOperation.WRITE, _admin.AclPermissionType.ALLOW
         binding = _admin.AclBinding(*topic, f"User:{user}", "*", *write)
         with self._explained(f"let {user} write", KafkaError.SECURITY_DISABLED):
@@ -137,10 +137,10 @@ class Logins:
             error = failure.args[0]
             self._client.poll(0)
             if error.code() in NO_ANSWER:
-                raise self._link.unreachable() from None
+                raise self._kafka.unreachable() from None
             if error.code() != harmless:
                 raise Fault(
-                    f"Kafka at {self._link.settings.brokers} would not {action}: {error.str()}",
+                    f"Kafka at {self._kafka.settings.brokers} would not {action}: {error.str()}",
                     "Grant the cloud side's user Alter on the cluster. Where the broker's users cannot be managed so, "
                     "give all sites one login in SITE_KAFKA_SASL_USERNAME and SITE_KAFKA_SASL_PASSWORD.",
                 ) from None

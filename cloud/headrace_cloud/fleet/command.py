@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from headrace_cloud.settings import Brokers, Postgres, Topic, require_extra
+from headrace_cloud.flags import Brokers, Postgres, Topic, require_extra
 
 SiteName = Annotated[str, typer.Argument(metavar="SITE", help="The site's name, which is sent with every value.")]
 
@@ -43,7 +43,7 @@ def show(
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"postgres": postgres, "brokers": brokers, "topic": topic}}
         return
-    from headrace_cloud.fleet.actions import list_fleet
+    from headrace_cloud.fleet.site_list import list_fleet
 
     raise typer.Exit(list_fleet(context.obj, as_json, postgres, brokers, topic))
 

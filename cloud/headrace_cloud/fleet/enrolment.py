@@ -1,25 +1,15 @@
-"""A package's life: issued, then used, voided or left to expire; later replaced or revoked.
-
-Writes an installation package.
-"""
+"""A package's life: issued, then used, voided or left to expire; later replaced or revoked."""
 
 import hmac
-import io
-import json
 import re
 import secrets
-import tarfile
-import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 from headrace.errors import ConfigError, Fault, did_you_mean
-from headrace.site_config.enrolment import TICKET_FILE, Claim, Ticket, digest
+from headrace.site_config.enrolment import Claim, Ticket, digest
 from headrace_cloud.database import LOCK_SPACE, Connection
 from headrace_cloud.fleet.broker_login import Logins, SiteAccess
 
@@ -43,7 +33,7 @@ _REFUSALS = {
 _STALE = "broker_user IS NOT NULL AND status <> 'used' AND (status <> 'open' OR expires < now())"
 
 
-class Refusal(Fault):
+class EnrolmentRefused(Fault):
     def __init__(self, code: str) -> None:
         super().__init__(*_REFUSALS[code])
         self.code = code
@@ -118,7 +108,7 @@ def redeem(connection: Connection, claim: Claim, access: SiteAccess, logins: Log
     token_hash, target = digest(claim.token), dict(access.target)
     found = connection.execute("SELECT site_name FROM fleet_packages WHERE token_hash = %s", (token_hash,)).fetchone()
     if found is None:
-        raise Refusal("unknown")
+        raise EnrolmentRefused("unknown")
     (site,) = found
     with _locked(connection, site):
         _require_valid(connection, claim)
@@ -151,9 +141,9 @@ def _require_valid(connection: Connection, claim: Claim) -> None:
     status, is_expired, is_repeat = found or ("unknown", False, False)
     if status == "open":
         if is_expired:
-            raise Refusal("expired")
+            raise EnrolmentRefused("expired")
     elif not (status == "used" and is_repeat):
-        raise Refusal("used" if status == "replaced" else status)
+        raise EnrolmentRefused("used" if status == "replaced" else status)
 
 
 def revoke(connection: Connection, site: str) -> set[str]:
@@ -190,52 +180,3 @@ def forget(connection: Connection, site: str) -> None:
             raise Fault(f'"{site}" still has a login at the broker', "Run `headrace fleet revoke` first.")
         for table in ("fleet_sites", "fleet_announced", "heartbeats"):
             connection.execute(f"DELETE FROM {table} WHERE site_name = %s", (site,))
-
-
-# The folder is closed to other accounts, and config/ inside it is open to the container's.
-_MODES = {"": 0o700, "config": 0o755, ".env": 0o600, "install.sh": 0o755}
-
-
-def write_package(file: Path, ticket: Ticket, expires: datetime) -> None:
-    """Whole or not at all, and for its owner alone."""
-    try:
-        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".headrace-") as private:
-            draft = Path(private, "package")
-            draft.touch(0o600)
-            with tarfile.open(draft, "w:gz") as archive:
-                for name, text in _contents(ticket, expires).items():
-                    entry, content = tarfile.TarInfo(f"{slug(ticket.site_name)}/{name}"), text.encode()
-                    entry.type = tarfile.REGTYPE if content else tarfile.DIRTYPE
-                    entry.size, entry.mode, entry.mtime = len(content), _MODES.get(name, 0o644), int(time.time())
-                    archive.addfile(entry, io.BytesIO(content))
-            draft.replace(file)
-    except OSError as error:
-        raise Fault(f"{file} cannot be written: {error.strerror}", "Name another file with --output.") from None
-
-
-def _contents(ticket: Ticket, expires: datetime) -> dict[str, str]:
-    """A folder's text is empty."""
-    site = ticket.site_name
-    source = {"type": "sql", "deviceID": "scada-1", "communicationAddress": "${{ DB_ADDRESS }}", "config": "plant.json"}
-    agent = {"siteName": site, "dataDir": "data", "targets": {"cloud": {"type": "fleet"}}, "sources": {"plant": source}}
-    # Sites whose names have the same slug must not share a volume.
-    project = f"{slug(site)}-{digest(site)[:6]}"
-    return {
-        "": "",
-        "README.txt": _template("README.txt").format(site=site, server=ticket.server, expires=expires),
-        "install.sh": _template("install.sh"),
-        "docker-compose.yml": f"name: {project}\n{_template('docker-compose.yml')}",
-        ".env": _template("variables.txt"),
-        "config": "",
-        "config/agent.json": _json(agent),
-        "config/plant.json": _template("plant.json"),
-        f"config/{TICKET_FILE}": _json(ticket.model_dump(by_alias=True)),
-    }
-
-
-def _template(name: str) -> str:
-    return (files("headrace_cloud.fleet") / "template" / name).read_text("utf-8")
-
-
-def _json(document: object) -> str:
-    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from headrace_cloud.database import HEARTBEATS, Component, Connection, connect, explained, migrate
+from headrace_cloud.database import Component, Connection, connect, explained, migrate
+from headrace_cloud.heartbeats import HEARTBEATS
 from headrace_cloud.ingest.schema import INGEST
 from headrace_cloud.settings import PostgresSettings
 

@@ -12,7 +12,7 @@ from psycopg.types.json import Jsonb
 
 from headrace.errors import ConfigError
 from headrace_cloud.database import LOCK_SPACE, Connection
-from headrace_cloud.fleet.site_health import iso, site_document, survey
+from headrace_cloud.fleet.survey import iso, site_document, survey
 from headrace_cloud.settings import variable
 
 _LOCKS, _NOTING, _SENDING = LOCK_SPACE + 2, 0, 1

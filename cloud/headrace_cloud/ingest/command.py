@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from headrace.errors import Fault
-from headrace_cloud.settings import Brokers, Postgres, Topic, require_extra
+from headrace_cloud.flags import Brokers, Postgres, Topic, require_extra
 
 Group = Annotated[
     str,

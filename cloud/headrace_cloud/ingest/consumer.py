@@ -9,9 +9,9 @@ from contextlib import suppress
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from headrace.errors import Fault
-from headrace.targets.kafka.client import Link
-from headrace_cloud.ingest.copy_rows import Load
+from headrace.targets.kafka.client import KafkaClient
 from headrace_cloud.ingest.decode import Unstorable
+from headrace_cloud.ingest.load import Load
 from headrace_cloud.ingest.store import Overtaken, Store, Topic
 
 log = logging.getLogger(__name__)
@@ -55,8 +55,8 @@ class Tally:
         self.values = self.set_aside = 0
 
 
-class Member:
-    def __init__(self, link: Link, group: str, topic: Topic, store: Store, tally: Tally) -> None:
+class GroupConsumer:
+    def __init__(self, kafka: KafkaClient, group: str, topic: Topic, store: Store, tally: Tally) -> None:
         self._group, self._topic, self._store, self._tally = group, topic, store, tally
         self._load = Load()
         self._starts: dict[int, int] = {}
@@ -67,7 +67,7 @@ class Member:
         self._landing: Future[None] | None = None
         """While there is one, the store is the writer's alone."""
         self._has_drained = self._is_closing = False
-        self._consumer = link.open(Consumer, {**_DEFAULTS, **link.properties(), **_FIXED, "group.id": group})
+        self._consumer = kafka.open(Consumer, {**_DEFAULTS, **kafka.properties(), **_FIXED, "group.id": group})
         self._consumer.subscribe([topic.name], on_assign=self._assigned, on_revoke=self._revoked)
 
     def close(self) -> None:

@@ -1,9 +1,4 @@
-"""The statements that merge a load's values and retractions into `readings` and `five_minutes`.
-
-They run in one transaction, which holds the locks of all the load's points. So nobody else changes those points
-between one statement and the next, and a value cannot slip past a retraction that another worker is landing.
-
-One worker's side of PostgreSQL: a load and its offsets land together, or not at all.
+"""One worker's side of PostgreSQL: a load and its offsets land together, or not at all.
 
 - An offset moves only from the place where the worker began to read. So whoever writes, and whether or not it still
   owns the partition, the stored offset never goes back and never passes a record that has not landed.
@@ -16,159 +11,20 @@ from typing import NamedTuple
 from confluent_kafka import OFFSET_BEGINNING
 from psycopg import errors
 
-from headrace_cloud.database import HEARTBEATS, LOCK_SPACE, Connection, migrate
-from headrace_cloud.ingest import store
-from headrace_cloud.ingest.copy_rows import DAY, Load, Point, sent_at
+from headrace_cloud.database import LOCK_SPACE, Connection, migrate
+from headrace_cloud.heartbeats import HEARTBEATS
 from headrace_cloud.ingest.decode import Unstorable
-from headrace_cloud.ingest.schema import INGEST, make_partitions
-
-WORK_TABLES = """
-SET temp_buffers = '64MB';
-SET work_mem = '64MB';
-CREATE TEMPORARY TABLE staged (
-    point_id integer, ts_source bigint, seq bigint, revision bigint, ts_connector bigint, quality bigint, value jsonb,
-    kind text, trigger_type text, device_id text, device_model text, protocol text, data_point text, unit text,
-    description text, time_quality text, ts_alternative bigint, meta_data jsonb
-) ON COMMIT DELETE ROWS;
-CREATE TEMPORARY TABLE spans (
-    point_id integer, day bigint, first timestamptz, last timestamptz, revision bigint
-) ON COMMIT DELETE ROWS;
-CREATE TEMPORARY TABLE outdated (point_id integer, ts_start timestamptz) ON COMMIT DELETE ROWS
-"""
-
-# A subquery with LIMIT or OFFSET is not merged into a join. That keeps each look at a large table to an index probe,
-# whatever the planner guesses of the work tables, which have no statistics.
-_RETRACT = """
-WITH kept AS (
-    INSERT INTO retractions
-    SELECT point_id, revision, instant(first), instant(last), %(landing)s
-    FROM unnest(%(points)s::integer[], %(revisions)s::bigint[], %(starts)s::bigint[], %(ends)s::bigint[])
-        AS given (point_id, revision, first, last)
-    ON CONFLICT DO NOTHING
-    RETURNING *
-), voided AS (
-    DELETE FROM readings USING kept
-    WHERE readings.point_id = kept.point_id AND readings.ts_source BETWEEN kept.ts_source AND kept.ts_end
-        AND readings.revision < kept.revision
-    RETURNING readings.point_id, readings.ts_source
+from headrace_cloud.ingest.load import Load, Point, sent_at
+from headrace_cloud.ingest.merge import (
+    _PLAIN,
+    WORK_TABLES,
+    merge,
+    stage,
 )
-INSERT INTO outdated SELECT DISTINCT point_id, five_minutes_start(ts_source) FROM voided
-"""
-_BY_INDEX = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
-_BY_ANY_MEANS = "SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = on"
+from headrace_cloud.ingest.partitions import make_partitions
+from headrace_cloud.ingest.schema import INGEST
 
-_FIND_SPANS = f"""
-INSERT INTO spans
-SELECT point_id, ts_source / {DAY}, instant(min(ts_source)), instant(max(ts_source)), min(revision)
-FROM staged GROUP BY 1, 2
-"""
-
-_DROP_RETRACTED = f"""
-WITH ranges AS MATERIALIZED (
-    SELECT point_id, day, newer.* FROM spans, LATERAL (
-        SELECT ts_source, ts_end, revision FROM retractions
-        WHERE point_id = spans.point_id AND revision > spans.revision AND ts_source <= last AND ts_end >= first
-        OFFSET 0
-    ) AS newer
-)
-DELETE FROM staged USING ranges
-WHERE staged.point_id = ranges.point_id AND staged.ts_source / {DAY} = day AND staged.revision < ranges.revision
-    AND instant(staged.ts_source) BETWEEN ranges.ts_source AND ranges.ts_end
-"""
-
-_KEEP_CONTESTED_SPANS = """
-DELETE FROM spans
-WHERE (SELECT 1 FROM readings WHERE point_id = spans.point_id AND ts_source BETWEEN first AND last LIMIT 1) IS NULL
-"""
-
-_PLAIN = "revision, quality, kind, trigger_type, device_id, device_model, protocol, data_point, unit, description, "
 _PLAIN += "time_quality, meta_data"
-_REPLACED = f"landing, ts_connector, ts_alternative, value, {_PLAIN}"
-
-
-def _insert_from(table: str) -> str:
-    return f"""
-    INSERT INTO readings (point_id, ts_source, seq, {_REPLACED})
-    SELECT point_id, instant(ts_source), seq, %(landing)s, instant(ts_connector), instant(ts_alternative),
-        nullif(value, 'null'), {_PLAIN}
-    FROM (
-        SELECT DISTINCT ON (point_id, ts_source, seq) * FROM {table} ORDER BY point_id, ts_source, seq, revision DESC
-    ) AS highest
-    """
-
-
-_UPSERT_CONTESTED = f"""
-WITH contested AS (
-    DELETE FROM staged USING spans WHERE staged.point_id = spans.point_id AND ts_source / {DAY} = day RETURNING staged.*
-), written AS (
-    {_insert_from("contested")}
-    ON CONFLICT (point_id, ts_source, seq) DO UPDATE
-    SET ({_REPLACED}) = ({", ".join(f"excluded.{column}" for column in _REPLACED.split(", "))})
-    WHERE readings.revision < excluded.revision
-    RETURNING point_id, ts_source
-)
-INSERT INTO outdated SELECT DISTINCT point_id, five_minutes_start(ts_source) FROM written
-"""
-
-_SUMMARY = "INSERT INTO five_minutes AS held (point_id, ts_start, landing, count, quality, total, minimum, maximum)"
-_FIGURES = "count(*), min(quality), sum(number), min(number), max(number)"
-
-_INSERT_NEW = f"""
-WITH written AS (
-    {_insert_from("staged")}
-    RETURNING point_id, ts_source, quality, CASE WHEN kind = 'timeseries' THEN number_of(value) END AS number
-)
-{_SUMMARY}
-SELECT point_id, five_minutes_start(ts_source), %(landing)s, {_FIGURES}
-FROM written WHERE number IS NOT NULL GROUP BY 1, 2
-ON CONFLICT (point_id, ts_start) DO UPDATE
-SET landing = excluded.landing, count = held.count + excluded.count, quality = least(held.quality, excluded.quality),
-    total = coalesce(held.total, 0) + excluded.total, minimum = least(held.minimum, excluded.minimum),
-    maximum = greatest(held.maximum, excluded.maximum)
-"""
-
-# An interval that has lost all its numbers stays, with a count of 0, so that a poller learns of it.
-_SUM_UP_AGAIN = f"""
-{_SUMMARY}
-SELECT point_id, ts_start, %(landing)s, figures.*
-FROM (SELECT DISTINCT * FROM outdated) AS due, LATERAL (
-    SELECT {_FIGURES} FROM readings, number_of(value) AS number
-    WHERE point_id = due.point_id AND ts_source >= ts_start AND ts_source < ts_start + interval '5 minutes'
-        AND kind = 'timeseries' AND number IS NOT NULL
-) AS figures
-WHERE figures.count > 0
-    OR (SELECT true FROM five_minutes WHERE point_id = due.point_id AND ts_start = due.ts_start)
-ON CONFLICT (point_id, ts_start) DO UPDATE
-SET (landing, count, quality, total, minimum, maximum)
-    = (excluded.landing, excluded.count, excluded.quality, excluded.total, excluded.minimum, excluded.maximum)
-"""
-
-
-def stage(connection: Connection, load: Load, ids: Mapping[Point, int]) -> None:
-    with connection.cursor().copy("COPY staged FROM STDIN") as copy:
-        for point in sorted(load.rows, key=ids.__getitem__):
-            start = b"%d\t" % ids[point]
-            copy.write(start + (b"\n" + start).join(load.rows[point]) + b"\n")
-
-
-def merge(connection: Connection, load: Load, ids: Mapping[Point, int], landing: int) -> None:
-    given = {"landing": landing}
-    outdated = 0
-    if load.retractions:
-        points, revisions, starts, ends = map(list, zip(*load.retractions, strict=True))
-        ranges = {"points": [ids[point] for point in points], "revisions": revisions, "starts": starts, "ends": ends}
-        connection.execute(_BY_INDEX)
-        outdated += connection.execute(_RETRACT, {**given, **ranges}).rowcount
-        connection.execute(_BY_ANY_MEANS)
-    if load.rows:
-        spans = connection.execute(_FIND_SPANS).rowcount
-        connection.execute(_DROP_RETRACTED)
-        # Most values fall where nothing is stored yet. Those need no upsert, and simply add to their 5 minutes.
-        if connection.execute(_KEEP_CONTESTED_SPANS).rowcount < spans:
-            outdated += connection.execute(_UPSERT_CONTESTED, given).rowcount
-        connection.execute(_INSERT_NEW, given)
-    if outdated:
-        connection.execute(_SUM_UP_AGAIN, given)
 
 
 _WATERMARK_LOCK = 2
@@ -213,7 +69,7 @@ class Store:
     def __init__(self, connection: Connection) -> None:
         migrate(connection, HEARTBEATS, INGEST)
         connection.prepare_threshold = None  # a plan for a load of ten rows does not suit one of 50,000
-        connection.execute(store.WORK_TABLES)
+        connection.execute(WORK_TABLES)
         self._connection = connection
         self._ids: dict[Point, int] = {}
 
@@ -259,13 +115,13 @@ class Store:
     def _write(self, topic: Topic, starts: Mapping[int, int], load: Load, ids: Mapping[Point, int]) -> None:
         execute = self._connection.execute
         if load.rows:
-            store.stage(self._connection, load, ids)  # before any lock, since no time-out ends a stalled COPY
+            stage(self._connection, load, ids)  # before any lock, since no time-out ends a stalled COPY
         self._move_offsets(topic, starts, load.ends)
         self._set_aside(topic, load)
         if ids:
             execute("SELECT FROM points WHERE id = ANY(%s::integer[]) ORDER BY id FOR UPDATE", [list(ids.values())])
             ((landing,),) = execute("SELECT nextval('landing_ids')")
-            store.merge(self._connection, load, ids, landing)
+            merge(self._connection, load, ids, landing)
         self._keep_heartbeats(load)
         if ids:
             # The lock lasts until the commit is visible, so no later watermark can be seen before this one.

@@ -10,10 +10,10 @@ from confluent_kafka.admin import AdminClient
 
 from headrace.base.clock import pause
 from headrace.errors import Busy, Fault, Unreachable
-from headrace.targets.kafka.client import DENIED, MISSING_TOPIC, Link
+from headrace.targets.kafka.client import DENIED, MISSING_TOPIC, KafkaClient
 from headrace.targets.settings import KafkaTarget
 from headrace_cloud.database import connect, explained
-from headrace_cloud.ingest.consumer import TIMEOUT, Member, Tally, report_gap
+from headrace_cloud.ingest.consumer import TIMEOUT, GroupConsumer, Tally, report_gap
 from headrace_cloud.ingest.store import Store, Topic
 from headrace_cloud.settings import PostgresSettings
 
@@ -31,8 +31,8 @@ class Worker:
     ) -> None:
         self.tally = Tally()
         self._postgres, self._group, self._once, self._is_stopping = postgres, group, once, is_stopping
-        self._link = Link(kafka)
-        self._admin = self._link.open(AdminClient, {**self._link.properties(), "allow.auto.create.topics": False})
+        self._kafka = KafkaClient(kafka)
+        self._admin = self._kafka.open(AdminClient, {**self._kafka.properties(), "allow.auto.create.topics": False})
         self._has_started = False
         self._failing_since: float | None = None
         self._said: dict[str, float] = {}
@@ -57,14 +57,14 @@ class Worker:
             report_gap(cause)
         store.offsets(topic, partitions)
         group = self._group or store.default_group()
-        with closing(Member(self._link, group, topic, store, self.tally)) as member:
+        with closing(GroupConsumer(self._kafka, group, topic, store, self.tally)) as consumer:
             log.info('Landing "%s" in %s, in the group "%s"', topic.name, self._postgres, group)
             self._has_started = True
             goals: dict[int, int] = {}
             looked = time.monotonic()
             while not self._is_stopping():
-                member.gather(self._is_stopping)
-                if not (self._once or member.has_work or time.monotonic() > looked + _LOOK_PERIOD):
+                consumer.gather(self._is_stopping)
+                if not (self._once or consumer.has_work or time.monotonic() > looked + _LOOK_PERIOD):
                     continue
                 try:
                     # After reading and before landing, so that no record is counted to the offsets of another topic.
@@ -72,19 +72,19 @@ class Worker:
                         return False
                     looked = time.monotonic()
                     if self._once and not goals:
-                        goals = {partition: member.bounds(partition)[1] for partition in partitions}
-                    member.land(goals)
+                        goals = {partition: consumer.bounds(partition)[1] for partition in partitions}
+                    consumer.land(goals)
                 except (Unreachable, KafkaException) as error:
                     # It stays in the group: a member that left unheard would hold up the others until its time-out.
                     self._wait_out(error if isinstance(error, Unreachable) else self._kafka_fault(error))
                     continue
                 self._recovered()
-                if self._once and member.is_settled and store.has_reached(topic, goals):
+                if self._once and consumer.is_settled and store.has_reached(topic, goals):
                     return True
         return False
 
     def _look_up(self) -> tuple[Topic, list[int]]:
-        name = self._link.settings.topic
+        name = self._kafka.settings.topic
         try:
             found = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT)[name].result()
         except KafkaException as error:
@@ -93,11 +93,11 @@ class Worker:
 
     def _kafka_fault(self, error: KafkaException) -> Fault:
         self._admin.poll(0)
-        settings, code = self._link.settings, error.args[0].code()
+        settings, code = self._kafka.settings, error.args[0].code()
         if code in MISSING_TOPIC:
             reason = f'The topic "{settings.topic}" does not exist at {settings.brokers}'
             return Unreachable(reason, "Create it, or correct KAFKA_TOPIC or --topic.")
-        fault = self._link.explain(error.args[0]) if code in DENIED else self._link.unreachable()
+        fault = self._kafka.explain(error.args[0]) if code in DENIED else self._kafka.unreachable()
         # A broker that is restarting can look like one that refuses.
         return Unreachable(fault.reason, fault.remedy) if self._has_started else fault
 
@@ -116,4 +116,4 @@ class Worker:
     def _recovered(self) -> None:
         if self._failing_since is not None:
             log.info("Kafka and PostgreSQL both answer again")
-            self._failing_since, self._said, self._link.last_error = None, {}, ""
+            self._failing_since, self._said, self._kafka.last_error = None, {}, ""

@@ -13,7 +13,7 @@ from headrace.base.text import counted, duration, size
 from headrace.errors import Fault, as_finding, has_fault
 from headrace.site_config.load import Configuration
 from headrace.site_config.model import OpenIdSettings, WebSettings
-from headrace.targets.contract import check_target
+from headrace.targets.registry import check_target
 from headrace.targets.settings import TargetSettings
 from headrace_launcher.runtime.calls import ask_hosts, own_hosts
 from headrace_launcher.runtime.config import configure

@@ -19,7 +19,7 @@ from headrace.config.documents import OVERRIDE_PREFIX, Place, Reading, key_in, r
 from headrace.errors import ConfigError, Fault, Unreachable
 from headrace.site_config.enrolment import BROKER_FILE, ROUTE, TICKET_FILE, Ticket, digest, is_fleet_target
 from headrace.site_config.load import Configuration, find_config
-from headrace.targets.contract import check_target
+from headrace.targets.registry import check_target
 from headrace_launcher.cli.check import check_configuration
 from headrace_launcher.cli.service import plan
 from headrace_launcher.runtime.config import configure, load_hiding_secrets

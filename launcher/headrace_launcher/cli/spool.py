@@ -19,9 +19,9 @@ from headrace.batches.records import json_lines
 from headrace.config.documents import key_in, override, overrides, read_document
 from headrace.errors import ConfigError, Fault
 from headrace.grpc_kafka.service import SpoolService
-from headrace.grpc_kafka.spool.admin import Salvage
 from headrace.grpc_kafka.spool.file import FILE_NAME
 from headrace.grpc_kafka.spool.queue import Spool
+from headrace.grpc_kafka.spool.salvage import Salvage
 from headrace.site_config.load import find_config, find_data_dir
 from headrace_launcher.runtime.config import choose
 from headrace_launcher.runtime.data_folder import DataFolder

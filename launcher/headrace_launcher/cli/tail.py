@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from headrace.errors import ConfigError
-from headrace.targets.contract import follow_target
+from headrace.targets.registry import follow_target
 from headrace_launcher.runtime.config import choose, configure
 from headrace_launcher.terminal import output
 from headrace_launcher.terminal.text import Record, describe, parse

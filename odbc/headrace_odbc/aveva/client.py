@@ -12,9 +12,10 @@ import pyodbc
 from headrace.connector.contract import Context, Note
 from headrace.errors import Fault, Unreachable
 from headrace_odbc.aveva.settings import AvevaSettings
-from headrace_odbc.client.connection import CHECK_NETWORK, Connection
+from headrace_odbc.client.connection import Connection
 from headrace_odbc.client.connection_string import Login, make_login
 from headrace_odbc.client.drivers import Family
+from headrace_odbc.client.faults import CHECK_NETWORK
 from headrace_odbc.dialects.encryption import encryption_note
 from headrace_odbc.dialects.sqlserver import SqlServer
 

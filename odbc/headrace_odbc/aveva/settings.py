@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from headrace.clients.settings import UNLESS_EMPTY
 from headrace.config.settings import LocalPath, Settings, folded
 from headrace.connector.historian import PolledSource
-from headrace_odbc.sql.settings import odbc_keywords
+from headrace_odbc.client.keywords import odbc_keywords
 
 _FIRST: dict[str, Any] = {"first": True}
 _Switch = Annotated[bool, BeforeValidator(folded)]

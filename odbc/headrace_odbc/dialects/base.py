@@ -8,10 +8,11 @@ from decimal import Decimal
 from typing import Any, ClassVar
 
 from headrace.errors import Fault
-from headrace.timestamps.epochs import FIRST_TIME
+from headrace.timestamps.results import FIRST_TIME
 from headrace_odbc.client.connection import Connection, Rows
-from headrace_odbc.client.schema import Bundle, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation
 from headrace_odbc.client.sql_text import Sql, sql
+from headrace_odbc.client.values import Bundle, Selected
 
 _LONGEST_LOCK_WAIT = 5
 _DESCRIBED = {

@@ -9,9 +9,10 @@ from typing import Any
 
 from headrace.errors import Busy, Fault, Unreachable
 from headrace.timestamps.units import SECOND
-from headrace_odbc.client import schema as values
-from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client import values
+from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation
 from headrace_odbc.client.sql_text import ALWAYS, Sql
+from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
 
 _KINDS = {

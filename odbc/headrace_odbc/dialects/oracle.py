@@ -8,11 +8,13 @@ from functools import partial
 
 import pyodbc
 
+from headrace.batches.values import shortest_single
 from headrace.errors import Busy, Fault, Unreachable
-from headrace_odbc.client import schema
+from headrace_odbc.client import values
 from headrace_odbc.client.connection_string import APPLICATION
-from headrace_odbc.client.schema import DATED, Bundle, Cells, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation
 from headrace_odbc.client.sql_text import Sql, sql
+from headrace_odbc.client.values import Bundle, Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
 _KINDS = {
@@ -29,20 +31,20 @@ _MOMENT = f"LTRIM(TO_CHAR({{}}, 'S{_SECONDS}.FF9'))"
 # TM9 gives every digit, with an exponent past 64 characters.
 _DIGITS = "TO_CHAR({}, 'TM9')"
 _SELECTED = {
-    **dict.fromkeys(("NUMBER", "FLOAT"), Selected(_DIGITS, schema.decimals)),
+    **dict.fromkeys(("NUMBER", "FLOAT"), Selected(_DIGITS, values.decimals)),
     **dict.fromkeys(("VARCHAR2", "NVARCHAR2", "CLOB", "NCLOB", "LONG", "BINARY_DOUBLE"), Selected("{}")),
     # RTRIM would turn a blank value into NULL.
-    **dict.fromkeys(("CHAR", "NCHAR"), Selected("{}", schema.each(lambda text: text.rstrip(" ")))),
-    **dict.fromkeys(("RAW", "LONG RAW", "BLOB"), Selected("{}", schema.hexadecimal)),
+    **dict.fromkeys(("CHAR", "NCHAR"), Selected("{}", values.each(lambda text: text.rstrip(" ")))),
+    **dict.fromkeys(("RAW", "LONG RAW", "BLOB"), Selected("{}", values.hexadecimal)),
     **dict.fromkeys(
         ("TIMESTAMP WITH TIME ZONE", "TIMESTAMP WITH LOCAL TIME ZONE"),
-        Selected(_MOMENT.format("SYS_EXTRACT_UTC({})"), schema.iso_utc),
+        Selected(_MOMENT.format("SYS_EXTRACT_UTC({})"), values.iso_utc),
     ),
-    "INTEGER": Selected(_DIGITS, schema.each(lambda text: int(Decimal(text)))),
-    "BINARY_FLOAT": Selected("TO_BINARY_DOUBLE({})", schema.singles),
-    "DATE": Selected(f"LTRIM(TO_CHAR({{}}, 'S{_SECONDS}'))", schema.iso_local),
-    "TIMESTAMP": Selected(_MOMENT, schema.iso_local),
-    "BOOLEAN": Selected("CASE WHEN {0} THEN '1' WHEN NOT {0} THEN '0' END", schema.each("1".__eq__)),
+    "INTEGER": Selected(_DIGITS, values.each(lambda text: int(Decimal(text)))),
+    "BINARY_FLOAT": Selected("TO_BINARY_DOUBLE({})", values.singles),
+    "DATE": Selected(f"LTRIM(TO_CHAR({{}}, 'S{_SECONDS}'))", values.iso_local),
+    "TIMESTAMP": Selected(_MOMENT, values.iso_local),
+    "BOOLEAN": Selected("CASE WHEN {0} THEN '1' WHEN NOT {0} THEN '0' END", values.each("1".__eq__)),
     "XMLTYPE": Selected("XMLTYPE.GETCLOBVAL({})"),
     "JSON": Selected("JSON_SERIALIZE({} RETURNING CLOB)"),
 }
@@ -50,10 +52,8 @@ _AS_TEXT = Selected("TO_CHAR({})")
 # TO_CHAR gives a double 17 digits, which read back as the same bits.
 _BUNDLED = {
     **{name: _SELECTED[name] for name in ("INTEGER", "NUMBER", "FLOAT")},
-    "BINARY_DOUBLE": Selected("TO_CHAR({})", schema.each(float)),
-    "BINARY_FLOAT": Selected(
-        "TO_CHAR(TO_BINARY_DOUBLE({}))", schema.each(lambda text: schema.shortest_single(float(text)))
-    ),
+    "BINARY_DOUBLE": Selected("TO_CHAR({})", values.each(float)),
+    "BINARY_FLOAT": Selected("TO_CHAR(TO_BINARY_DOUBLE({}))", values.each(lambda text: shortest_single(float(text)))),
 }
 # A select list holds 1,000 expressions, and paging adds a few. A text holds 4,000 bytes.
 _MOST_EXPRESSIONS = 990

@@ -8,11 +8,13 @@ from typing import Any
 
 import pyodbc
 
+from headrace.batches.values import shortest_single
 from headrace.errors import Busy, Fault, Unreachable
-from headrace_odbc.client import schema as values
+from headrace_odbc.client import values
 from headrace_odbc.client.connection import Rows
-from headrace_odbc.client.schema import Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation
 from headrace_odbc.client.sql_text import Excerpt, Sql, sql
+from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
 
 _TYPES = {
@@ -31,7 +33,7 @@ _TYPES = {
 }
 _OTHER = (Kind.OTHER, "other")
 _BY_TYPE: dict[str, Callable[[Any], object]] = {
-    "real": values.shortest_single,
+    "real": shortest_single,
     "guid": lambda cell: str(cell).lower(),
     "char": lambda cell: cell.rstrip(" ") if isinstance(cell, str) else _untyped(cell),
 }

@@ -11,10 +11,11 @@ from functools import partial
 from types import MappingProxyType
 
 from headrace.errors import Fault
-from headrace_odbc.client import schema as values
+from headrace_odbc.client import values
 from headrace_odbc.client.connection import Rows
-from headrace_odbc.client.schema import Bundle, Cells, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation
 from headrace_odbc.client.sql_text import Sql, sql
+from headrace_odbc.client.values import Bundle, Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
 _KINDS = {

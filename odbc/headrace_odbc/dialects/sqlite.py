@@ -7,8 +7,9 @@ from functools import cache, partial
 from typing import Any
 
 from headrace.errors import Fault
-from headrace_odbc.client.schema import Cells, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation
 from headrace_odbc.client.sql_text import Sql
+from headrace_odbc.client.values import Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
 _ROW_ID_NAMES = ("_rowid_", "rowid", "oid")

@@ -8,9 +8,10 @@ from types import MappingProxyType
 
 from headrace.errors import Busy, Fault, Unreachable
 from headrace.timestamps.units import to_micros
-from headrace_odbc.client import schema as values
-from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation, Selected
+from headrace_odbc.client import values
+from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation
 from headrace_odbc.client.sql_text import Sql, sql
+from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
 
 _KINDS = {

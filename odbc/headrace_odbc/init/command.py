@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from headrace_odbc.init.prompts import Dialogue, Request
+from headrace_odbc.init.prompts import Dialogue
 
 
 def _flag(name: str, metavar: str, help: str) -> Any:
@@ -54,6 +54,7 @@ def init(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: take the defaults, stop at a doubt.")] = False,
 ) -> None:
     """Look at a database and write a configuration for it."""
+    from headrace_odbc.init.request import Request
     from headrace_odbc.init.wizard import initialise
 
     request = Request(

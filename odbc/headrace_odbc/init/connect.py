@@ -17,7 +17,8 @@ from headrace_odbc.client.connection_string import make_login, parse_address
 from headrace_odbc.client.drivers import Family, dsn_setting
 from headrace_odbc.dialects import open_session
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.init.prompts import Dialogue, Request, checked, one_of
+from headrace_odbc.init.prompts import Dialogue, checked, one_of
+from headrace_odbc.init.request import Request
 from headrace_odbc.sql.settings import SqlSettings
 
 STATEMENT_TIMEOUT = 20

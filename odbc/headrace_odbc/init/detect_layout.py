@@ -1,15 +1,13 @@
-"""Recognises the tables of Ignition's historian and of FactoryTalk View's data log.
-
-Tells wide, narrow and event tables apart, and says how to map each.
-"""
+"""Tells wide, narrow and event tables apart, and says how to map each."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from headrace_odbc.client.schema import NUMERIC, Column, Kind, Relation
-from headrace_odbc.init.detect_time import Clock
-from headrace_odbc.init.samples import Sample, has_word, spelling, words
+from headrace_odbc.sql.detect_time import TimeCandidate
+from headrace_odbc.sql.name_hints import has_word, spelling, words
+from headrace_odbc.sql.samples import ColumnSamples
 
 _TAG = "(tag|signal|point|datapoint|sensor|channel|variable|param|parameter|metric|item)(name|path|id|index)?|name"
 _DEVICE = "(turbine|wtg|device|unit|machine|station|asset|equipment|source|meter|inverter|line|pump)(name|id|no|nr)?"
@@ -22,7 +20,7 @@ _META = {"min": "min", "max": "max", "std": "std|stddev|stdev|sd"}
 _NARROW_COLUMNS = 8
 
 
-class Shape(NamedTuple):
+class MappingGuess(NamedTuple):
     label: str
     settings: dict[str, Any]
     is_event: bool = False
@@ -32,12 +30,16 @@ class Shape(NamedTuple):
     """The table that names the ids."""
 
 
-def shape_of(
-    relation: Relation, clock: Clock, other_times: Sequence[Column], sample: Sample, everything: Sequence[Relation]
-) -> Shape | None:
+def guess_mapping(
+    relation: Relation,
+    time: TimeCandidate,
+    other_times: Sequence[Column],
+    sample: ColumnSamples,
+    everything: Sequence[Relation],
+) -> MappingGuess | None:
     neighbours = [other for other in everything if other.entry.schema == relation.entry.schema]
-    key = relation.integer_key if clock.columns else None  # without a time, it names the row
-    rest = [column for column in relation.columns if column not in (*clock.columns, key)]
+    key = relation.integer_key if time.columns else None  # without a time, it names the row
+    rest = [column for column in relation.columns if column not in (*time.columns, key)]
     if not rest:
         return None
     plain = [column for column in rest if column not in other_times]
@@ -53,31 +55,31 @@ def shape_of(
             "descriptionColumns": _names(messages),
             "valueColumn": _names([column for column in rest if column not in (*origins, *messages)]),
         }
-        return Shape("events", {name: value for name, value in settings.items() if value}, is_event=True)
-    series = _series_columns(relation, clock, plain, sample)
+        return MappingGuess("events", {name: value for name, value in settings.items() if value}, is_event=True)
+    series = _series_columns(relation, time, plain, sample)
     values = [column for column in plain if column not in series]
     if not values:
-        return Shape("events", {"valueColumn": _names(rest)}, is_event=True)
-    unused = _names([column for column in (key, *other_times) if column and column not in clock.columns])
+        return MappingGuess("events", {"valueColumn": _names(rest)}, is_event=True)
+    unused = _names([column for column in (key, *other_times) if column and column not in time.columns])
     statistics = _statistics(_names(values))
     columns = [*statistics, "*", *(f"!{name}" for name in unused)]
     settings = {"dataPointColumns": _names(series), "columns": "*" if columns == ["*"] else columns}
     label = "averages with their statistics" if statistics else "a series for each column"
     label += f" and {' and '.join(_names(series))}" if series else ""
-    return Shape(label, {name: value for name, value in settings.items() if value}, unused=unused)
+    return MappingGuess(label, {name: value for name, value in settings.items() if value}, unused=unused)
 
 
 def _names(columns: Sequence[Column]) -> list[str]:
     return [column.name for column in columns]
 
 
-def _is_numeric(column: Column, sample: Sample) -> bool:
+def _is_numeric(column: Column, sample: ColumnSamples) -> bool:
     if column.kind in (Kind.ANY, Kind.NUMBER_OR_TEXT):
         return not any(isinstance(value, str) for value in sample.get(column.name, ()))
     return column.kind in NUMERIC or _is_measured(column, sample)
 
 
-def _is_measured(column: Column, sample: Sample) -> bool:
+def _is_measured(column: Column, sample: ColumnSamples) -> bool:
     fractional = re.search("float|real|doub|dec|numeric", column.type, re.IGNORECASE)
     return bool(fractional) or any(isinstance(value, float) for value in sample.get(column.name, ()))
 
@@ -86,14 +88,14 @@ def _is_called(column: Column, pattern: str) -> bool:
     return bool(re.fullmatch(f"(?:{pattern})(?:name|id|no|nr|number)?", "".join(words(column.name))))
 
 
-def _names_series(column: Column, sample: Sample) -> bool:
+def _names_series(column: Column, sample: ColumnSamples) -> bool:
     # A unit is as often kW as it is a machine. Machines are numbered.
     if words(column.name) == ["unit"] and not all(re.search(r"\d$", str(v)) for v in sample.get(column.name, ()) if v):
         return False
     return _is_called(column, f"{_TAG}|{_DEVICE}") and not _is_measured(column, sample)
 
 
-def _narrow(columns: Sequence[Column], sample: Sample, everything: Sequence[Relation]) -> Shape | None:
+def _narrow(columns: Sequence[Column], sample: ColumnSamples, everything: Sequence[Relation]) -> MappingGuess | None:
     values = [column for column in columns if _is_called(column, f"(?:tag|value|val)?(?:{_VALUE})|val(?:ue)?.*")]
     tags = [column for column in columns if _is_called(column, _TAG) and not _is_measured(column, sample)][:1]
     others = [column for column in columns if column not in (*values, *tags)]
@@ -116,10 +118,10 @@ def _narrow(columns: Sequence[Column], sample: Sample, everything: Sequence[Rela
     if quality:
         settings["qualityColumn"] = quality[0].name
     unused = _names([column for column in others if column not in (*devices, *quality)])
-    return Shape(f"a series for each {tags[0].name}", settings, unused=unused, companion=companion)
+    return MappingGuess(f"a series for each {tags[0].name}", settings, unused=unused, companion=companion)
 
 
-def _holds_opc_codes(column: Column, sample: Sample) -> bool:
+def _holds_opc_codes(column: Column, sample: ColumnSamples) -> bool:
     """Elsewhere 0 or 1 may mean good."""
     return any(str(value).strip().casefold() in ("192", "good") for value in sample.get(column.name, ()))
 
@@ -136,21 +138,23 @@ def _tag_table(column: Column, everything: Sequence[Relation]) -> tuple[Relation
     return None
 
 
-def _series_columns(relation: Relation, clock: Clock, columns: Sequence[Column], sample: Sample) -> list[Column]:
+def _series_columns(
+    relation: Relation, time: TimeCandidate, columns: Sequence[Column], sample: ColumnSamples
+) -> list[Column]:
     """The columns that tell apart the rows of one instant."""
-    if not clock.columns and relation.primary_key:
+    if not time.columns and relation.primary_key:
         return list(relation.primary_key)
-    if set(clock.columns) < set(relation.primary_key):
+    if set(time.columns) < set(relation.primary_key):
         keys = [column for column in relation.primary_key if column in columns and not _is_called(column, _COUNTER)]
         if keys:
             return keys
     if named := [column for column in columns if _names_series(column, sample)]:
         return named[:2]
-    local_times = list(zip(*(sample.get(column.name, ()) for column in clock.columns), strict=False))
-    if len(set(local_times)) <= 0.6 * len(local_times):
+    timestamps = list(zip(*(sample.get(column.name, ()) for column in time.columns), strict=False))
+    if len(set(timestamps)) <= 0.6 * len(timestamps):
         for column in columns:
-            pairs = set(zip(local_times, sample.get(column.name, ()), strict=False))
-            if not _is_numeric(column, sample) and len(pairs) >= 0.95 * len(local_times) > 0:
+            pairs = set(zip(timestamps, sample.get(column.name, ()), strict=False))
+            if not _is_numeric(column, sample) and len(pairs) >= 0.95 * len(timestamps) > 0:
                 return [column]
     return []
 
@@ -166,90 +170,3 @@ def _statistics(names: Sequence[str]) -> list[dict[str, Any]]:
             if ending := next((each for each in beside if re.fullmatch(pattern, each, re.IGNORECASE)), None):
                 meta.setdefault(key, f"{{base}}{mark}{ending}")
     return [{"dataPoint": meta.pop(""), "meta": meta} for meta in endings.values() if len(meta) > 1]
-
-
-_PARTITION = re.compile(r"(sqlt_data_(\d+)_)\d.*|sqlth_(\d+)_data", re.IGNORECASE)
-_IGNITION_VALUES = ("floatvalue", "intvalue", "stringvalue", "datevalue")
-
-
-class Product(NamedTuple):
-    relations: list[Relation]
-    patterns: list[str]
-    """These also find the tables to come."""
-    name: str
-    timestamp_column: str
-    timestamp_format: str
-    shape: Shape
-
-
-def is_ignitions_own(relation: Relation) -> bool:
-    return relation.entry.name.casefold().startswith("sqlth_")
-
-
-def recognise(chosen: Sequence[Relation], everything: Sequence[Relation]) -> list[Product]:
-    return [*_ignition(chosen, everything), *_factorytalk(chosen, everything)]
-
-
-def _columns(relation: Relation) -> dict[str, str]:
-    return {column.name.casefold(): column.name for column in relation.columns}
-
-
-def _ignition(chosen: Sequence[Relation], everything: Sequence[Relation]) -> Iterator[Product]:
-    tag_tables = {each.entry.schema: each for each in everything if each.entry.name.casefold() == "sqlth_te"}
-    # Each gateway writes tables of its own, and two of them may use one tag path.
-    gateways: dict[tuple[str, str], dict[str, list[Relation]]] = {}
-    for relation in chosen:
-        entry = relation.entry
-        found = _PARTITION.fullmatch(entry.name)
-        if found and entry.schema in tag_tables and _columns(relation).keys() >= {"tagid", "t_stamp"}:
-            pattern = spelling(entry._replace(name=f"{found[1]}*" if found[1] else entry.name))
-            gateways.setdefault((entry.schema, found[2] or found[3]), {}).setdefault(pattern, []).append(relation)
-    for number, ((schema, _), by_pattern) in enumerate(gateways.items(), 1):
-        relations = [relation for own in by_pattern.values() for relation in own]
-        columns, tags = _columns(relations[-1]), tag_tables[schema]
-        settings: dict[str, object] = {
-            "lookup": {"column": columns["tagid"], "table": spelling(tags.entry), "key": "id", "name": "tagpath"},
-            "firstValueOf": [columns[name] for name in _IGNITION_VALUES if name in columns],
-        }
-        if "dataintegrity" in columns:
-            settings |= {"qualityColumn": columns["dataintegrity"], "qualityMap": {"192": "good", "*": "bad"}}
-        shape = Shape("Ignition's tag history", settings, companion=tags)
-        name = "tags" if len(gateways) == 1 else f"tags_{number}"
-        yield Product(relations, list(by_pattern), name, columns["t_stamp"], "UnixMilliseconds", shape)
-
-
-def _factorytalk(chosen: Sequence[Relation], everything: Sequence[Relation]) -> Iterator[Product]:
-    tag_tables = [
-        each for each in everything if _columns(each).keys() >= {"tagindex", "tagname"} and "val" not in _columns(each)
-    ]
-    models: dict[tuple[Relation | None, tuple[str, ...]], list[Relation]] = {}
-    for relation in chosen:
-        columns = _columns(relation)
-        if not columns.keys() >= {"dateandtime", "millitm", "val"}:
-            continue
-        own = re.sub("float|string", "tag", spelling(relation.entry).casefold())
-        tags = [each for each in tag_tables if spelling(each.entry).casefold() == own]
-        tags = tags or [each for each in tag_tables if each.entry.schema == relation.entry.schema]
-        if "tagname" in columns or ("tagindex" in columns and len(tags) == 1):
-            models.setdefault((None if "tagname" in columns else tags[0], tuple(columns)), []).append(relation)
-    for (table, _), relations in models.items():
-        columns = _columns(relations[0])
-        settings: dict[str, object] = {"millisecondsColumn": columns["millitm"]}
-        if table:
-            key, name = _columns(table)["tagindex"], _columns(table)["tagname"]
-            settings["lookup"] = {
-                "column": columns["tagindex"],
-                "table": spelling(table.entry),
-                "key": key,
-                "name": name,
-            }
-        else:
-            settings["dataPointColumns"] = [columns["tagname"]]
-        settings["firstValueOf"] = [columns["val"]]
-        if "status" in columns:
-            settings |= {
-                "qualityColumn": columns["status"],
-                "qualityMap": {"": "good", "null": "good", "S": "uncertain", "*": "bad"},
-            }
-        shape = Shape("FactoryTalk's data log", settings, companion=table)
-        yield Product(relations, [], "tags" if len(models) == 1 else "", columns["dateandtime"], "", shape)

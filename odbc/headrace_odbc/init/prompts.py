@@ -1,12 +1,8 @@
-"""Questions for a person at a terminal. Without one, a flag or a default answers, or the command stops.
-
-What the flags say. An empty one was not given.
-"""
+"""Questions for a person at a terminal. Without one, a flag or a default answers, or the command stops."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from getpass import getpass
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import typer
 
@@ -100,28 +96,3 @@ def one_of(names: Sequence[str], synonyms: Mapping[str, str]) -> Check:
 
 def listed(names: Sequence[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-class Request(NamedTuple):
-    kind: str
-    driver: str
-    dsn: str
-    file: str
-    address: str
-    database: str
-    user: str
-    password_env: str
-    no_password: bool
-    options: list[str]
-    tables: list[str]
-    zone: str
-    date_order: str
-    timestamp_columns: list[str]
-    timestamp_format: str
-    locale: str
-    site: str
-    alias: str
-    brokers: str
-    topic: str
-    config: Path | None
-    force: bool

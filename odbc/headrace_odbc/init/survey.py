@@ -11,20 +11,25 @@ from headrace.base.names import Pattern, is_exclusion, is_pattern
 from headrace.errors import Busy, ConfigError, Fault, Unreachable
 from headrace_odbc.client.schema import Entry, Relation
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.init.detect_layout import Product, Shape, is_ignitions_own, recognise, shape_of
-from headrace_odbc.init.detect_time import ISO, Clock, Unalike, find_clocks, settle, worth_sampling
-from headrace_odbc.init.prompts import Dialogue, Request, listed
-from headrace_odbc.init.samples import family, matching, pattern_for, spelling, take_sample
+from headrace_odbc.init.detect_layout import MappingGuess, guess_mapping
+from headrace_odbc.init.products import Product, is_ignitions_own, recognise
+from headrace_odbc.init.prompts import Dialogue, listed
+from headrace_odbc.init.request import Request
+from headrace_odbc.init.time_questions import settle
+from headrace_odbc.sql.detect_format import ISO
+from headrace_odbc.sql.detect_time import TimeCandidate, Unalike, time_candidates, worth_sampling
+from headrace_odbc.sql.name_hints import family, matching, pattern_for, spelling
+from headrace_odbc.sql.samples import take_sample
 
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[_-]?[QqWw]?\d\d?){0,2}")
-_NO_CLOCK = Clock((), [ISO], [])
+_NO_TIMESTAMP = TimeCandidate((), [ISO], [])
 
 
 @dataclass
 class Proposal:
     tables: list[str]
-    clock: Clock
-    shape: Shape
+    time: TimeCandidate
+    guess: MappingGuess
     head: dict[str, Any]
     """The mapping without its `settings`."""
 
@@ -34,9 +39,9 @@ class Proposal:
         return named if self.head["tables"] == self.tables else f"{named} ({len(self.tables):,} so far)"
 
     def settings(self) -> dict[str, Any]:
-        names, format = [column.name for column in self.clock.columns], self.clock.formats[0]
-        time = {"timestampColumn": names[0] if len(names) == 1 else names or None}
-        return time | ({} if format == ISO else {"timestampFormat": format}) | self.shape.settings
+        names, format = [column.name for column in self.time.columns], self.time.formats[0]
+        column = {"timestampColumn": names[0] if len(names) == 1 else names or None}
+        return column | ({} if format == ISO else {"timestampFormat": format}) | self.guess.settings
 
     def mapping(self) -> dict[str, Any]:
         return self.head | {"settings": self.settings()}
@@ -63,7 +68,7 @@ class Survey:
             chosen = [relation for relation in chosen if relation not in product.relations]
             with self._leaving_out(_names(product.relations)):
                 proposals.append(self._of_product(product, wanted))
-        companions = [proposal.shape.companion for proposal in proposals]
+        companions = [proposal.guess.companion for proposal in proposals]
         alike: dict[object, list[Relation]] = {}
         for relation in chosen:
             if is_ignitions_own(relation):
@@ -71,7 +76,7 @@ class Survey:
             elif relation not in companions:
                 alike.setdefault((relation.entry.schema, relation.columns, relation.primary_key), []).append(relation)
         proposals += self._merged([proposal for group in alike.values() for proposal in self._of_like_tables(group)])
-        used = {spelling(proposal.shape.companion.entry) for proposal in proposals if proposal.shape.companion}
+        used = {spelling(proposal.guess.companion.entry) for proposal in proposals if proposal.guess.companion}
         self.left_out = {name: why for name, why in self.left_out.items() if name in wanted - used}
         return proposals
 
@@ -93,49 +98,51 @@ class Survey:
     def _of_product(self, product: Product, wanted: set[str]) -> Proposal:
         names = _names(product.relations)
         column = next(each for each in product.relations[-1].columns if each.name == product.timestamp_column)
-        clock = Clock((column,), [product.timestamp_format], [])
+        time = TimeCandidate((column,), [product.timestamp_format], [])
         if not product.timestamp_format:
             request = self._request._replace(timestamp_columns=[column.name])
             samples = [take_sample(self._dialect, each, [column], len(names)) for each in product.relations]
-            clock = settle(find_clocks([column], samples, request), listed(names, 3), request, self._dialogue)
+            time = settle(
+                time_candidates([column], samples, request.time_hints), listed(names, 3), request, self._dialogue
+            )
         found = {name for pattern in product.patterns for name in matching(pattern, list(self._entries))}
         patterns = [*product.patterns, *(f"!{name}" for name in sorted(found - set(names)))]
         head = {"tables": patterns if found and found <= wanted else names}
-        return Proposal(names, clock, product.shape, head | ({"name": product.name} if product.name else {}))
+        return Proposal(names, time, product.guess, head | ({"name": product.name} if product.name else {}))
 
     def _of_like_tables(self, relations: list[Relation]) -> list[Proposal]:
         with self._leaving_out(_names(relations)):
-            columns, samples = worth_sampling(relations[0].columns, self._request), {}
+            columns, samples = worth_sampling(relations[0].columns, self._request.time_hints), {}
             for relation in relations:
                 with self._leaving_out([name := spelling(relation.entry)]):
                     samples[name] = take_sample(self._dialect, relation, columns, len(relations))
             if not samples:
                 return []
             try:
-                clocks = find_clocks(columns, list(samples.values()), self._request)
+                candidates = time_candidates(columns, list(samples.values()), self._request.time_hints)
             except Unalike:
                 return [proposal for relation in relations for proposal in self._of_like_tables([relation])]
             fullest = max(samples.values(), key=lambda sample: len(next(iter(sample.values()), ())))
-            if not clocks and [name.casefold() for name in self._request.timestamp_columns] != ["none"]:
+            if not candidates and [name.casefold() for name in self._request.timestamp_columns] != ["none"]:
                 if columns and not any(fullest.values()):
                     raise Fault("no rows yet to tell the time from", "Give --timestamp-column and --timestamp-format.")
                 raise Fault("no timestamp was found", "Give --timestamp-column, which may be none.")
             names = list(samples)
-            clock = settle(clocks, listed(names, 3), self._request, self._dialogue) if clocks else _NO_CLOCK
-            other_times = [column for other in clocks for column in other.columns if column not in clock.columns]
-            shape = shape_of(relations[0], clock, list(dict.fromkeys(other_times)), fullest, self._relations)
-            if shape is None:
+            time = settle(candidates, listed(names, 3), self._request, self._dialogue) if candidates else _NO_TIMESTAMP
+            other_times = [column for other in candidates for column in other.columns if column not in time.columns]
+            guess = guess_mapping(relations[0], time, list(dict.fromkeys(other_times)), fullest, self._relations)
+            if guess is None:
                 raise Fault("no column but the time and the key")
-            return [Proposal(names, clock, shape, {})]
+            return [Proposal(names, time, guess, {})]
         return []
 
     def _merged(self, proposals: Sequence[Proposal]) -> list[Proposal]:
         """Turbines of two models have other columns, but one mapping."""
         merged: dict[tuple[str, ...], Proposal] = {}
         for proposal in proposals:
-            kind = json.dumps([proposal.settings(), [column.kind.name for column in proposal.clock.columns]])
-            zoned = proposal.clock.needs_zone(self._request.locale) if proposal.clock.columns else False
-            first = merged.setdefault((kind, str(zoned), proposal.shape.label, family(proposal.tables[0])), proposal)
+            kind = json.dumps([proposal.settings(), [column.kind.name for column in proposal.time.columns]])
+            zoned = proposal.time.needs_zone(self._request.locale) if proposal.time.columns else False
+            first = merged.setdefault((kind, str(zoned), proposal.guess.label, family(proposal.tables[0])), proposal)
             if first is not proposal:
                 first.tables = sorted(first.tables + proposal.tables)
         for proposal in merged.values():

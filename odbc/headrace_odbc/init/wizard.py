@@ -26,15 +26,16 @@ from headrace.timestamps.locales import vocabulary
 from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.zones import zone_name
 from headrace_odbc.client.drivers import Family
+from headrace_odbc.client.names import table_names
 from headrace_odbc.client.schema import DATED, Entry
-from headrace_odbc.client.sql_text import table_names
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.init.connect import FLAGS, Access, connect
-from headrace_odbc.init.detect_time import ISO, ORDERS
-from headrace_odbc.init.prompts import Check, Dialogue, Request, checked, listed, one_of
-from headrace_odbc.init.samples import family, matching, spelling
+from headrace_odbc.init.prompts import Check, Dialogue, checked, listed, one_of
+from headrace_odbc.init.request import Request
 from headrace_odbc.init.survey import Proposal, Survey, is_writable
 from headrace_odbc.sql.connector import SqlConnector
+from headrace_odbc.sql.detect_format import ISO, ORDERS
+from headrace_odbc.sql.name_hints import family, matching, spelling
 
 _MOST_TABLES = 5000
 _ALIAS, _TOPIC, _VALUES_FILE = "plant", "plant.values", "values.jsonl"
@@ -151,8 +152,8 @@ def _choose_tables(dialect: Dialect, entries: list[Entry], request: Request, dia
 
 def _mappings(proposals: Sequence[Proposal]) -> dict[str, Any]:
     sections = {
-        "timeseries": [proposal.mapping() for proposal in proposals if not proposal.shape.is_event],
-        "events": [proposal.mapping() for proposal in proposals if proposal.shape.is_event],
+        "timeseries": [proposal.mapping() for proposal in proposals if not proposal.guess.is_event],
+        "events": [proposal.mapping() for proposal in proposals if proposal.guess.is_event],
     }
     return {name: mappings for name, mappings in sections.items() if mappings}
 
@@ -185,16 +186,16 @@ def _show_findings(proposals: Sequence[Proposal], left_out: dict[str, str], dial
     show = dialogue.console.show
     show()
     for proposal in proposals:
-        clock, shape = proposal.clock, proposal.shape
-        named = f", named by {spelling(shape.companion.entry)}" if shape.companion else ""
-        show(f"{proposal.title}: {shape.label}{named}", bold=True)
-        if clock.columns:
-            format = "a date type" if clock.columns[0].kind in DATED and clock.formats == [ISO] else clock.formats[0]
-            show(f"Time: {clock.label} ({format})" + (f", such as {clock.values[0]}" if clock.values else ""), 2)
+        time, guess = proposal.time, proposal.guess
+        named = f", named by {spelling(guess.companion.entry)}" if guess.companion else ""
+        show(f"{proposal.title}: {guess.label}{named}", bold=True)
+        if time.columns:
+            format = "a date type" if time.columns[0].kind in DATED and time.formats == [ISO] else time.formats[0]
+            show(f"Time: {time.label} ({format})" + (f", such as {time.values[0]}" if time.values else ""), 2)
         else:
             show("Time: none; a row is sent when it changes", 2)
-        if shape.unused:
-            show(f"Not sent: {listed(shape.unused)}", 2)
+        if guess.unused:
+            show(f"Not sent: {listed(guess.unused)}", 2)
     by_reason: dict[str, list[str]] = {}
     for name, reason in sorted(left_out.items()):
         by_reason.setdefault(reason, []).append(name)
@@ -205,7 +206,7 @@ def _show_findings(proposals: Sequence[Proposal], left_out: dict[str, str], dial
 
 def _time_settings(proposals: Sequence[Proposal], request: Request, dialogue: Dialogue) -> dict[str, str]:
     settings = {"dbLocale": request.locale} if request.locale else {}
-    local = [each.title for each in proposals if each.clock.columns and each.clock.needs_zone(request.locale)]
+    local = [each.title for each in proposals if each.time.columns and each.time.needs_zone(request.locale)]
     if not local and not request.zone:
         return settings
     question = f"In which zone are the times of {listed(local, 3)} written, such as Europe/Oslo, UTC or -06:00?"

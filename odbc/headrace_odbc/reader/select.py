@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import orjson
 
-from headrace.base.names import shared
+from headrace.base.shared_values import shared
 from headrace.connector.contract import Chunk
 from headrace_odbc.client.connection import Rows
-from headrace_odbc.client.schema import Cells, Column, Selected
+from headrace_odbc.client.schema import Column
+from headrace_odbc.client.values import Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
 MAX_CELLS = 200_000

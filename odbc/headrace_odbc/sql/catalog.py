@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from headrace.base.names import shared
+from headrace.base.shared_values import shared
 from headrace.connector.contract import BrokenTable, Shape
 from headrace.errors import Busy, Fault, Unreachable
+from headrace_odbc.client.names import Names, table_names
 from headrace_odbc.client.schema import Entry, Relation
-from headrace_odbc.client.sql_text import Names, table_names
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.sql.lookup import Lookup
 from headrace_odbc.sql.mapping_settings import LookupSettings, paths
 from headrace_odbc.sql.settings import SqlSettings
-from headrace_odbc.sql.shape import Listed, listed
 from headrace_odbc.sql.table import SqlTable
+from headrace_odbc.sql.table_patterns import Listed, listed
 
 
 class Catalog:
@@ -82,7 +82,7 @@ class Catalog:
         return self._described[entry]
 
     def _query(self, number: int, text: str, entry: Entry) -> Relation:
-        from headrace_odbc.sql.user_query import subquery  # sqlglot is large, so only a query loads it
+        from headrace_odbc.sql.user_query import subquery
 
         dialect = self._dialect
         if number not in self._queries:

@@ -48,7 +48,7 @@ class SqlConnector(Connector):
         return [*notes, encryption_note(dialect), *(each.note() for each in self._on_demand())]
 
     def suggest(self, what: str, within: str) -> Mapping[str, str]:
-        from headrace_odbc.sql.suggestions import suggestions  # it loads much of `init`, which a running source spares
+        from headrace_odbc.sql.suggestions import suggestions  # a running source needs none of it
 
         return suggestions(what, within, self._session, self._settings.db_locale)
 

@@ -7,10 +7,11 @@ from contextlib import closing
 
 from headrace.connector.contract import Label, Note, as_name
 from headrace.errors import Fault
+from headrace_odbc.client.names import column_names
 from headrace_odbc.client.schema import Relation
-from headrace_odbc.client.sql_text import column_names
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.reader.range_read import RangeRead, undated_layout
+from headrace_odbc.reader.access_path import undated_access
+from headrace_odbc.reader.range_read import RangeRead
 from headrace_odbc.reader.select import Projection
 from headrace_odbc.sql.mapping_settings import LookupSettings
 
@@ -25,7 +26,7 @@ class Lookup:
         names = column_names(relation.columns, settings.table)
         key, name = names.find(settings.key), names.find(settings.name)
         projection = Projection(dialect, [key, name], {}, _PAGE)
-        self._read = RangeRead(undated_layout(dialect, relation, [key]), projection)
+        self._read = RangeRead(undated_access(dialect, relation, [key]), projection)
         self._names: Mapping[str, str] = {}
         self._labels: Mapping[str, Label] | None = None
         self._disputed: list[str] = []

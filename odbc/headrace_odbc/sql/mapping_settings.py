@@ -1,10 +1,7 @@
-"""How the console presents a `sql` source, so that nobody need know ODBC's keywords.
-
-The settings of one mapping.
-"""
+"""The settings of one mapping."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
@@ -14,58 +11,7 @@ from headrace.config.settings import Name, Names, Period, Settings, folded
 from headrace.connector.columns import UNLESS_BLANK, ColumnList, OptionalName
 from headrace.connector.contract import Point
 from headrace.connector.time_settings import Format, Locale, Zone
-from headrace_odbc.sql import mapping_settings as hints
-
-Hints = dict[str, Any]
-
-_LIBRARIES = {
-    "psqlodbcw.so": "PostgreSQL",
-    "libmaodbc.so": "MariaDB or MySQL",
-    "libmsodbcsql.so": "SQL Server, by Microsoft's driver",
-    "libtdsodbc.so": "SQL Server, by FreeTDS",
-    "libsqora.so": "Oracle",
-    "libsqlite3odbc.so": "SQLite",
-}
-_KINDS = {"${{ drivers }}/lib/" + library: kind for library, kind in _LIBRARIES.items()}
-_UNCONNECTED = {"driver": {"DRIVER": "any"}}
-
-DRIVER: Hints = {
-    "title": "Database",
-    "description": "",
-    "each": "ODBC keyword",
-    "initial": {"DRIVER": next(iter(_KINDS))},
-    "address": {
-        "title": "Server",
-        "description": "As host, host:port or host\\instance. For SQLite, the file. A DSN may name its own.",
-    },
-    "members": {
-        "DRIVER": {
-            "title": "Kind",
-            "description": "Pick lists the installed drivers, for any other kind.",
-            "choices": _KINDS | {"": "As the DSN says"},
-            "suggest": "drivers",
-            "askWith": _UNCONNECTED,
-        },
-        "Database": {"title": "Database name", "description": "For Oracle, the service.", "also": ["dbname"]},
-        "Uid": {"title": "User", "description": "It needs only SELECT.", "also": ["user", "username", "user id"]},
-        "Pwd": {"title": "Password", "also": ["password"]},
-        "DSN": {
-            "description": "An ODBC data source that is set up on this machine already, in place of the kind.",
-            "suggest": "dsns",
-            "askWith": _UNCONNECTED,
-        },
-    },
-}
-TABLES: Hints = {"first": True, "suggest": "tables"}
-COLUMN: Hints = {"suggest": "columns", "within": ["tables"]}
-MAIN_COLUMN: Hints = COLUMN | {"first": True}
-SENT_COLUMNS: Hints = {"first": True, "suggest": "valueColumns", "within": ["tables", "timestampColumn"]}
-LOOKUP_COLUMN: Hints = {"suggest": "columns", "within": ["table"]}
-TIME_COLUMN: Hints = {"first": True, "suggest": "timeColumns", "within": ["tables"], "null": "null"}
-TIME_FORMAT: Hints = {"first": True, "suggest": "timeFormats", "within": ["tables", "timestampColumn"]}
-INLINE: Hints = {"inline": True}
-SQL: Hints = {"lines": True}
-
+from headrace_odbc.sql import form_hints as hints
 
 _QUALITIES = {"good": 192, "uncertain": 64, "bad": 0}
 
@@ -138,7 +84,7 @@ class RowSettings(Options):
     timestamp_marks: Annotated[Literal["start", "end"], BeforeValidator(folded)] = "start"
     """Which end of its interval a timestamp names."""
     order_column: OptionalName = Field(None, json_schema_extra=hints.COLUMN)
-    """A column that rises as rows are inserted. It tells the two passes of the repeated hour apart."""
+    """A column that rises as rows are inserted. It tells the two occurrences of the repeated hour apart."""
     data_point_columns: Names = Field(default_factory=list, json_schema_extra=hints.COLUMN)
     """Columns whose values name the series to which a row belongs."""
     lookup: LookupSettings | None = None
@@ -233,7 +179,7 @@ class _Mapping(Options):
     @classmethod
     def _only_read(cls, query: str | None) -> str | None:
         if query:
-            from headrace_odbc.sql.user_query import validate  # sqlglot is large, so only a query loads it
+            from headrace_odbc.sql.user_query import validate
 
             validate(query)
         return query

@@ -7,13 +7,15 @@ from functools import partial
 from headrace.connector.contract import Chunk, Note, Point, Route, Shape, Span, Table, TimeColumns
 from headrace.connector.path_templates import Argument, BadArgument
 from headrace.errors import Busy, Fault, Unreachable
+from headrace_odbc.client.names import column_names
 from headrace_odbc.client.schema import Column, Entry, Kind, Relation
-from headrace_odbc.client.sql_text import ALWAYS, Sql, column_names, sql
+from headrace_odbc.client.sql_text import ALWAYS, Sql, sql
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.reader.select import Projection
 from headrace_odbc.sql.mapping_settings import RowSettings
-from headrace_odbc.sql.settings import SqlSettings, filled, parameterised
-from headrace_odbc.sql.shape import TimeParser, dating
+from headrace_odbc.sql.query_parameters import filled, parameterised
+from headrace_odbc.sql.settings import SqlSettings
+from headrace_odbc.sql.time_columns import TimeSelection, time_selection
 
 _LONGEST_ARGUMENT = 1000
 # Some drivers hold a whole result in memory.
@@ -60,13 +62,13 @@ class RouteTable(Table):
             raise Fault(f'"{path}" is refused: {refusal}') from None
         columns = self._describe()
         self._names = column_names(columns, path)
-        self._dating = self._date()
-        time = self._dating.time if self._dating else TimeColumns(())
+        self._timestamps = self._select_time()
+        time = self._timestamps.time if self._timestamps else TimeColumns(())
         self.columns = [column.name for column in columns]
         values = tuple(name for name in self.columns if name not in time.columns)
         point = Point("", values, description=route.settings.description)
         self.shape = Shape(name=path, origin=path, kind="event", time=time, points=(point,))
-        self.selective = self._dating is not None and self._dating.filter.sorted and not dialect.conservative
+        self.selective = self._timestamps is not None and self._timestamps.filter.sorted and not dialect.conservative
 
     def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
         projection = self._projection(columns)
@@ -86,7 +88,7 @@ class RouteTable(Table):
         relation = Relation(entry, f"({body})", (), prelude=prelude and f"{prelude} ", is_query=True)
         return self._dialect.query_columns(relation)
 
-    def _date(self) -> TimeParser | None:
+    def _select_time(self) -> TimeSelection | None:
         settings, typed = self._route.settings, self._route.settings.timestamp_column
         if settings.model_fields_set.isdisjoint(("timestamp_column", "timestamp_format", "time_zone")):
             # On SQL Server a column of this name is often a rowversion.
@@ -98,19 +100,19 @@ class RouteTable(Table):
             timestamp_format=settings.timestamp_format,
             time_zone=settings.time_zone,
         )
-        return dating(self._dialect, found, rows, self._route.source) if found else None
+        return time_selection(self._dialect, found, rows, self._route.source) if found else None
 
     def _projection(self, columns: Sequence[str]) -> Projection:
         # A lone timestamp is shown as well as read, so an instant keeps its offset.
-        parts = self._dating.selected if self._dating and len(self._dating.selected) > 1 else {}
+        parts = self._timestamps.selected if self._timestamps and len(self._timestamps.selected) > 1 else {}
         return Projection(self._dialect, list(map(self._names.find, columns)), parts, self._route.source.chunk_limit)
 
     def _statement(self, span: Span, projection: Projection) -> Sql:
         dialect, limit = self._dialect, _most_rows(projection) + 1
         prelude, body, own_order = (filled(part, self._bound) for part in self._query)
         where, order = ALWAYS, ""
-        if self._dating and span != Span():
-            time = self._dating.filter
+        if self._timestamps and span != Span():
+            time = self._timestamps.filter
             where, order = time.select(span).where, f"{time.ref} DESC" if time.sorted else ""
         elif own_order.text:
             body = sql(body, own_order, dialect.order_keeper.format(limit))

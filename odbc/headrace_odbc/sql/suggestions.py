@@ -1,18 +1,18 @@
 """What a form may offer for the settings of a `sql` source. `form_hints` says which setting asks for what."""
 
 from collections.abc import Callable
-from typing import Any
 
 import pyodbc
 
 from headrace.connector.contract import BrokenTable
+from headrace_odbc.client.names import table_names
 from headrace_odbc.client.schema import Relation
-from headrace_odbc.client.sql_text import table_names
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.init.detect_time import ISO, Clock, find_clocks, worth_sampling
-from headrace_odbc.init.prompts import Request
-from headrace_odbc.init.samples import spelling, take_sample
-from headrace_odbc.sql.shape import listed
+from headrace_odbc.sql.detect_format import ISO
+from headrace_odbc.sql.detect_time import TimeCandidate, TimeHints, time_candidates, worth_sampling
+from headrace_odbc.sql.name_hints import spelling
+from headrace_odbc.sql.samples import take_sample
+from headrace_odbc.sql.table_patterns import listed
 
 
 def suggestions(what: str, within: str, session: Callable[[], Dialect], locale: str) -> dict[str, str]:
@@ -29,12 +29,12 @@ def suggestions(what: str, within: str, session: Callable[[], Dialect], locale: 
     relation = _first_table(dialect, table)
     types = {column.name: column.type for column in relation.columns}
     if what == "timeColumns":
-        clocks = _clocks(dialect, relation, locale, [])
-        likely = {c.name: f"{c.type}, {_described(clock)}" for clock in clocks for c in clock.columns}
+        candidates = _candidates(dialect, relation, locale, [])
+        likely = {c.name: f"{c.type}, {_described(candidate)}" for candidate in candidates for c in candidate.columns}
         return likely | {name: kind for name, kind in types.items() if name not in likely}
     if what == "timeFormats":
-        clocks = _clocks(dialect, relation, locale, [time_column])
-        return {format: f"reads {clock.label}" for clock in clocks[:1] for format in clock.formats}
+        candidates = _candidates(dialect, relation, locale, [time_column])
+        return {format: f"reads {candidate.label}" for candidate in candidates[:1] for format in candidate.formats}
     if what == "valueColumns":
         others = {name: kind for name, kind in types.items() if name.casefold() != time_column.casefold()}
         return {"*": "all, and any that are added later"} | others
@@ -49,14 +49,13 @@ def _first_table(dialect: Dialect, typed: str) -> Relation:
     return dialect.describe(first.entry)
 
 
-def _clocks(dialect: Dialect, relation: Relation, locale: str, named: list[str]) -> list[Clock]:
-    flags: dict[str, Any] = dict.fromkeys(Request._fields, "")
-    request = Request(**flags)._replace(timestamp_columns=named, locale=locale)
-    columns = worth_sampling(relation.columns, request)
-    return find_clocks(columns, [take_sample(dialect, relation, columns, 1)], request)
+def _candidates(dialect: Dialect, relation: Relation, locale: str, named: list[str]) -> list[TimeCandidate]:
+    hints = TimeHints(named, locale=locale)
+    columns = worth_sampling(relation.columns, hints)
+    return time_candidates(columns, [take_sample(dialect, relation, columns, 1)], hints)
 
 
-def _described(clock: Clock) -> str:
-    example = f" such as {clock.values[-1]}" if clock.values else ""
-    needs = "" if clock.formats[0] == ISO else f"; needs the format {' or '.join(clock.formats)}"
+def _described(candidate: TimeCandidate) -> str:
+    example = f" such as {candidate.values[-1]}" if candidate.values else ""
+    needs = "" if candidate.formats[0] == ISO else f"; needs the format {' or '.join(candidate.formats)}"
     return f"holds times{example}{needs}"

@@ -11,13 +11,17 @@ from headrace.timestamps.units import SECOND
 from headrace_odbc.client.schema import DATED, Column, Kind, Relation
 from headrace_odbc.client.sql_text import ALWAYS, Sql, sql
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.reader.range_read import Layout, Prober, RangeRead, Slicer, undated_layout
+from headrace_odbc.reader.access_path import AccessPath, undated_access
+from headrace_odbc.reader.probe import Prober
+from headrace_odbc.reader.range_read import RangeRead
 from headrace_odbc.reader.select import Projection
-from headrace_odbc.reader.where import KINDS, among
+from headrace_odbc.reader.series_filter import KINDS, among
+from headrace_odbc.reader.slices import Slicer
 from headrace_odbc.sql.lookup import Lookup
 from headrace_odbc.sql.mapping_settings import EventMapping, SeriesMapping
 from headrace_odbc.sql.settings import SqlSettings
-from headrace_odbc.sql.shape import Fitting, Listed
+from headrace_odbc.sql.shape import TableFit
+from headrace_odbc.sql.table_patterns import Listed
 from headrace_odbc.sql.watermark import Watermark
 
 _LARGE_TABLE = 100_000
@@ -38,48 +42,48 @@ class SqlTable(Table):
     ) -> None:
         self.relation, self._lookup = relation, lookup
         self._dialect, self._mapping, self._chunk_limit = dialect, mapping.settings, source.chunk_limit
-        self._fitting = fitting = Fitting(dialect, relation, listed, mapping, source)
-        self.shape, self.columns = fitting.shape, fitting.spellings
+        self._fit = fit = TableFit(dialect, relation, listed, mapping, source)
+        self.shape, self.columns = fit.shape, fit.spellings
         self._prober = None
-        if dating := fitting.dating:
-            seeks = self._seeks(dating.filter.column)
-            self._layout = Layout(dialect, relation, dating.filter, seeks, Slicer(dialect, relation))
-            self._prober = Prober(self._layout, fitting.time_columns)
+        if timestamps := fit.timestamps:
+            seeks = self._seeks(timestamps.filter.column)
+            self._access = AccessPath(dialect, relation, timestamps.filter, seeks, Slicer(dialect, relation))
+            self._prober = Prober(self._access, fit.time_columns)
         else:
-            self._layout = undated_layout(dialect, relation, fitting.series)
-        self._local_times = dating.selected if dating else {}
+            self._access = undated_access(dialect, relation, fit.series)
+        self._time_columns = timestamps.selected if timestamps else {}
         self._watermark = None
-        if fitting.watermark:
-            self._watermark = Watermark(dialect, relation, fitting.watermark, self._local_times, fitting.mapped)
+        if fit.watermark:
+            self._watermark = Watermark(dialect, relation, fit.watermark, self._time_columns, fit.mapped)
         self.lookup = lookup.names if lookup else None
-        self.changes = self._watermark.changes if self._watermark and dating else None
+        self.changes = self._watermark.changes if self._watermark and timestamps else None
         self._projections: dict[tuple[str, ...], Projection] = {}
         self._wanted: frozenset[str] | None = None
         self._seeks_series = False
-        self.ordered = self._layout.ordered
-        self.selective = self._layout.filter.sorted and not dialect.conservative
+        self.ordered = self._access.ordered
+        self.selective = self._access.filter.sorted and not dialect.conservative
 
     def is_current(self, relation: Relation, lookup: Lookup | None) -> bool:
         """Whether this still describes the table, which may have been altered, indexed, or made again."""
         if relation != self.relation or lookup is not self._lookup:
             return False
-        return self._prober is None or self._seeks(self._layout.filter.column) == self._layout.seeks
+        return self._prober is None or self._seeks(self._access.filter.column) == self._access.seeks
 
     def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
         names = tuple(columns)
         if names not in self._projections:
             if len(self._projections) == _KEPT_PROJECTIONS:
                 self._projections.clear()
-            found = [self._fitting.column(name) for name in names]
-            self._projections[names] = Projection(self._dialect, found, self._local_times, self._chunk_limit)
-        read = RangeRead(self._layout, self._projections[names])
+            found = [self._fit.column(name) for name in names]
+            self._projections[names] = Projection(self._dialect, found, self._time_columns, self._chunk_limit)
+        read = RangeRead(self._access, self._projections[names])
         wanted = self._among_wanted()
         # One statement would sort the rows that have no timestamp among the others.
         indexed = self._seeks_series and wanted != ALWAYS and span.low is not None
         yield from read.chunks(span, wanted, indexed) if self._prober else read.whole(wanted)
 
     def only(self, series: Collection[str]) -> Table:
-        columns = self._fitting.series
+        columns = self._fit.series
         if len(columns) != 1 or columns[0].kind not in KINDS:
             return self
         narrowed = copy.copy(self)
@@ -96,11 +100,11 @@ class SqlTable(Table):
         return estimate or self._count_if_few()
 
     def notes(self) -> list[Note]:
-        notes = [*self._fitting.notes, *(self._lookup.notes() if self._lookup else [])]
+        notes = [*self._fit.notes, *(self._lookup.notes() if self._lookup else [])]
         scans = [self._watermark_note(self._watermark.column) if self._watermark else None]
         if self._prober:
-            notes += self._time_notes(self._layout.filter.column)
-            scans.append(self._scan_note(self._layout.filter.column))
+            notes += self._time_notes(self._access.filter.column)
+            scans.append(self._scan_note(self._access.filter.column))
         elif not self._watermark:
             remedy = "Name a watermarkColumn, or give this mapping a longer pollPeriod."
             scans.append(Note("There is no timestamp, so each poll reads the whole table.", remedy))
@@ -122,7 +126,7 @@ class SqlTable(Table):
         if wanted is None:
             return ALWAYS
         values = [raw for raw, name in self._lookup.names(60).items() if name in wanted] if self._lookup else wanted
-        return among(self._dialect, self._fitting.series[0], values)
+        return among(self._dialect, self._fit.series[0], values)
 
     def _steps(self, columns: Sequence[str]) -> Iterator[tuple[Purpose, Callable[[], object]]]:
         """What the host does in turn, each cut short."""
@@ -173,12 +177,12 @@ class SqlTable(Table):
             yield Note(text, f'Set timeZone to "UTC" if it does, else to "{zone}".', warning=True)
 
     def _scan_note(self, column: Column) -> Note | None:
-        if not self._layout.filter.indexable:
+        if not self._access.filter.indexable:
             return Note(
                 f'No index can find a time in "{column.name}" as it is stored, so each poll scans the whole table.',
                 "Store the time in a column of a date type, or as ISO 8601 text, and index it.",
             )
-        return None if self._layout.seeks else self._index_note(column)
+        return None if self._access.seeks else self._index_note(column)
 
     def _watermark_note(self, column: Column) -> Note | None:
         return None if self._dialect.seeks(self.relation, column) else self._index_note(column)

@@ -1,157 +1,24 @@
 """Turns a user's query into a subquery that gives all of its rows, for the readers to filter as they do a view.
 
 A query that pages itself by %(cursor)s would skip ties and late rows, so its paging is taken out.
-
-Refuses a query that would write, lock, or read what is not committed.
-
-It goes by words, so syntax that only the server knows still passes. The account's rights remain the real guard.
-
-A user's query as words, grouped by its parentheses, with each word's own text kept.
 """
 
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple
 
-from sqlglot import Dialect, Tokenizer
-from sqlglot.errors import TokenError
-
-LONGEST = 100_000
-DEEPEST = 100
-
-PLACEHOLDER = re.compile(r"%\((\w+)\)s")
-
-
-class Word(NamedTuple):
-    text: str
-    gap: str = " "
-    """The white space before it. A comment counts as a blank."""
-
-
-class Group(NamedTuple):
-    """What stands between two parentheses."""
-
-    nodes: list["Node"]
-    gap: str = " "
-
-
-Node: TypeAlias = Word | Group
-
-
-def key(nodes: list[Node], place: int) -> str:
-    """The word there in capitals, with its quotes if it has any; "(" for a group; "" beyond either end."""
-    if not 0 <= place < len(nodes):
-        return ""
-    node = nodes[place]
-    return node.text.upper() if isinstance(node, Word) else "("
-
-
-def levels(nodes: list[Node]) -> Iterator[list[Node]]:
-    yield nodes
-    for node in nodes:
-        if isinstance(node, Group):
-            yield from levels(node.nodes)
-
-
-def spell(nodes: list[Node]) -> str:
-    return "".join(node.gap + (node.text if isinstance(node, Word) else f"({spell(node.nodes)})") for node in nodes)
-
-
-def grouped(text: str, dialect: str) -> list[Node]:
-    """`dialect` is sqlglot's name for it."""
-    if len(text) > LONGEST:
-        raise ValueError(f"the query is longer than {LONGEST:,} characters. Put it in a view.")
-    stack: list[list[Node]] = [[]]
-    for word in _words(text.lstrip("\ufeff"), dialect):
-        if word.text == "(":
-            inner: list[Node] = []
-            stack[-1].append(Group(inner, word.gap))
-            stack.append(inner)
-        elif word.text == ")":
-            stack.pop()
-        else:
-            stack[-1].append(word)
-        if not stack:
-            raise ValueError('the query has a ")" too many. Remove it.')
-        if len(stack) > DEEPEST + 1:
-            raise ValueError(f"the query nests parentheses more than {DEEPEST} deep. Put it in a view.")
-    if len(stack) > 1:
-        raise ValueError('the query has a "(" that is never closed. Add the ")".')
-    return stack[0]
-
-
-@cache
-def _tokenizer(name: str) -> Tokenizer:
-    """Without COMMANDS, such as CALL, after which sqlglot would take the rest as one token."""
-    dialect = Dialect.get_or_raise(name)
-    made: Tokenizer = type("Words", (dialect.tokenizer_class,), {"COMMANDS": set()})(dialect)
-    return made
-
-
-def _words(text: str, dialect: str) -> Iterator[Word]:
-    try:
-        tokens = _tokenizer(dialect).tokenize(text)
-    except TokenError:
-        raise ValueError("the query has a quote or a comment that is never closed. Close it.") from None
-    end = 0
-    for token in tokens:
-        if token.start < end or token.token_type.name == "HINT":
-            continue
-        gap = text[end : token.start]
-        gap = " " if gap.strip() else gap
-        placeholder = PLACEHOLDER.match(text, token.start)
-        end = placeholder.end() if placeholder else token.end + 1
-        spelled = text[token.start : end]
-        # sqlglot takes keywords such as ORDER BY as one token.
-        first, *others = spelled.split() if re.fullmatch(r"\w[\w\s]*", spelled) else [spelled]
-        yield Word(first, gap)
-        yield from map(Word, others)
-
-
-_WRITING = {"INSERT", "UPDATE", "DELETE", "INTO", "CREATE", "ALTER", "DROP", "GRANT", "REVOKE", "EXEC", "EXECUTE"}
-_ADMINISTERING = {"DBCC", "WAITFOR", "RECONFIGURE", "DECLARE"}
-_HINTS = re.compile("(NO|UPD|X|HOLD|TAB|PAG|ROW)LOCK|TABLOCKX|READ(UNCOMMITTED|PAST)|REPEATABLEREAD|SERIALIZABLE")
-_LOCKING = re.compile(r"FOR (NO KEY |KEY )?(UPDATE|SHARE)\b|LOCK IN SHARE MODE\b")
-_CHANGING = re.compile(r"(NEXT VALUE FOR|TRUNCATE TABLE)\b|:=")
-_FUNCTIONS = re.compile(
-    r"NEXTVAL|SETVAL|SET_CONFIG|DBLINK_(EXEC|SEND_QUERY|CONNECT\w*)|LO_(IMPORT|EXPORT|UNLINK|CREATE?|PUT|FROM_BYTEA)"
-    r"|PG_(\w+_BACKEND|RELOAD_CONF|ROTATE_LOGFILE|SWITCH_WAL|PROMOTE|NOTIFY|(TRY_)?ADVISORY_\w+|STAT_\w*RESET\w*"
-    r"|(CREATE|DROP|COPY|LOGICAL|REPLICATION|BACKUP|FILE)_\w+|WAL_REPLAY_\w+)"
-    r"|GET_LOCK|RELEASE_(LOCK|ALL_LOCKS)|SYS_(EXEC|EVAL)|LOAD_EXTENSION|WRITEFILE"
+from headrace_odbc.sql.query_guard import (
+    refuse_harm,
 )
-_BEFORE_SELECT = {"UNION", "INTERSECT", "EXCEPT", "MINUS", "ALL", "DISTINCT"}
-_ONE_SELECT = "Give one SELECT that only reads."
-
-
-def refuse_harm(nodes: list[Node]) -> None:
-    first = next((key(level, 0) for level in levels(nodes) if key(level, 0) != "("), "")
-    if first not in ("SELECT", "WITH"):
-        raise ValueError(f"the query starts with {first[:30] or 'nothing'}. {_ONE_SELECT}")
-    for level in levels(nodes):
-        words = [key(level, place) for place in range(len(level))]
-        selects = [place for place, word in enumerate(words) if word == "SELECT"]
-        if ";" in words or any(words[place - 1] not in _BEFORE_SELECT for place in selects[1:]):
-            raise ValueError(f"the query has several statements. {_ONE_SELECT}")
-        for place in range(len(words)):
-            _refuse_word(key(level, place - 1), words[place], words[place + 1 : place + 4])
-
-
-def _refuse_word(before: str, word: str, following: list[str]) -> None:
-    phrase, called = " ".join([word, *following]), following[:1] == ["("]
-    if (called and _FUNCTIONS.fullmatch(word.strip('"`[]'))) or (before, word) == (".", "NEXTVAL"):
-        raise ValueError(f"the query calls {word.lower()}, which changes the database or its server. {_ONE_SELECT}")
-    if before in (".", "AS") or (word == "INSERT" and called):  # a name, or MySQL's function on text
-        return
-    if found := _LOCKING.match(phrase) or _HINTS.fullmatch(word):
-        raise ValueError(f"the query has {found[0]}, which holds up writers or reads rows wrongly. Remove it.")
-    if found := _CHANGING.match(phrase):
-        raise ValueError(f"the query has {found[0]}, which changes something. {_ONE_SELECT}")
-    if word in _WRITING or word in _ADMINISTERING:
-        raise ValueError(f"the query has {word}, so it may write. {_ONE_SELECT} If that is a name, quote it.")
-    if word.startswith("?") or (PLACEHOLDER.match(word.lower()) and word not in ("%(CURSOR)S", "%(BATCH_SIZE)S")):
-        raise ValueError(f"the query has the parameter {word.lower()}, which has no value. Write the value there.")
-
+from headrace_odbc.sql.query_tokens import (
+    Group,
+    Node,
+    Word,
+    grouped,
+    key,
+    levels,
+    spell,
+)
 
 _DIALECTS = ("postgres", "tsql", "mysql", "sqlite", "oracle")
 _CURSOR, _BATCH = "%(CURSOR)S", "%(BATCH_SIZE)S"

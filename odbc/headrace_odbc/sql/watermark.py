@@ -13,8 +13,9 @@ from hashlib import blake2b
 from headrace.connector.contract import Changes
 from headrace.errors import Fault
 from headrace_odbc.client.connection import Rows
-from headrace_odbc.client.schema import DATED, Column, Kind, Relation, Selected
+from headrace_odbc.client.schema import DATED, Column, Kind, Relation
 from headrace_odbc.client.sql_text import Sql, all_of, sql
+from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.reader.select import Projection
 

@@ -1,4 +1,4 @@
-"""Real files, with the service and a courier in this process."""
+"""Real files, with the service and a worker in this process."""
 
 import random
 import shutil
@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from headrace.errors import Fault
-from headrace.grpc_kafka.delivery import Courier
-from headrace.grpc_kafka.spool.admin import Salvage
+from headrace.grpc_kafka.delivery import TargetWorker
 from headrace.grpc_kafka.spool.file import Renewed, refuse_unreadable
 from headrace.grpc_kafka.spool.queue import Spool
+from headrace.grpc_kafka.spool.salvage import Salvage
 from headrace.targets.settings import FileTarget
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, PublishRequest
 from tests.support.grpc_kafka import lines_of, make_batch
@@ -44,15 +44,15 @@ def publish(spool, batch, number, lane=LANE_LIVE):
 @contextmanager
 def delivering(spool):
     out = spool.file.path.with_name("values.jsonl")
-    courier = Courier("out", FileTarget.model_validate({"type": "file", "path": out}), "ridge", spool)
-    courier.thread.start()
+    worker = TargetWorker("out", FileTarget.model_validate({"type": "file", "path": out}), "ridge", spool)
+    worker.thread.start()
     try:
         yield out
-        courier.wake()
+        worker.wake()
         wait_until(lambda: is_drained(spool))
     finally:
-        courier.stop()
-        courier.thread.join(30)
+        worker.stop()
+        worker.thread.join(30)
 
 
 def is_drained(spool):
@@ -115,9 +115,9 @@ def test_whichever_page_is_spoilt_nothing_false_is_offered_and_the_spool_goes_on
         with opened(file) as spool:
             with suppress(Renewed):
                 spool.backlogs(), spool.accounts("plant"), spool.begun("out")
-                parcels = spool.waiting("out", LANE_LIVE, 0, 2**30)[0]
-                assert {parcel.payload for parcel in parcels} <= set(PAYLOADS)
-                spool.acknowledge("out", parcels, bookmark="0")
+                batches = spool.waiting("out", LANE_LIVE, 0, 2**30)[0]
+                assert {spooled.payload for spooled in batches} <= set(PAYLOADS)
+                spool.acknowledge("out", batches, bookmark="0")
                 publish(spool, BATCHES[0], 100)
             publish(spool, BATCHES[0], 100)
             assert spool.waiting("out", LANE_LIVE, 0, 2**30)[0][-1].payload == PAYLOADS[0]

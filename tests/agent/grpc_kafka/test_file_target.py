@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.errors import Fault
-from headrace.targets.contract import Parcel, check_target, follow_target, open_target
+from headrace.targets.contract import SpooledBatch
+from headrace.targets.registry import check_target, follow_target, open_target
 from headrace.targets.settings import FileTarget
 from tests.support.grpc_kafka import lines_of, make_batch
 
 BATCHES = [make_batch(1), make_batch(2)]
-PARCELS = [Parcel(n, "plant", "turbines", 6, batch.SerializeToString()) for n, batch in enumerate(BATCHES)]
+PARCELS = [SpooledBatch(n, "plant", "turbines", 6, batch.SerializeToString()) for n, batch in enumerate(BATCHES)]
 LINES = [line + b"\n" for line in lines_of(*BATCHES)]
 WHOLE = b"".join(LINES)
 
@@ -36,7 +37,7 @@ class Writer:
         return iter(PARCELS)
 
     def write(self, acknowledge=False):
-        assert [parcel for step in self.target.send(PARCELS) for parcel in step.delivered] == PARCELS
+        assert [spooled for step in self.target.send(PARCELS) for spooled in step.delivered] == PARCELS
         self.note = None if acknowledge else self.note
 
 

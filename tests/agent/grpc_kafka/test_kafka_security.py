@@ -8,8 +8,8 @@ import pytest
 
 from headrace.errors import ConfigError, Fault
 from headrace.site_config.load import load
-from headrace.targets.contract import check_target
 from headrace.targets.kafka import inspect
+from headrace.targets.registry import check_target
 from tests.support.delivery import carrying, kafka_target
 from tests.support.grpc_kafka import lines_in, lines_of, make_batch
 from tests.support.plant_tables import series
@@ -56,7 +56,7 @@ def test_each_kind_of_link_is_checked_written_and_followed(broker, tmp_path, pla
         carrier.start()
         batch = carrier.publish(make_batch(1, rows=1, points=1))
         carrier.drain()
-        followed = inspect.follow(settings, True, carrier.courier._stopping)
+        followed = inspect.follow(settings, True, carrier.worker._stopping)
         assert [next(followed)] == lines_of(batch)
         followed.close()
 

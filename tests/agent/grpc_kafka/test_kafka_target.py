@@ -14,10 +14,10 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from headrace.base import ipc
 from headrace.batches.values import pack
 from headrace.errors import Fault, Unreachable
-from headrace.grpc_kafka.delivery import Courier
+from headrace.grpc_kafka.delivery import TargetWorker
 from headrace.grpc_kafka.spool.queue import Spool
-from headrace.targets.contract import check_target, follow_target
 from headrace.targets.kafka.target import Pace
+from headrace.targets.registry import check_target, follow_target
 from headrace.targets.settings import KafkaTarget
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, AccountRequest, PublishRequest, RetryRequest
 from tests.support.grpc_kafka import KEY, lines_in, lines_of, make_batch
@@ -90,13 +90,13 @@ def test_live_batches_pass_a_backfill_batch_that_is_under_way_and_do_not_starve_
     backfill, (live,) = make_batch(1, rows=2000, points=10), lines_of(make_batch(2, rows=1, points=1))
     with closing(BusySpool(tmp_path / "spool.db", 2**30)) as spool:
         spool.add(backfill, LANE_BACKFILL)
-        courier = Courier("cloud", settings(kafka.brokers, topic, "json"), "ridge", spool)
-        courier.thread.start()
+        worker = TargetWorker("cloud", settings(kafka.brokers, topic, "json"), "ridge", spool)
+        worker.thread.start()
         try:
             wait_until(lambda: not spool.backlogs()[1])
         finally:
-            courier.stop()
-            courier.thread.join(30)
+            worker.stop()
+            worker.thread.join(30)
     lines = lines_in(kafka.read(topic))
     assert [line for line in lines if line != live] == lines_of(backfill)
     assert lines[0] == live

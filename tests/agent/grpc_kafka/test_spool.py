@@ -9,8 +9,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from headrace.grpc_kafka.spool.file import ROW_BYTES, NoRoom
+from headrace.grpc_kafka.spool.file import NoRoom
 from headrace.grpc_kafka.spool.queue import SENDERS_KEPT, Spool
+from headrace.grpc_kafka.spool.schema import ROW_BYTES
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, PublishRequest
 
 MAX_BYTES = 5000
@@ -79,16 +80,16 @@ class SpoolAgainstLists(RuleBasedStateMachine):
 
     @rule(name=TARGETS, lane=LANES, max_bytes=st.integers(1, 3000), finish=st.booleans())
     def deliver(self, name, lane, max_bytes, finish):
-        parcels, is_full = self.spool.waiting(name, lane, 0, max_bytes)
-        sizes = [len(parcel.payload) + ROW_BYTES for parcel in parcels]
+        batches, is_full = self.spool.waiting(name, lane, 0, max_bytes)
+        sizes = [len(spooled.payload) + ROW_BYTES for spooled in batches]
         assert sum(sizes[:-1]) < max_bytes
         assert is_full == (sum(sizes) >= max_bytes)
-        self.spool.begin(name, parcels, str(max_bytes))
-        self.bookmarks[name] = (parcels, str(max_bytes))
+        self.spool.begin(name, batches, str(max_bytes))
+        self.bookmarks[name] = (batches, str(max_bytes))
         if finish:
-            self.spool.acknowledge(name, parcels, bookmark="done")
+            self.spool.acknowledge(name, batches, bookmark="done")
             self.bookmarks[name] = ([], "done")
-            del self.queues[name, lane][: len(parcels)]
+            del self.queues[name, lane][: len(batches)]
 
     @rule()
     def reopen(self):
@@ -98,8 +99,8 @@ class SpoolAgainstLists(RuleBasedStateMachine):
     @invariant()
     def holds_what_is_unacknowledged(self):
         for (name, lane), queue in self.queues.items():
-            parcels, _ = self.spool.waiting(name, lane, 0, 10**9)
-            assert [(parcel.payload, parcel.value_count) for parcel in parcels] == queue
+            batches, _ = self.spool.waiting(name, lane, 0, 10**9)
+            assert [(spooled.payload, spooled.value_count) for spooled in batches] == queue
             assert self.spool.begun(name) == self.bookmarks.get(name, ([], None))
 
     @invariant()
@@ -190,8 +191,8 @@ def test_disk_space_is_given_back(tmp_path):
             spool.publish(request(number=number, batch=bytes([number]) * 2**19))
         assert file.stat().st_size > 30 * 2**20
         seen = []
-        while parcels := spool.waiting("a", LANE_LIVE, 0, 2**21)[0]:
-            seen += [set(parcel.payload[::997]) for parcel in parcels]
-            spool.acknowledge("a", parcels)
+        while batches := spool.waiting("a", LANE_LIVE, 0, 2**21)[0]:
+            seen += [set(spooled.payload[::997]) for spooled in batches]
+            spool.acknowledge("a", batches)
         assert seen == [{number} for number in range(1, 81)]
         assert file.stat().st_size < 5 * 2**20

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from headrace.targets.kafka import bandwidth, target
+from headrace.targets.kafka import bandwidth, budget, producer
 from headrace_launcher.cli.run import run_once
 from headrace_launcher.runtime import calls
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE
@@ -59,6 +59,7 @@ def test_a_cap_lets_through_no_more_than_time_has_paid_for(kafka, tmp_path, monk
     """The clock moves only when the test moves it."""
     clock = Clock()
     monkeypatch.setattr(bandwidth, "time", clock)
+    monkeypatch.setattr(budget, "time", clock)
     settings = {setting: "40 kB/s", "format": "json"}
     with (
         Proxy(kafka.port) as proxy,
@@ -92,13 +93,14 @@ class Clock:
 def test_the_budget_counts_the_wire_and_outlasts_a_restart(kafka, tmp_path, monkeypatch):
     topic, clock = kafka.new_topic(1), Clock()
     monkeypatch.setattr(bandwidth, "time", clock)
+    monkeypatch.setattr(budget, "time", clock)
     with Proxy(kafka.port) as proxy:
         settings = kafka_target(proxy.brokers, topic, format="json", backfillDailyBudget="200 kB")
         with carrying(tmp_path, settings) as carrier:
             batches = [carrier.publish(make_batch(n, rows=100, points=10), LANE_BACKFILL) for n in range(1, 31)]
             carrier.start()
             carrier.await_reason("spent its daily budget of 0.2 MB")
-            spent = 200_000 - bandwidth.DailyBudget(carrier.courier.state_file("budget"), 200_000).left()
+            spent = 200_000 - budget.DailyBudget(carrier.worker.state_file("budget"), 200_000).left()
             assert 200_000 <= spent < 230_000
             assert spent == pytest.approx(proxy.total, rel=0.02)
             held = carrier.status().pending_batches
@@ -110,7 +112,7 @@ def test_the_budget_counts_the_wire_and_outlasts_a_restart(kafka, tmp_path, monk
             while carrier.status().pending_batches:
                 held = carrier.status().pending_batches
                 clock.passed += bandwidth.DAY
-                carrier.courier.wake()
+                carrier.worker.wake()
                 wait_until(lambda held=held: carrier.status().pending_batches < held)
             wait_until(lambda: not carrier.status().reason)
     assert sorted(lines_in(kafka.read(topic))) == sorted(lines_of(*batches))
@@ -120,11 +122,12 @@ def test_the_budget_counts_the_wire_and_outlasts_a_restart(kafka, tmp_path, monk
 def test_a_clock_jump_neither_renews_the_budget_nor_delays_it(tmp_path, monkeypatch, jump):
     clock = Clock()
     monkeypatch.setattr(bandwidth, "time", clock)
-    running = bandwidth.DailyBudget(tmp_path / "budget.db", 1000)
+    monkeypatch.setattr(budget, "time", clock)
+    running = budget.DailyBudget(tmp_path / "budget.db", 1000)
     running.spend(1100)
     clock.passed, clock.jumped = bandwidth.DAY - 1, jump
     assert running.left() == -100
-    restarted = bandwidth.DailyBudget(tmp_path / "budget.db", 1000)
+    restarted = budget.DailyBudget(tmp_path / "budget.db", 1000)
     assert restarted.left() == -100
     clock.passed += 2
     assert restarted.left() == 900
@@ -132,8 +135,8 @@ def test_a_clock_jump_neither_renews_the_budget_nor_delays_it(tmp_path, monkeypa
 
 def test_a_damaged_budget_file_is_kept_and_replaced(tmp_path):
     (tmp_path / "budget.db").write_text("not a database" * 100)
-    bandwidth.DailyBudget(tmp_path / "budget.db", 1000).spend(300)
-    assert bandwidth.DailyBudget(tmp_path / "budget.db", 1000).left() == 700
+    budget.DailyBudget(tmp_path / "budget.db", 1000).spend(300)
+    assert budget.DailyBudget(tmp_path / "budget.db", 1000).left() == 700
     assert (tmp_path / "budget.db.damaged-1").exists()
 
 
@@ -141,19 +144,19 @@ def test_run_once_gives_up_on_a_spent_budget(kafka, agent, sqlite, monkeypatch, 
     sqlite.execute("CREATE TABLE m (ts TEXT, kw INTEGER); INSERT INTO m VALUES ('2026-01-05 10:00:00', 7);")
     cloud = {"type": "kafka", "brokers": kafka.brokers, "topic": kafka.new_topic(1), "backfillDailyBudget": "1 MB"}
     agent.configure_sql(sqlite, series(), {"cloud": cloud})
-    bandwidth.DailyBudget(agent.folder / "data/targets/cloud.budget.db", 10**6).spend(10**6)
+    budget.DailyBudget(agent.folder / "data/targets/cloud.budget.db", 10**6).spend(10**6)
     monkeypatch.setattr(calls, "PATIENCE", 4)
     assert not run_once(agent.folder / "agent.json")
     assert "spent its daily budget of 1 MB" in " ".join("".join(capsys.readouterr()).split())
 
 
 def test_a_broker_that_vanishes_for_longer_than_every_time_out_loses_nothing(kafka, tmp_path, monkeypatch):
-    monkeypatch.setattr(target, "_LONGEST_WAIT", 3)
-    monkeypatch.setattr(target, "_PATIENCE", 0.5)
+    monkeypatch.setattr(producer, "_LONGEST_WAIT", 3)
+    monkeypatch.setattr(producer, "_PATIENCE", 0.5)
     short = {"socket.timeout.ms": 1100, "request.timeout.ms": 1000, "socket.connection.setup.timeout.ms": 1000}
     short["api.version.request.timeout.ms"] = 1000
-    topic, closed, close = kafka.new_topic(1), [], target.Line.close
-    monkeypatch.setattr(target.Line, "close", lambda line: closed.append(close(line)))
+    topic, closed, close = kafka.new_topic(1), [], producer.TopicProducer.close
+    monkeypatch.setattr(producer.TopicProducer, "close", lambda line: closed.append(close(line)))
     with (
         Proxy(kafka.port) as proxy,
         carrying(tmp_path, kafka_target(proxy.brokers, topic, properties=short)) as carrier,

@@ -8,7 +8,8 @@ from babel.localedata import locale_identifiers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.timestamps.parse import Parsed, TimestampFormat, join_date_and_time
+from headrace.timestamps.date_and_time import join_date_and_time
+from headrace.timestamps.parse import Parsed, TimestampFormat
 from headrace.timestamps.units import HOUR, MICROSECOND, to_datetime, to_micros
 
 seeded = settings(derandomize=True, deadline=None, max_examples=400)

@@ -12,8 +12,9 @@ import orjson
 
 from headrace.base.clock import wall_clock
 from headrace.base.sqlite import Format, as_damage, open_store, transaction
-from headrace.grpc_kafka.current.rules import Arrival, Layout, Row, Sample, worth_keeping
-from headrace.grpc_kafka.spool.file import require_sound
+from headrace.grpc_kafka.current.arrival import Arrival, BatchLayout
+from headrace.grpc_kafka.current.rules import PathValue, Row, worth_keeping
+from headrace.grpc_kafka.spool.schema import require_sound
 
 FILE_NAME = "current.db"
 _SCHEMA = """
@@ -34,7 +35,7 @@ _STEP = 1000
 
 class Kept(NamedTuple):
     stem: str
-    layout: Layout
+    layout: BatchLayout
     rows: list[Row]
     """As `worth_keeping` gives them."""
 
@@ -69,7 +70,7 @@ class CurrentFile:
                 changes.append(Kept(stem, layout, rows))
         return changes
 
-    def kept(self, stem: str, layouts: dict[int, Layout]) -> list[Kept]:
+    def kept(self, stem: str, layouts: dict[int, BatchLayout]) -> list[Kept]:
         """`layouts` holds those that have been read already."""
         found = self.db.execute("SELECT layout, current, behind FROM series WHERE stem = ?", (stem,)).fetchall()
         layouts.update({id_: self._layout(id_) for id_, *_ in found if id_ not in layouts})
@@ -90,9 +91,9 @@ class CurrentFile:
         emptied = ((kept.stem, kept.layout.id) for kept in changes if not kept.rows)
         self.db.executemany("DELETE FROM series WHERE stem = ? AND layout = ?", emptied)
 
-    def find(self, paths: Iterable[str]) -> dict[str, tuple[Row, Sample]]:
+    def find(self, paths: Iterable[str]) -> dict[str, tuple[Row, PathValue]]:
         """A path is in several layouts once its table's columns have changed."""
-        layouts: dict[int, Layout] = {}
+        layouts: dict[int, BatchLayout] = {}
         cells_of: defaultdict[str, dict[Row, bytes]] = defaultdict(dict)
         names_of = self._splits(paths)
         for stems in in_steps(list(names_of)):
@@ -109,7 +110,7 @@ class CurrentFile:
         found = {}
         for path, candidates in cells_of.items():
             row = worth_keeping(list(candidates))[0]
-            found[path] = row, row.sample(candidates[row])
+            found[path] = row, row.value(candidates[row])
         return found
 
     def tend(self, max_bytes: int) -> int:
@@ -142,10 +143,10 @@ class CurrentFile:
                     names_of[path[:end]].append(name)
         return dict(names_of)
 
-    def _layout(self, id_: int) -> Layout:
+    def _layout(self, id_: int) -> BatchLayout:
         with as_damage(TypeError, ValueError):
             (stored,) = self.db.execute("SELECT names FROM layouts WHERE id = ?", (id_,)).fetchone()
-            layout = Layout(*orjson.loads(stored))
+            layout = BatchLayout(*orjson.loads(stored))
         require_sound(layout.id == id_)
         return layout
 

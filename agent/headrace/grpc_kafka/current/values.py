@@ -2,17 +2,14 @@
 
 One lock orders every change and every first look, so a watcher misses nothing between the two. Trouble with the file
 costs current values, and never a batch.
-
-What waits to be sent to one caller of Watch.
 """
 
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,92 +18,14 @@ from google.protobuf.message import DecodeError
 from headrace.base.sqlite import transaction
 from headrace.batches.by_path import BAD
 from headrace.errors import Fault
+from headrace.grpc_kafka.current.arrival import Arrival, BatchLayout
 from headrace.grpc_kafka.current.file import CurrentFile, Kept, in_steps, is_garbled
-from headrace.grpc_kafka.current.rules import Arrival, Layout, Sample, worth_keeping
+from headrace.grpc_kafka.current.rules import PathValue, worth_keeping
+from headrace.grpc_kafka.current.watcher import (
+    Watcher,
+)
 from headrace.grpc_kafka.spool.file import NoRoom
 from headrace_proto.v1.batch_pb2 import KIND_EVENT, KIND_RETRACT, KIND_TIMESERIES, TRIGGER_TYPE_BACKFILL, Batch
-from headrace_proto.v1.readings_pb2 import PathReadings
-from headrace_proto.v1.spool_pb2 import WatchResponse
-
-MAX_BACKLOG_BYTES = 8 * 2**20
-"""Of readings that are not their path's newest. The fullest batch of numbers fits."""
-_SAMPLE_BYTES = 128
-_PATHS_A_RESPONSE = 1000
-
-
-def fill(message: PathReadings, samples: Sequence[Sample]) -> None:
-    for instant, value, quality, time_quality in samples:
-        message.readings.add(ts_source=instant, value=value, quality=quality, time_quality=time_quality)
-
-
-class Watcher:
-    def __init__(self) -> None:
-        self.paths: set[str] = set()
-        """Guarded by the lock of the current values."""
-        self._changed = threading.Condition()
-        self._waiting: dict[str, list[Sample]] = {}
-        self._backlog = 0
-        self._thinned: set[str] = set()
-        self._has_ended = False
-        self._fault: Fault | None = None
-
-    def begin(self, current: Mapping[str, Sample]) -> None:
-        """Whatever already waits for a path ends with its current value."""
-        with self._changed:
-            for path, sample in current.items():
-                self._waiting.setdefault(path, [sample])
-            self._changed.notify()
-
-    def offer(self, fresh: Mapping[str, Sequence[Sample]]) -> None:
-        """Never waits for the caller."""
-        with self._changed:
-            for path in self.paths.intersection(fresh):
-                samples = self._waiting.setdefault(path, [])
-                self._backlog += _superseded([*samples[-1:], *fresh[path]])
-                samples += fresh[path]
-            if self._backlog > MAX_BACKLOG_BYTES:
-                self._thinned.update(path for path, samples in self._waiting.items() if len(samples) > 1)
-                self._waiting = {path: samples[-1:] for path, samples in self._waiting.items()}
-                self._backlog = 0
-            self._changed.notify()
-
-    def drop(self, paths: Sequence[str]) -> None:
-        with self._changed:
-            self.paths.difference_update(paths)
-            self._take(paths)
-
-    def end(self, fault: Fault | None = None) -> None:
-        with self._changed:
-            self._has_ended, self._fault = True, self._fault or fault
-            self._changed.notify()
-
-    def responses(self) -> Iterator[WatchResponse]:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._has_ended)
-                if self._fault:
-                    raise self._fault
-                if self._has_ended:
-                    return
-                paths = list(islice(self._waiting, _PATHS_A_RESPONSE))
-                response = WatchResponse(thinned=not self._thinned.isdisjoint(paths))
-                taken = self._take(paths)
-            while taken:
-                path, samples = taken.pop()
-                fill(response.paths.add(path=path), samples)
-            yield response
-
-    def _take(self, paths: Sequence[str]) -> list[tuple[str, list[Sample]]]:
-        """The last first."""
-        taken = [(path, self._waiting.pop(path)) for path in reversed(paths) if path in self._waiting]
-        self._backlog -= sum(_superseded(samples) for _, samples in taken)
-        self._thinned.difference_update(paths)
-        return taken
-
-
-def _superseded(samples: Sequence[Sample]) -> int:
-    return sum(len(sample.value) + _SAMPLE_BYTES for sample in samples[:-1])
-
 
 MAX_BYTES = 128 * 2**20
 MAX_WATCHERS = 8
@@ -131,15 +50,15 @@ class CurrentValues:
         """The last reason why values may be missing or stale."""
 
     def take(self, payload: bytes, epoch: int) -> None:
-        # A target's courier reports a batch that cannot be read, and `warning` a file that cannot be written.
+        # A target's worker reports a batch that cannot be read, and `warning` a file that cannot be written.
         with suppress(DecodeError, Fault):
             batch = Batch.FromString(payload)
             if batch.kind in (KIND_TIMESERIES, KIND_EVENT, KIND_RETRACT) and batch.ts_deltas and batch.points:
                 self._use(partial(self._take, Arrival(batch, epoch)))
 
-    def read(self, paths: Sequence[str]) -> Iterator[tuple[str, Sample]]:
+    def read(self, paths: Sequence[str]) -> Iterator[tuple[str, PathValue]]:
         for some in in_steps(list(dict.fromkeys(paths))):
-            yield from self._use(partial(_samples, some)).items()
+            yield from self._use(partial(_values_of, some)).items()
 
     @contextmanager
     def watching(self) -> Iterator[Watcher]:
@@ -157,7 +76,7 @@ class CurrentValues:
     def change(self, watcher: Watcher, add: Sequence[str], remove: Sequence[str]) -> None:
         def begin(paths: Sequence[str], file: CurrentFile) -> None:
             watcher.paths.update(paths)
-            watcher.begin(_samples(paths, file))
+            watcher.begin(_values_of(paths, file))
 
         with self._lock:
             watcher.drop(remove)
@@ -198,14 +117,14 @@ class CurrentValues:
         if not watched:
             return
         after = file.find(watched)
-        fresh = {path: [Sample(row.instant, b"", BAD, 0)] for path, (row, _) in before.items() if path not in after}
-        for path, (row, sample) in after.items():
-            last_row, last_sample = before.get(path, (None, None))
-            if last_row and (last_row.seq, last_sample) == (row.seq, sample):
+        fresh = {path: [PathValue(row.instant, b"", BAD, 0)] for path, (row, _) in before.items() if path not in after}
+        for path, (row, value) in after.items():
+            last_row, last_value = before.get(path, (None, None))
+            if last_row and (last_row.seq, last_value) == (row.seq, value):
                 continue
             # The first that is heard of a path may be its whole history.
             tells_all = arrival and (last_row or arrival.batch.trigger_type != TRIGGER_TYPE_BACKFILL)
-            fresh[path] = (arrival.samples(*watched[path], last_row) if arrival and tells_all else []) or [sample]
+            fresh[path] = (arrival.values(*watched[path], last_row) if arrival and tells_all else []) or [value]
         for watcher in self._watchers:
             watcher.offer(fresh)
 
@@ -245,13 +164,13 @@ class CurrentValues:
         return fault
 
 
-def _samples(paths: Sequence[str], file: CurrentFile) -> dict[str, Sample]:
-    return {path: sample for path, (_, sample) in file.find(paths).items()}
+def _values_of(paths: Sequence[str], file: CurrentFile) -> dict[str, PathValue]:
+    return {path: value for path, (_, value) in file.find(paths).items()}
 
 
 def _retraction(file: CurrentFile, arrival: Arrival) -> Iterator[Kept]:
     named, revision = set(arrival.layout.points), arrival.batch.revision
-    layouts: dict[int, Layout] = {}
+    layouts: dict[int, BatchLayout] = {}
     for stem, ranges in arrival.retracted().items():
         stored = {kept.layout.id: kept for kept in file.kept(stem, layouts)}
         for _, layout, rows in list(stored.values()):
@@ -261,7 +180,7 @@ def _retraction(file: CurrentFile, arrival: Arrival) -> Iterator[Kept]:
             yield Kept(stem, layout, left)
             # Points that the retraction does not name keep their values, in a layout of their own.
             if places := [place for place, point in enumerate(layout.points) if point not in named]:
-                rest = Layout([layout.names[p] for p in places], [layout.points[p] for p in places])
+                rest = BatchLayout([layout.names[p] for p in places], [layout.points[p] for p in places])
                 spared = [r._replace(cells=b"\n".join(map(r.cells.split(b"\n").__getitem__, places))) for r in rows]
                 spared += stored[rest.id].rows if rest.id in stored else []
                 stored[rest.id] = Kept(stem, rest, worth_keeping(spared))

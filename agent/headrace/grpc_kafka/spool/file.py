@@ -1,179 +1,20 @@
-"""Stamps for measuring how long a batch has waited, which a jump of the wall clock does not disturb.
-
-The spool's share of its disk.
-
-The spool's tables. Triggers keep `held` and `backlogs`, so that a question of status needs no scan.
-
-The spool's file: opens it, notices when it is damaged or gone, and goes on with a new one.
-"""
+"""The spool's file: opens it, notices when it is damaged or gone, and goes on with a new one."""
 
 import logging
 import os
-import shutil
 import sqlite3
 import threading
-import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from headrace.base.clock import wall_clock
-from headrace.base.sqlite import Format, as_damage, is_damage, is_full, keep_damaged, open_store
+from headrace.base.sqlite import as_damage, is_damage, is_full, keep_damaged, open_store
 from headrace.errors import Fault
-from headrace.targets.contract import Parcel
-
-_JUMP = 2_000_000
-
-
-class SteadyClock:
-    """Microseconds. Between runs there is only the wall clock to go by, so the spool keeps its distance from that."""
-
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._skew, newest = db.execute(
-            "SELECT skew, (SELECT spooled_at FROM batches ORDER BY id DESC LIMIT 1) FROM clock"
-        ).fetchone()
-        self._origin = max(wall_clock() + self._skew, newest or 0) - time.monotonic_ns() // 1000
-
-    def now(self) -> int:
-        return int(self._origin + time.monotonic_ns() // 1000)
-
-    def age(self, stamp: int) -> int:
-        return max(0, self.now() - stamp)
-
-    def note_jump(self, db: sqlite3.Connection) -> None:
-        skew = self.now() - wall_clock()
-        if abs(skew - self._skew) > _JUMP:
-            db.execute("UPDATE clock SET skew = ?", (skew,))
-            self._skew = skew
-
-
-# Each is a part of the disk, and at most so many bytes.
-_LEFT_BY_BACKFILL = 0.2, 256 * 2**20
-_LEFT_BY_LIVE = 0.05, 32 * 2**20
-_RESERVE = 0.04, 2**20
-_JOURNAL_BYTES = 8 * 2**20
-
-
-class Disk:
-    def __init__(self, file: Path) -> None:
-        self._folder = file.parent
-        self._reserve = file.with_suffix(".reserve")
-
-    def has_room(self, byte_count: int, for_backfill: bool) -> bool:
-        return self._leaves(byte_count, _LEFT_BY_BACKFILL if for_backfill else _LEFT_BY_LIVE)
-
-    def is_tight(self) -> bool:
-        """Whether the spool's journal and free pages could be what keeps backfill out."""
-        return not self.has_room(2 * _JOURNAL_BYTES, for_backfill=True)
-
-    def keep_reserve(self) -> None:
-        """Deleting from SQLite takes room too. This file is given up for that when the disk is full."""
-        size = _bytes(shutil.disk_usage(self._folder).total, _RESERVE)
-        if not self._reserve.exists() and self.has_room(size, for_backfill=False):
-            with suppress(OSError):  # filled meanwhile: a short reserve is better than none
-                self._reserve.write_bytes(os.urandom(size))  # zeros might be compressed away
-
-    def spend_reserve(self) -> bool:
-        try:
-            self._reserve.unlink()
-        except FileNotFoundError:
-            return False
-        return True
-
-    def _leaves(self, byte_count: int, share: tuple[float, int]) -> bool:
-        total, _, free = shutil.disk_usage(self._folder)
-        return not total or free - byte_count >= _bytes(total, share)  # some file systems report no size
-
-
-def _bytes(total: int, share: tuple[float, int]) -> int:
-    return min(int(total * share[0]), share[1])
-
-
-ROW_BYTES = 128
-"""Counted for each batch on top of its payload."""
-PARCEL = "id, source, table_name, value_count, payload, checksum"
-"""The arguments of `checked`, in both `batches` and `set_aside`."""
-
-# These come first, and so lie on known pages even in a file that has lost its own schema.
-CONTENT = """
-CREATE TABLE batches (
-    id INTEGER PRIMARY KEY, lane INTEGER NOT NULL, source TEXT NOT NULL, table_name TEXT NOT NULL,
-    value_count INTEGER NOT NULL, spooled_at INTEGER NOT NULL, epoch TEXT NOT NULL, number INTEGER NOT NULL,
-    checksum INTEGER NOT NULL, payload BLOB NOT NULL
-);
-CREATE TABLE set_aside (
-    id INTEGER PRIMARY KEY, target TEXT NOT NULL, source TEXT NOT NULL, table_name TEXT NOT NULL,
-    value_count INTEGER NOT NULL, spooled_at INTEGER NOT NULL, reason TEXT NOT NULL,
-    checksum INTEGER NOT NULL, payload BLOB NOT NULL
-);
-CREATE TABLE pending (target TEXT, lane INTEGER, batch INTEGER, PRIMARY KEY (target, lane, batch)) WITHOUT ROWID;
-CREATE INDEX pending_by_batch ON pending (batch, target);
-"""
-
-_SCHEMA = f"""{CONTENT}
-CREATE INDEX batches_by_sender ON batches (source, epoch, lane, number);
-CREATE INDEX set_aside_by_target ON set_aside (target);
-CREATE TABLE senders (
-    source TEXT, epoch TEXT, lane INTEGER, first INTEGER NOT NULL, number INTEGER NOT NULL, UNIQUE (source, epoch, lane)
-);
-CREATE TABLE bookmarks (target TEXT PRIMARY KEY, batch_ids TEXT, bookmark TEXT, checksum INTEGER) WITHOUT ROWID;
-CREATE TABLE backlogs (target TEXT PRIMARY KEY, batch_count INTEGER, value_count INTEGER) WITHOUT ROWID;
-CREATE TABLE held (bytes INTEGER NOT NULL);
-INSERT INTO held VALUES (0);
-CREATE TABLE clock (skew INTEGER NOT NULL);
-INSERT INTO clock VALUES (0);
-
-CREATE TRIGGER stored AFTER INSERT ON batches BEGIN
-    UPDATE held SET bytes = bytes + length(new.payload) + {ROW_BYTES};
-END;
-CREATE TRIGGER put_aside AFTER INSERT ON set_aside BEGIN
-    UPDATE held SET bytes = bytes + length(new.payload) + {ROW_BYTES};
-END;
-CREATE TRIGGER taken_back AFTER DELETE ON set_aside BEGIN
-    UPDATE held SET bytes = bytes - length(old.payload) - {ROW_BYTES};
-END;
-CREATE TRIGGER awaited AFTER INSERT ON pending BEGIN
-    INSERT INTO backlogs VALUES (new.target, 1, (SELECT value_count FROM batches WHERE id = new.batch))
-    ON CONFLICT (target) DO UPDATE SET batch_count = batch_count + 1, value_count = value_count + excluded.value_count;
-END;
-CREATE TRIGGER acknowledged AFTER DELETE ON pending BEGIN
-    UPDATE backlogs SET batch_count = batch_count - 1,
-        value_count = value_count - (SELECT value_count FROM batches WHERE id = old.batch)
-    WHERE target = old.target;
-    DELETE FROM backlogs WHERE target = old.target AND batch_count = 0;
-    UPDATE held SET bytes = bytes - {ROW_BYTES} - (SELECT length(payload) FROM batches WHERE id = old.batch)
-    WHERE NOT EXISTS (SELECT 1 FROM pending WHERE batch = old.batch);
-    DELETE FROM batches WHERE id = old.batch AND NOT EXISTS (SELECT 1 FROM pending WHERE batch = old.batch);
-END
-"""
-FORMAT = Format("spool", application_id=int.from_bytes(b"HRsp"), version=1, schema=_SCHEMA)
-
-
-def checksum(source: str, table: str, value_count: int, payload: bytes) -> int:
-    return zlib.crc32(payload, zlib.crc32(f"{source}/{table}/{value_count}".encode()))
-
-
-def checked(row: tuple[int, str, str, int, bytes, int] | None) -> Parcel:
-    """Raises damage for a row that is missing, or is not as it was stored."""
-    with as_damage(TypeError, ValueError):
-        if row is None or checksum(*row[1:5]) != row[5]:
-            raise ValueError
-        return Parcel(*row[:5])
-
-
-def require_sound(condition: bool) -> None:
-    with as_damage(ValueError):
-        if not condition:
-            raise ValueError
-
-
-def check_schema(db: sqlite3.Connection) -> None:
-    """SQLite accepts a schema with a letter changed, and only the statements that use it would fail."""
-    query = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_stat%'"
-    with closing(open_store(None, FORMAT)) as sound:
-        require_sound(set(db.execute(query)) == set(sound.execute(query)))
-
+from headrace.grpc_kafka.spool.disk import Disk
+from headrace.grpc_kafka.spool.schema import (
+    FORMAT,
+    check_schema,
+)
 
 FILE_NAME = "spool.db"
 _SPARE_BYTES = 4 * 2**20

@@ -29,17 +29,10 @@ from typing import NamedTuple
 from headrace.base.clock import wall_clock
 from headrace.base.sqlite import as_damage, transaction
 from headrace.errors import Fault
-from headrace.grpc_kafka.spool.file import (
-    PARCEL,
-    ROW_BYTES,
-    NoRoom,
-    SpoolFile,
-    SteadyClock,
-    checked,
-    checksum,
-    require_sound,
-)
-from headrace.targets.contract import Parcel
+from headrace.grpc_kafka.spool.clock import SteadyClock
+from headrace.grpc_kafka.spool.file import NoRoom, SpoolFile
+from headrace.grpc_kafka.spool.schema import BATCH_COLUMNS, ROW_BYTES, checked, checksum, require_sound
+from headrace.targets.contract import SpooledBatch
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Account, PublishRequest
 
 SENDERS_KEPT = 128
@@ -65,7 +58,7 @@ class _Unsaved:
     """A target's progress that the file does not show yet."""
 
     value_counts: dict[int, int] = field(default_factory=dict)
-    set_aside: dict[int, list[tuple[Parcel, Fault]]] = field(default_factory=dict)
+    set_aside: dict[int, list[tuple[SpooledBatch, Fault]]] = field(default_factory=dict)
     bookmark: tuple[str, str] | None = None
 
 
@@ -129,38 +122,40 @@ class Spool:
                 for epoch, lane, first, last, held in db.execute(query, (source,)).fetchall()
             ]
 
-    def waiting(self, target: str, lane: int, after: int, max_bytes: int) -> tuple[list[Parcel], bool]:
+    def waiting(self, target: str, lane: int, after: int, max_bytes: int) -> tuple[list[SpooledBatch], bool]:
         """The first batches with ids above `after`, until they fill `max_bytes`; and whether they did."""
         query = "SELECT batch FROM pending WHERE target = ? AND lane = ? AND batch > ? ORDER BY batch"
-        parcels = []
+        batches = []
         with self.file.access() as db, closing(db.execute(query, (target, lane, after))) as rows:
             acknowledged = self._unsaved[target].value_counts
             for id_ in (id_ for (id_,) in rows if id_ not in acknowledged):
-                parcels.append(checked(db.execute(f"SELECT {PARCEL} FROM batches WHERE id = ?", (id_,)).fetchone()))
-                max_bytes -= len(parcels[-1].payload) + ROW_BYTES
+                batches.append(
+                    checked(db.execute(f"SELECT {BATCH_COLUMNS} FROM batches WHERE id = ?", (id_,)).fetchone())
+                )
+                max_bytes -= len(batches[-1].payload) + ROW_BYTES
                 if max_bytes <= 0:
                     break
-        return parcels, max_bytes <= 0
+        return batches, max_bytes <= 0
 
     def acknowledge(
         self,
         target: str,
-        parcels: Sequence[Parcel],
-        set_aside: Sequence[tuple[Parcel, Fault]] = (),
+        batches: Sequence[SpooledBatch],
+        set_aside: Sequence[tuple[SpooledBatch, Fault]] = (),
         bookmark: str | None = None,
     ) -> None:
         """`set_aside` holds parts of batches, each under its batch's id. A `bookmark` takes the place of the last."""
         with self.file.access():
             unsaved = self._unsaved[target]
-            unsaved.value_counts.update((parcel.id, parcel.value_count) for parcel in parcels if parcel.id > 0)
+            unsaved.value_counts.update((spooled.id, spooled.value_count) for spooled in batches if spooled.id > 0)
             for value, fault in set_aside:
                 unsaved.set_aside.setdefault(value.id, []).append((value, fault))
             if bookmark is not None:
                 unsaved.bookmark = "[]", bookmark
         self._save(target)
 
-    def begin(self, target: str, parcels: Sequence[Parcel], bookmark: str) -> None:
-        ids = json.dumps([parcel.id for parcel in parcels])
+    def begin(self, target: str, batches: Sequence[SpooledBatch], bookmark: str) -> None:
+        ids = json.dumps([spooled.id for spooled in batches])
         with suppress(NoRoom), self.file.access() as db:
             unsaved = self._unsaved[target]
             unsaved.bookmark = ids, bookmark
@@ -168,12 +163,12 @@ class Spool:
                 _save_bookmark(db, target, unsaved)
                 unsaved.bookmark = None
 
-    def begun(self, target: str) -> tuple[list[Parcel], str | None]:
+    def begun(self, target: str) -> tuple[list[SpooledBatch], str | None]:
         """The last bookmark, and the batches that were begun with it if they all still wait."""
         with self.file.access() as db, as_damage(TypeError, ValueError):
             unsaved = self._unsaved[target]
             ids, bookmark = unsaved.bookmark or _stored_bookmark(db, target)
-            query = f"SELECT {PARCEL} FROM pending JOIN batches ON id = batch WHERE batch = ? AND target = ?"
+            query = f"SELECT {BATCH_COLUMNS} FROM pending JOIN batches ON id = batch WHERE batch = ? AND target = ?"
             rows = [db.execute(query, (id_, target)).fetchone() for id_ in json.loads(ids)]
             waits = all(row and row[0] not in unsaved.value_counts for row in rows)
             return list(map(checked, rows)) if waits else [], bookmark
@@ -188,10 +183,10 @@ class Spool:
             FROM (SELECT target, sum(value_count) AS number, max(id) AS latest FROM set_aside GROUP BY target)"""
         backlogs = {}
         with self.file.access() as db, as_damage(TypeError):
-            for target, batches, values, stamp in db.execute(query, (LANE_LIVE, LANE_BACKFILL)).fetchall():
+            for target, batches, values, spooled_at in db.execute(query, (LANE_LIVE, LANE_BACKFILL)).fetchall():
                 done = self._unsaved[target].value_counts
                 if batches > len(done):
-                    oldest = max(1, wall_clock() - self.clock.age(stamp))
+                    oldest = max(1, wall_clock() - self.clock.age(spooled_at))
                     backlogs[target] = Backlog(batches - len(done), max(0, values - sum(done.values())), oldest)
             for target, count, reason in db.execute(aside).fetchall():
                 backlogs[target] = backlogs.get(target, Backlog())._replace(set_aside=count, set_aside_reason=reason)

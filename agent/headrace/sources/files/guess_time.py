@@ -10,9 +10,10 @@ from decimal import Decimal
 from headrace.connector.csv.cells import Typed
 from headrace.errors import Fault
 from headrace.sources.files.settings import Reading
+from headrace.timestamps.date_and_time import join_date_and_time
 from headrace.timestamps.epochs import EPOCHS
 from headrace.timestamps.locales import fold, vocabulary
-from headrace.timestamps.parse import Parsed, TimestampFormat, join_date_and_time
+from headrace.timestamps.parse import Parsed, TimestampFormat
 from headrace.timestamps.units import to_datetime
 
 Written = str | tuple[str, str] | None

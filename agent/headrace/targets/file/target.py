@@ -1,6 +1,4 @@
-"""Makes sense of the end of a file that the spool cannot vouch for.
-
-Appends each line once, however often the process is killed.
+"""Appends each line once, however often the process is killed.
 
 Before a write, the spool notes its batches and where in the file it starts. If the note is still there next time, the
 batches are rendered again and compared with the file, and only what is missing is written. After a write, the spool
@@ -12,7 +10,6 @@ The file is open only during a write, so that it can be moved, emptied or delete
 
 import errno
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,87 +18,36 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
-import orjson
-
 from headrace.batches.records import json_lines
 from headrace.errors import Fault
-from headrace.targets.contract import Courier, Parcel, Step
-
-_MOST_BATCHES = 200_000
-_BLOCK_BYTES = 2**16
-_OPENING = b'{"siteName":"'
-# All lines of a batch agree up to the source's name, and its revision lies before that.
-_BATCH_HEAD = re.compile(re.escape(_OPENING) + rb'.*?,"path":"[^/]*/')
-
-
-def batch_starts(reader: BinaryIO, offset: int) -> dict[int, int]:
-    """Where each batch from `offset` on starts, by the hash of its first line."""
-    starts: dict[int, int] = {}
-    head = b"\n\n"
-    reader.seek(offset)
-    for line in reader:
-        if not line.startswith(head) and line.endswith(b"\n") and (found := _BATCH_HEAD.match(line)):
-            head = found[0]
-            starts.setdefault(hash(line), offset)
-            if len(starts) == _MOST_BATCHES:
-                break
-        offset += len(line)
-    return starts
-
-
-def start_line(file: BinaryIO) -> int:
-    """Cuts off a torn line of ours, or ends one that another program left open. Returns the size of the file."""
-    size = file.seek(0, os.SEEK_END)
-    if (start := _last_line_start(file, size)) < size:
-        file.seek(start)
-        if _OPENING.startswith(file.read(len(_OPENING))) and not _is_whole(file, start):
-            file.truncate(start)
-        else:
-            file.write(b"\n")
-    return file.seek(0, os.SEEK_END)
-
-
-def _last_line_start(file: BinaryIO, end: int) -> int:
-    length = 1
-    while end:
-        start = file.seek(max(0, end - length))
-        if (found := file.read(end - start).rfind(b"\n")) >= 0:
-            return start + found + 1
-        end, length = start, _BLOCK_BYTES
-    return 0
-
-
-def _is_whole(file: BinaryIO, start: int) -> bool:
-    file.seek(start)
-    try:
-        orjson.loads(file.read())
-    except orjson.JSONDecodeError:
-        return False
-    return True
-
+from headrace.targets.contract import DeliveryResult, SpooledBatch, Worker
+from headrace.targets.file.tail import (
+    batch_starts,
+    start_line,
+)
 
 _VALUES_PER_STEP = 50_000
 _BYTES_PER_WRITE = 256 * 2**10
 
 
 class FileWriter:
-    def __init__(self, path: Path, courier: Courier) -> None:
+    def __init__(self, path: Path, worker: Worker) -> None:
         self._path = path
-        self._courier = courier
+        self._worker = worker
         self._has_looked = False
 
-    def send(self, parcels: Sequence[Parcel]) -> Iterator[Step]:
-        """The first call must bring the parcels that were begun, if only none."""
+    def send(self, batches: Sequence[SpooledBatch]) -> Iterator[DeliveryResult]:
+        """The first call must bring the batches that were begun, if only none."""
         if not self._has_looked:
             self._has_looked = True
             with self._explained():
-                step = self._look_back(parcels)
-            if step.delivered or step.bookmark:
-                yield step
-        for group in _groups(parcels):
+                result = self._look_back(batches)
+            if result.delivered or result.bookmark:
+                yield result
+        for group in _groups(batches):
             with self._explained():
                 end = self._append(group)
-            yield Step(group, bookmark=f"{end}")
+            yield DeliveryResult(group, bookmark=f"{end}")
 
     def close(self) -> None:
         """Nothing stays open between steps."""
@@ -116,26 +62,26 @@ class FileWriter:
                 "Check the path, its permissions and the free space on its disk.",
             ) from None
 
-    def _look_back(self, begun: Sequence[Parcel]) -> Step:
-        """Finds the waiting parcels, other than those begun, that the file has already."""
-        bookmark = self._courier.bookmark()
+    def _look_back(self, begun: Sequence[SpooledBatch]) -> DeliveryResult:
+        """Finds the waiting batches, other than those begun, that the file has already."""
+        bookmark = self._worker.bookmark()
         size = self._path.stat().st_size if self._path.is_file() else 0
         offset = int(bookmark.split()[0]) if bookmark else size
         found = []
         if size and offset != size:
             with self._path.open("a+b", buffering=0) as file, self._path.open("rb") as reader:
                 starts = batch_starts(reader, offset if offset < size else 0)
-                for parcel in begun:
-                    starts.pop(_first_line(parcel), None)
-                for parcel in self._courier.backlog() if starts else ():
-                    if (start := starts.pop(_first_line(parcel), None)) is not None:
-                        done = _recover(self._path, file, start, _lines([parcel], 0))
-                        if done < parcel.value_count:
+                for spooled in begun:
+                    starts.pop(_first_line(spooled), None)
+                for spooled in self._worker.backlog() if starts else ():
+                    if (start := starts.pop(_first_line(spooled), None)) is not None:
+                        done = _recover(self._path, file, start, _lines([spooled], 0))
+                        if done < spooled.value_count:
                             start_line(file)
-                            self._write(file, _lines([parcel], done))
-                        found.append(parcel._replace(payload=b""))
+                            self._write(file, _lines([spooled], done))
+                        found.append(spooled._replace(payload=b""))
                 size = file.seek(0, os.SEEK_END)
-        return Step(found, bookmark=None if begun or bookmark == f"{size}" else f"{size}")
+        return DeliveryResult(found, bookmark=None if begun or bookmark == f"{size}" else f"{size}")
 
     def _write(self, file: BinaryIO, lines: Iterable[bytes]) -> None:
         for chunk in _chunks(lines):
@@ -146,36 +92,36 @@ class FileWriter:
             _write_whole(file, chunk)
         os.fsync(file.fileno())
 
-    def _append(self, parcels: Sequence[Parcel]) -> int:
+    def _append(self, batches: Sequence[SpooledBatch]) -> int:
         """Returns the size of the file."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("a+b", buffering=0) as file:
             done = 0
-            bookmark = (self._courier.bookmark() or "").split()
+            bookmark = (self._worker.bookmark() or "").split()
             if interrupted := len(bookmark) == 2:
                 offset, done = map(int, bookmark)
-                done += _recover(self._path, file, offset, _lines(parcels, done))
+                done += _recover(self._path, file, offset, _lines(batches, done))
             offset = start_line(file)
-            self._courier.begin(parcels, f"{offset} {done}")
-            self._write(file, _lines(parcels, done))
+            self._worker.begin(batches, f"{offset} {done}")
+            self._write(file, _lines(batches, done))
             end = file.seek(0, os.SEEK_END)
         if offset == 0 or interrupted:
             _sync_folder(self._path.parent)
         return end
 
 
-def _groups(parcels: Sequence[Parcel]) -> Iterator[Sequence[Parcel]]:
+def _groups(batches: Sequence[SpooledBatch]) -> Iterator[Sequence[SpooledBatch]]:
     """A group that is sent again by itself stays one group, which its bookmark relies on."""
     start = values = 0
-    for end, parcel in enumerate(parcels, 1):
-        values += parcel.value_count
-        if values >= _VALUES_PER_STEP or end == len(parcels):
-            yield parcels[start:end]
+    for end, spooled in enumerate(batches, 1):
+        values += spooled.value_count
+        if values >= _VALUES_PER_STEP or end == len(batches):
+            yield batches[start:end]
             start, values = end, 0
 
 
-def _lines(parcels: Sequence[Parcel], skipped: int) -> Iterator[bytes]:
-    return islice(chain.from_iterable(json_lines(parcel.batch()) for parcel in parcels), skipped, None)
+def _lines(batches: Sequence[SpooledBatch], skipped: int) -> Iterator[bytes]:
+    return islice(chain.from_iterable(json_lines(spooled.batch()) for spooled in batches), skipped, None)
 
 
 def _chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
@@ -191,8 +137,8 @@ def _chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
     yield b"\n".join([*chunk, b""])
 
 
-def _first_line(parcel: Parcel) -> int:
-    return hash(next(_lines([parcel], 0), b"") + b"\n")
+def _first_line(spooled: SpooledBatch) -> int:
+    return hash(next(_lines([spooled], 0), b"") + b"\n")
 
 
 def _write_whole(file: BinaryIO, content: bytes) -> None:

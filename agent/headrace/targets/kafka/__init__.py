@@ -1,6 +1,6 @@
 """The Kafka target."""
 
-from headrace.targets.contract import Courier, Target
+from headrace.targets.contract import Target, Worker
 from headrace.targets.kafka.bandwidth import RationedWriter
 from headrace.targets.kafka.inspect import check, follow
 from headrace.targets.kafka.target import KafkaWriter
@@ -9,5 +9,5 @@ from headrace.targets.settings import KafkaTarget
 __all__ = ["check", "follow", "open_target"]
 
 
-def open_target(settings: KafkaTarget, site_name: str, courier: Courier) -> Target:
-    return (RationedWriter if settings.is_rationed else KafkaWriter)(settings, site_name, courier)
+def open_target(settings: KafkaTarget, site_name: str, worker: Worker) -> Target:
+    return (RationedWriter if settings.is_rationed else KafkaWriter)(settings, site_name, worker)

@@ -1,7 +1,4 @@
-"""Looks at a Kafka target without changing it: no topic is created and no offset committed.
-
-Has librdkafka judge a target's properties and certificates, without connecting.
-"""
+"""Looks at a Kafka target without changing it: no topic is created and no offset committed."""
 
 import threading
 import time
@@ -21,16 +18,17 @@ from headrace.targets.kafka.client import (
     NO_ANSWER,
     VERSION,
     VERSION_HEADER,
-    Link,
-    describe_security,
+    KafkaClient,
 )
-from headrace.targets.kafka.target import producer_properties
+from headrace.targets.kafka.producer import producer_properties
+from headrace.targets.kafka.security import describe_security
 from headrace.targets.settings import KafkaTarget
 from headrace_proto.v1.batch_pb2 import Batch
 
 _TIMEOUT = 5.0
 _POLL_PERIOD = 0.2
 _PARTITIONS_PERIOD = 5.0
+_TRIAL_SET_BYTES = 1_000_000
 _AUTO_CREATE = "auto.create.topics.enable"
 
 
@@ -39,31 +37,31 @@ def check(settings: KafkaTarget) -> str:
 
 
 def _look(settings: KafkaTarget) -> str:
-    link = Link(settings)
-    admin = link.open(AdminClient, {**link.properties(), "allow.auto.create.topics": False})
+    kafka = KafkaClient(settings)
+    admin = kafka.open(AdminClient, {**kafka.properties(), "allow.auto.create.topics": False})
     try:
         cluster = admin.list_topics(settings.topic, timeout=_TIMEOUT)
     except KafkaException:
         admin.poll(0)
-        raise link.unreachable() from None
+        raise kafka.unreachable() from None
     topic = cluster.topics[settings.topic]
     if topic.error and topic.error.code() not in MISSING_TOPIC:
-        raise link.explain(topic.error)
+        raise kafka.explain(topic.error)
 
     # The first broker only names the others. Asking one of those shows whether their addresses work from here.
     leaders = [partition.leader for partition in topic.partitions.values() if partition.leader >= 0]
-    creates_topics = _creates_topics(admin, link, min(leaders or cluster.brokers))
+    creates_topics = _creates_topics(admin, kafka, min(leaders or cluster.brokers))
     found = f'Kafka at {settings.brokers} answers, and the topic "{settings.topic}"'
     if not topic.error:
         return f"{found} has {len(topic.partitions)} partition{'s' * (len(topic.partitions) != 1)}"
     if creates_topics is None:
         return f"{found} does not exist yet; create it unless the broker does so on demand"
     if not creates_topics:
-        raise link.explain(topic.error)
+        raise kafka.explain(topic.error)
     return f"{found} will be created on first use"
 
 
-def _creates_topics(admin: AdminClient, link: Link, broker: int) -> bool | None:
+def _creates_topics(admin: AdminClient, kafka: KafkaClient, broker: int) -> bool | None:
     """None where the broker will not say."""
     resource = ConfigResource("broker", str(broker))
     try:
@@ -71,15 +69,15 @@ def _creates_topics(admin: AdminClient, link: Link, broker: int) -> bool | None:
     except KafkaException as error:
         admin.poll(0)
         if error.args[0].code() in NO_ANSWER:
-            raise link.unreachable() from None
+            raise kafka.unreachable() from None
         return None
     return entry.value == "true" if entry else None
 
 
 def follow(settings: KafkaTarget, from_start: bool, stop: threading.Event) -> Iterator[bytes]:
-    link = Link(settings)
+    kafka = KafkaClient(settings)
     properties = {
-        **link.properties(),
+        **kafka.properties(),
         "group.id": "headrace-tail",  # required, though the group is never joined
         "enable.auto.commit": False,
         "allow.auto.create.topics": False,
@@ -88,12 +86,12 @@ def follow(settings: KafkaTarget, from_start: bool, stop: threading.Event) -> It
         "fetch.queue.backoff.ms": 10,
         "queued.max.messages.kbytes": 4096,
     }
-    with closing(link.open(Consumer, properties)) as consumer:
+    with closing(kafka.open(Consumer, properties)) as consumer:
         try:
-            assigned = _assign(consumer, link, settings.topic, set(), OFFSET_BEGINNING if from_start else OFFSET_END)
+            assigned = _assign(consumer, kafka, settings.topic, set(), OFFSET_BEGINNING if from_start else OFFSET_END)
         except KafkaException:
             consumer.poll(0)
-            raise link.unreachable() from None
+            raise kafka.unreachable() from None
         looked = time.monotonic()
         while not stop.is_set():
             message = consumer.poll(_POLL_PERIOD)
@@ -101,15 +99,15 @@ def follow(settings: KafkaTarget, from_start: bool, stop: threading.Event) -> It
                 yield from _lines(message)
             if not assigned or time.monotonic() - looked > _PARTITIONS_PERIOD:
                 with suppress(KafkaException):  # an outage; the consumer reconnects by itself
-                    assigned = _assign(consumer, link, settings.topic, assigned, OFFSET_BEGINNING)
+                    assigned = _assign(consumer, kafka, settings.topic, assigned, OFFSET_BEGINNING)
                 looked = time.monotonic()
 
 
-def _assign(consumer: Consumer, link: Link, name: str, assigned: set[int], offset: int) -> set[int]:
+def _assign(consumer: Consumer, kafka: KafkaClient, name: str, assigned: set[int], offset: int) -> set[int]:
     """Starts reading the partitions that are new, and returns all that are being read."""
     topic = consumer.list_topics(name, timeout=_TIMEOUT).topics[name]
     if topic.error and topic.error.code() in DENIED:
-        raise link.explain(topic.error)
+        raise kafka.explain(topic.error)
     if new := topic.partitions.keys() - assigned:
         consumer.incremental_assign([TopicPartition(name, partition, offset) for partition in new])
     return assigned.union(new)
@@ -132,14 +130,12 @@ def _lines(message: Message) -> Iterable[bytes]:
         raise Fault(f"{place} is not a Headrace batch", "Check what else writes to the topic.") from None
 
 
-_TRIAL_SET_BYTES = 1_000_000
-
-
 def try_out(settings: KafkaTarget) -> None:
-    link = Link(settings)
-    properties = producer_properties(link, _TRIAL_SET_BYTES)
+    """Has librdkafka judge the properties and certificates, without connecting."""
+    kafka = KafkaClient(settings)
+    properties = producer_properties(kafka, _TRIAL_SET_BYTES)
     del properties["bootstrap.servers"]
     # With SASL on, a client fetches its token as soon as it is made.
     properties["security.protocol"] = "ssl" if settings.is_encrypted else "plaintext"
     properties["sasl.mechanism"] = "PLAIN"
-    link.open(Producer, properties)
+    kafka.open(Producer, properties)

@@ -23,7 +23,7 @@ CREATE TABLE corrections (tag TEXT, instant INTEGER, revision INTEGER, UNIQUE (t
 _FORMAT = Format("memory of a Historian", application_id=int.from_bytes(b"HRtb"), version=1, schema=_SCHEMA)
 
 
-class Memory:
+class HistorianState:
     """On a full disk it learns nothing, so that delivery goes on and frees the spool."""
 
     def __init__(self, file: Path) -> None:

@@ -27,7 +27,7 @@ from headrace.config.documents import Place, validate
 from headrace.errors import ConfigError, Fault
 from headrace.site_config.load import Configuration, load
 from headrace.site_config.model import WebSettings
-from headrace.targets.contract import follow_target
+from headrace.targets.registry import follow_target
 from headrace.targets.settings import KafkaTarget, TargetSettings
 from headrace_launcher.cli.demo.wind_farm import HISTORY, TURBINES, ZONE, WindFarm, connector_settings
 from headrace_launcher.runtime.agent import Agent, running_agent

@@ -1,4 +1,4 @@
-"""The target, through a real spool and courier, against the simulator."""
+"""The target, through a real spool and worker, against the simulator."""
 
 import json
 import threading
@@ -15,7 +15,7 @@ from headrace.batches.values import pack
 from headrace.clients import timebase
 from headrace.errors import Fault
 from headrace.grpc_kafka.spool import admin
-from headrace.targets.contract import check_target, follow_target
+from headrace.targets.registry import check_target, follow_target
 from headrace.targets.settings import TimebaseTarget
 from headrace_proto.v1 import batch_pb2 as pb
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL
@@ -158,7 +158,7 @@ def test_dropped_values_alone_are_set_aside_and_can_be_retried(historian, hasty)
 
     historian.late, historian.merges_at_once = "merge", True
     assert admin.retry(hasty.spool, "cloud") == 2
-    hasty.courier.wake()
+    hasty.worker.wake()
     hasty.drain()
     assert stored(historian) == {1: 10, 3: 30, 5: 50, 6: 60}
     assert kept(hasty) == []
@@ -238,8 +238,8 @@ def test_a_pause_that_is_asked_for_is_kept_and_shown(historian, patient):
     patient.publish(kw({1: 1}))
     patient.await_reason("asked for a pause")
     patient.publish(kw({2: 2}))
-    patient.courier.stop()
-    patient.courier.thread.join(60)
+    patient.worker.stop()
+    patient.worker.thread.join(60)
     assert len(historian.requests) == 1
 
 

@@ -1,0 +1,165 @@
+"""One idempotent producer, and waiting on it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from headrace.base.clock import pause
+from headrace.errors import Fault
+from headrace.targets.contract import SpooledBatch, Worker
+from headrace.targets.kafka.client import FORMAT_HEADER, VERSION, VERSION_HEADER, KafkaClient
+from headrace.targets.kafka.meter import Meter
+from headrace.targets.kafka.security import HandshakeFailure
+from headrace.targets.settings import KafkaTarget
+
+LARGEST_RECORD = 10 * 2**20
+_QUEUE_BYTES = 16 * 2**20
+_ANY_PARTITION, _NOW = -1, 0
+_PATIENCE = 2.0
+_SILENCE = 20.0
+# A record is stamped when it is queued, and a broker may expire one with an old stamp at once. After this long the
+# producer is given up, and its records are queued afresh from the spool.
+_LONGEST_WAIT = 900.0
+Record = tuple[bytes, bytes]
+"""A key and a value."""
+
+
+class Oversized(NamedTuple):
+    spooled: SpooledBatch
+    key: bytes
+    value: bytes
+
+
+def producer_properties(kafka: KafkaClient, set_bytes: int) -> dict[str, Any]:
+    properties = {
+        "compression.type": "zstd",
+        "partitioner": "murmur2_random",  # as Java's clients do
+        "linger.ms": 100,  # a flush does not wait for it, and sending while records are still queued costs more
+        **kafka.properties(),
+        "enable.idempotence": True,
+        "acks": "all",
+        "message.timeout.ms": 0,
+        "queue.buffering.max.kbytes": _QUEUE_BYTES >> 10,
+        "message.max.bytes": _QUEUE_BYTES,
+        "delivery.report.only.error": True,
+    }
+    own = properties.setdefault("batch.size", set_bytes)
+    if str(own).isdecimal():  # anything else is for librdkafka to refuse
+        properties["batch.size"] = min(int(own), set_bytes)
+    return properties
+
+
+class TopicProducer:
+    """Waits, when it is made, until the topic is there. Records travel together in sets of up to `set_bytes`."""
+
+    def __init__(self, settings: KafkaTarget, set_bytes: int, worker: Worker, meter: Meter | None) -> None:
+        self._topic = settings.topic
+        self._worker = worker
+        self._kafka = KafkaClient(settings)
+        self._headers: list[tuple[str, str | bytes | None]] = [
+            (FORMAT_HEADER, settings.format.encode()),
+            (VERSION_HEADER, VERSION),
+        ]
+        self._oversized: list[Oversized] = []
+        self._failure: KafkaError | None = None
+        properties = producer_properties(self._kafka, set_bytes) | (meter.properties() if meter else {})
+        self._producer = self._kafka.open(Producer, properties)
+        self._await_topic()
+
+    def queue(self, spooled: SpooledBatch, records: Iterator[Record], room: int) -> int:
+        """Takes records until they run out or `room` bytes are used, and returns the room that is left."""
+        produce, topic, headers = self._producer.produce, self._topic, self._headers
+        failed = partial(self._note_failure, spooled)
+        with self._explained():
+            for key, value in records:
+                size = len(key) + len(value)
+                if size > LARGEST_RECORD:
+                    self._oversized.append(Oversized(spooled, key, value))
+                else:
+                    try:  # keyword arguments would make this call half as slow again
+                        produce(topic, value, key, _ANY_PARTITION, failed, None, _NOW, headers)
+                    except BufferError:  # the pieces of a refused flight can outgrow the queue
+                        self._drain()
+                        produce(topic, value, key, _ANY_PARTITION, failed, None, _NOW, headers)
+                room -= size
+                if room <= 0:
+                    break
+        return room
+
+    def settle(self) -> list[Oversized]:
+        """Waits until the broker has every queued record, except those that it found too large."""
+        self._drain()
+        oversized, self._oversized = self._oversized, []
+        return oversized
+
+    def close(self) -> None:
+        self._producer.purge()
+        with suppress(Fault), self._explained():  # a fatal error, which is why it is being closed
+            self._producer.poll(0)  # lets go of the purged records' batches
+        del self._producer
+
+    def _drain(self) -> None:
+        started = time.monotonic()
+        with self._explained():
+            while self._producer.flush(_PATIENCE) and not (self._failure or self._kafka.fatal):
+                self._report_delay(time.monotonic() - started)
+        if failure := self._kafka.fatal or self._failure:
+            raise self._kafka.explain(failure)
+        self._kafka.last_error = ""
+
+    def _note_failure(self, spooled: SpooledBatch, error: KafkaError | None, message: Message) -> None:
+        if error and error.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE):
+            self._oversized.append(Oversized(spooled, message.key() or b"", message.value() or b""))
+        else:
+            self._failure = self._failure or error
+
+    def _await_topic(self) -> None:
+        started = time.monotonic()
+        while fault := self._diagnose():
+            waited = time.monotonic() - started
+            if waited >= _PATIENCE:  # a broker that creates topics on demand first says that there is none
+                self._report(fault)
+            pause(min(0.05 + waited / 4, _PATIENCE))
+        self._kafka.last_error = ""
+
+    def _report_delay(self, waited: float) -> None:
+        if waited > _LONGEST_WAIT:
+            raise self._kafka.unreachable()
+        # Without an error, a short silence may be a slow link.
+        if self._kafka.last_error or waited > _SILENCE:
+            self._report(self._diagnose() or self._kafka.unreachable())
+
+    def _report(self, fault: Fault) -> None:
+        if isinstance(fault, HandshakeFailure):
+            raise fault
+        self._worker.report(fault)
+
+    def _diagnose(self) -> Fault | None:
+        try:
+            error = self._producer.list_topics(self._topic, timeout=_PATIENCE).topics[self._topic].error
+        except KafkaException:
+            self.serve_events()
+            return self._kafka.unreachable()
+        self.serve_events()
+        return self._kafka.explain(error) if error else None
+
+    def serve_events(self, wait: float = 0) -> None:
+        with self._explained():
+            self._producer.poll(wait)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (KafkaException, SystemError) as raised:
+            # confluent-kafka raises a fatal error and then goes on calling back, which Python wraps in SystemErrors.
+            cause: BaseException | None = raised
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if not isinstance(cause, KafkaException):
+                raise
+            raise self._kafka.explain(cause.args[0]) from None

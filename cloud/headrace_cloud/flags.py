@@ -1,0 +1,33 @@
+"""The flags that the cloud's commands share. `headrace --help` imports this module, so it stays light."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from headrace.errors import ConfigError, how_to_install
+
+Postgres = Annotated[
+    str,
+    typer.Option(
+        "--postgres",
+        metavar="URL",
+        help="Such as postgresql://user@host/database, with no password. Default: POSTGRES_URL.",
+        show_default=False,
+    ),
+]
+Brokers = Annotated[
+    str, typer.Option("--brokers", metavar="HOST:PORT", help="Default: KAFKA_BROKERS.", show_default=False)
+]
+Topic = Annotated[
+    str, typer.Option("--topic", metavar="NAME", help="Default: KAFKA_TOPIC, else plant.values.", show_default=False)
+]
+
+
+def require_extra() -> None:
+    """To be called before `settings` or `database` is imported."""
+    if find_spec("psycopg") is None:
+        raise ConfigError(
+            "This command needs psycopg, which is not installed",
+            how_to_install("cloud"),
+        )

@@ -1,0 +1,35 @@
+"""What the flags of `headrace init` say. An empty one was not given."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace_odbc.sql.detect_time import TimeHints
+
+
+class Request(NamedTuple):
+    kind: str
+    driver: str
+    dsn: str
+    file: str
+    address: str
+    database: str
+    user: str
+    password_env: str
+    no_password: bool
+    options: list[str]
+    tables: list[str]
+    zone: str
+    date_order: str
+    timestamp_columns: list[str]
+    timestamp_format: str
+    locale: str
+    site: str
+    alias: str
+    brokers: str
+    topic: str
+    config: Path | None
+    force: bool
+
+    @property
+    def time_hints(self) -> TimeHints:
+        return TimeHints(self.timestamp_columns, self.timestamp_format, self.locale)

@@ -1,0 +1,54 @@
+"""A cheap look at a table's newest rows, to learn whether they are worth reading."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headrace.connector.contract import Probe
+from headrace_odbc.client.schema import Column
+from headrace_odbc.client.sql_text import Sql, all_of, sql
+from headrace_odbc.reader.access_path import AccessPath
+from headrace_odbc.reader.where import Selection
+
+
+class Prober:
+    def __init__(self, access: AccessPath, time_columns: Sequence[Column]) -> None:
+        self._access = access
+        dialect, column = access.dialect, access.filter.column
+        self._refs = list(dict.fromkeys(map(dialect.ref, time_columns)))
+        if access.filter.sorted:
+            ends = (dialect.raw(column, f"{end}({self._refs[0]})").expression for end in ("MIN", "MAX"))
+            self._summary = ", ".join(ends)
+        else:  # the newest value may be neither the least nor the greatest
+            self._summary = dialect.digest(self._refs)
+
+    def probe(self, low: int | None, split: int | None) -> Probe:
+        access, count = self._access, self._access.dialect.count
+        selection = access.filter.readable(low, None)
+        older = Sql("0")
+        if split is not None:
+            older = sql(f"{count}(CASE WHEN ", access.filter.readable(low, split).where, " THEN 1 END)")
+        rows = older_rows = checksum = 0
+        for found in self._summaries(sql(f"SELECT {count}(*), ", older, f", {self._summary} FROM "), selection):
+            if found[0]:
+                rows, older_rows = rows + int(found[0]), older_rows + int(found[1])
+                checksum = zlib.crc32(" ".join(map(str, found[2:])).encode(), checksum)
+        return Probe(older_rows, (rows, checksum))
+
+    def _summaries(self, head: Sql, selection: Selection) -> Iterator[Any]:
+        access = self._access
+        dialect, slicer, source = access.dialect, access.slicer, access.relation.sql
+        if access.scan_blocks_writers(selection):
+            pieces: Iterator[Sql] = (all_of(window.where, selection.where) for window in slicer.by_key())
+        elif dialect.reading_blocks_writers and access.seeks and selection.narrow:
+            few = dialect.select(", ".join(self._refs), source, selection.where, limit=slicer.scan_rows)
+            found = dialect.fetch(access.relation, sql(head, "(", few, ") t"))[0]
+            if int(found[0]) < slicer.scan_rows:
+                yield found
+                return
+            column, rows = access.filter.column, slicer.scan_rows
+            pieces = (cut.range.where for whole in selection.ranges for cut in slicer.by_value(column, whole, rows))
+        else:
+            pieces = iter([selection.where])
+        for where in pieces:
+            yield dialect.fetch(access.relation, sql(head, f"{source} t WHERE ", where))[0]

@@ -1,0 +1,71 @@
+"""Cuts a table into pieces that each take one short statement."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from headrace_odbc.client.schema import Column, Relation
+from headrace_odbc.client.sql_text import ALWAYS, Sql, all_of
+from headrace_odbc.dialects.base import Dialect
+from headrace_odbc.reader.where import Range
+
+_SCANNED_CELLS = 2_000_000
+_SCANNED_ROWS = 50_000
+
+
+class Cut(NamedTuple):
+    range: Range
+    edge: object = None
+    """Its least value, of which it holds every row. None for the last piece."""
+    whole_rest: bool = False
+    """No edge could be found that the database takes back, so this last piece may be of any size."""
+
+
+class Slicer:
+    def __init__(self, dialect: Dialect, relation: Relation) -> None:
+        self._dialect, self._relation = dialect, relation
+        self.key = relation.row_id or relation.integer_key
+        self.scan_rows = min(_SCANNED_ROWS, _SCANNED_CELLS // len(relation.columns))
+        """How many rows one statement may pass over."""
+
+    def by_value(self, column: Column, whole: Range, rows: int, among: Sql = ALWAYS) -> Iterator[Cut]:
+        """Pieces of about so many rows, greatest values first.
+
+        The database finds each edge and compares with it, so equal values stay together in any collation.
+        """
+        previous = None
+        while True:
+            edge = self._value_after(column, all_of(whole.lower, whole.upper, among), "DESC", rows - 1)
+            if edge is None:
+                yield Cut(whole)
+                return
+            if edge == previous or (isinstance(edge, str) and ("\ufffd" in edge or "\0" in edge)):
+                yield Cut(whole, whole_rest=True)
+                return
+            yield Cut(whole._replace(lower=self._dialect.compare(column, ">=", edge)), edge)
+            whole, previous = whole._replace(upper=self._dialect.compare(column, "<", edge)), edge
+
+    def by_key(self, among: Sql = ALWAYS) -> Iterator[Range]:
+        """Windows of `scan_rows` keys in rising order, up to the key that is the greatest now.
+
+        A row that is deleted and inserted again meanwhile gets a greater key, and so is not seen twice.
+        """
+        key, compare = self.key, self._dialect.compare
+        assert key
+        start, last = (self._value_after(key, among, direction, 0) for direction in ("ASC", "DESC"))
+        if start is None or last is None:
+            return
+        lower, top = compare(key, ">=", start), compare(key, "<=", last)
+        while not (isinstance(start, int) and isinstance(last, int) and last - start < self.scan_rows):
+            start = self._value_after(key, all_of(lower, top), "ASC", self.scan_rows)
+            if start is None:
+                break
+            yield Range(lower, compare(key, "<", start))
+            lower = compare(key, ">=", start)
+        yield Range(lower, top)
+
+    def _value_after(self, column: Column, where: Sql, direction: str, skip: int) -> object:
+        dialect, ref = self._dialect, self._dialect.ref(column)
+        raw = dialect.raw(column, ref)
+        statement = dialect.select(raw.expression, self._relation.sql, where, f"{ref} {direction}", limit=1, skip=skip)
+        found = dialect.fetch(self._relation, statement)
+        return raw.one(found[0][0]) if found else None
