@@ -1,13 +1,9 @@
-"""Expected failures. Each has a cause and a remedy, and is shown without a traceback.
+"""Expected failures. Each has a cause and a remedy, and is shown without a traceback."""
 
-A fault as it travels between processes.
-"""
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-
-from headrace_proto.v1.source_pb2 import SEVERITY_FAULT, Finding
+from typing import NamedTuple
 
 
 class Fault(Exception):
@@ -34,8 +30,38 @@ class Busy(Fault):
     """Seconds before which the source does not want to be asked again."""
 
 
+Keys = tuple[str | int, ...]
+"""The way from the top of a JSON document to one of its values."""
+
+
+def setting_name(keys: Keys) -> str:
+    """As in sources.plant.config.timeseries[0]."""
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
+
+
+class Problem(NamedTuple):
+    """One mistake in a configuration file, and its place there."""
+
+    file: Path
+    keys: Keys
+    text: str
+    """The cause and the remedy, without the place."""
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.within_file}"
+
+    @property
+    def within_file(self) -> str:
+        return f"{setting_name(self.keys)}: {self.text}" if self.keys else self.text
+
+
 class ConfigError(Fault):
     """The configuration is wrong in a way that shows without connecting."""
+
+    def __init__(self, reason: str, remedy: str = "", problems: Sequence[Problem] = ()) -> None:
+        super().__init__(reason, remedy)
+        self.problems = problems
+        """What the message says, by place. Empty where no one setting is to blame."""
 
 
 def unreadable(file: Path, error: OSError) -> ConfigError:
@@ -53,11 +79,3 @@ def how_to_install(extra: str) -> str:
     if not extra:
         return "Install what it needs."
     return f"Install Headrace with its {extra} extra: in its folder, pip install '.[{extra}]'"
-
-
-def as_finding(fault: Fault) -> Finding:
-    return Finding(severity=SEVERITY_FAULT, reason=fault.reason, remedy=fault.remedy)
-
-
-def has_fault(findings: Iterable[Finding]) -> bool:
-    return any(finding.severity == SEVERITY_FAULT for finding in findings)

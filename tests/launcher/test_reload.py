@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from headrace.config.documents import Reading
+from headrace.config.load_trace import LoadTrace
 from headrace.errors import ConfigError
 from headrace.site_config.load import load
 from headrace_launcher.runtime import supervisor
@@ -233,10 +233,10 @@ def test_what_a_process_depends_on_is_the_meaning_of_its_settings_and_its_certif
     assert (bases()[0] == spool, bases()[1] == host) == (False, False)
 
     authority.unlink()
-    reading = Reading()
+    trace = LoadTrace()
     with pytest.raises(ConfigError, match=r"ca\.pem"):
-        load(agent.folder / "agent.json", {}, reading)
-    assert reading.files[authority] is None
+        load(agent.folder / "agent.json", {}, trace)
+    assert trace.files[authority] is None
 
 
 def test_status_finds_the_agent_of_a_broken_or_missing_file_and_no_other(tmp_path):

@@ -18,7 +18,8 @@ from cryptography.hazmat.primitives import serialization
 from headrace.base.clock import wall_clock
 from headrace.clients import certificates
 from headrace.clients.certificates import KeyPair, fingerprint, self_signed, server_context
-from headrace.errors import Fault, has_fault
+from headrace.errors import Fault
+from headrace.findings import has_fault
 from headrace_launcher.cli.check import check_web
 from headrace_launcher.runtime.data_folder import DataFolder
 from headrace_launcher.web import connection_limits

@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from pydantic import ValidationError
 
-from headrace.errors import Fault, has_fault
+from headrace.errors import Fault
+from headrace.findings import has_fault
 from headrace_launcher.cli.check import check_web
 from headrace_launcher.web import auth as judging
 from tests.launcher.web_port import TOKEN, ask, opened, settings, warnings_of

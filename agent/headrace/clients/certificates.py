@@ -1,20 +1,16 @@
 """Certificates for Headrace's own ends of TLS: making a self-signed one, and serving with any.
 
 Importing this loads `cryptography`, so a process that may never need it imports it late.
-
-What every uvicorn server here is started with: no extras, no logging of its own, and no trust in proxies.
 """
 
 import ipaddress
-import logging
 import ssl
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -236,15 +232,3 @@ def _make_private_folder(folder: Path) -> None:
         from headrace.base import windows_acl
 
         windows_acl.close_folder(folder, windows_acl.own_sid())
-
-
-UVICORN_OPTIONS: Mapping[str, Any] = {
-    "loop": "asyncio",
-    "ws": "none",
-    "lifespan": "off",
-    "log_config": None,
-    "log_level": logging.ERROR,
-    "access_log": False,
-    "server_header": False,
-    "proxy_headers": False,
-}

@@ -21,11 +21,12 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from headrace.base.secrets import redact
+from headrace.base.secrets import is_secret_in_request, redact
 from headrace.clients import json as exact_json
-from headrace.clients.http_limits import Stopped, bound_new_connections, decoded, reading_until, tls_context, tls_fault
+from headrace.clients.http_limits import Stopped, bound_new_connections, decoded, reading_until
 from headrace.clients.http_replies import Denied, Event, HttpError, Reply, Throttled, TooLarge, events_in, quotable
 from headrace.clients.settings import TlsSettings
+from headrace.clients.tls import tls_context, tls_fault
 from headrace.errors import Fault, Unreachable
 
 MAX_BYTES = 32 * 2**20
@@ -33,7 +34,6 @@ _REFUSAL_BYTES = 2**16
 _CONNECT_SECONDS = 10.0
 _UNSTATED_WAIT = 5.0
 _MAX_REDIRECTS = 5
-_SECRET_NAME = re.compile(r"auth|cookie|key|pass|pwd|secret|sig|token", re.IGNORECASE)
 
 Params = Mapping[str, str | int] | Sequence[tuple[str, str | int]]
 
@@ -222,7 +222,7 @@ class HttpClient:
 
     def _secrets(self, request: httpx.Request) -> list[str]:
         named = [*request.url.params.multi_items(), *request.headers.items()]
-        values = [value for name, value in named if _SECRET_NAME.search(name)]
+        values = [value for name, value in named if is_secret_in_request(name)]
         values += [*self._base.params.values(), *self._headers.values()]
         values += [value.rpartition(" ")[2] for value in values]
         return [*values, *(quote(value, safe="") for value in values), request.url.query.decode()]

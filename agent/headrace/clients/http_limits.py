@@ -1,7 +1,5 @@
-"""What httpx leaves open: whom to trust, a deadline for a whole reply, and a bound on decompression."""
+"""What httpx leaves open: a deadline for a whole reply, and a bound on decompression."""
 
-import re
-import ssl
 import threading
 import time
 import zlib
@@ -13,9 +11,6 @@ from typing import Any
 import httpcore
 import httpx
 
-from headrace.clients.settings import TlsSettings
-from headrace.errors import Fault, Unreachable
-
 _PIECE_BYTES = 2**16
 _STOP_PERIOD = 0.25
 _current = threading.local()
@@ -23,34 +18,6 @@ _current = threading.local()
 
 class Stopped(Exception):
     """The caller's `stop` was set during a read."""
-
-
-def tls_context(tls: TlsSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=tls.ca_file)
-    except OSError as error:
-        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise Fault(f"The caFile {tls.ca_file} cannot be used: {cause}", "Name a PEM file of authorities.") from None
-    # The file may hold the server's own certificate, which is all that some products let one export.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.check_hostname = tls.tls_verify == "full"
-    if tls.tls_verify == "none":
-        context.verify_mode = ssl.CERT_NONE
-    return context
-
-
-def tls_fault(address: str, cause: BaseException) -> Fault | None:
-    """None if TLS is not to blame."""
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        remedy = "Set caFile to the PEM file of the authority that issued it."
-        if "mismatch" in cause.verify_message:
-            remedy = 'Use the name that it was issued for, or set caFile with tlsVerify "issuer".'
-        elif re.search("expired|not yet valid", cause.verify_message):
-            remedy = "Renew it, or set this machine's clock."
-        return Fault(f"The certificate of {address} is not trusted: {cause.verify_message}", remedy)
-    if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError):
-        return Unreachable(f"TLS with {address} failed: {cause.reason}", "Check that this port speaks TLS.")
-    return None
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Reading and validating the configuration files."""
+"""What all configuration files share: JSON documents, placeholders, and the base of the settings models."""

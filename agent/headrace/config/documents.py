@@ -1,82 +1,27 @@
-"""A configuration file as JSON: reading it, filling its placeholders, applying overrides, naming its mistakes.
-
-What one reading of the configuration came across. It is kept even if the reading then fails.
-"""
+"""A configuration file as JSON: reading it, filling its placeholders, applying overrides, naming its mistakes."""
 
 import json
 import re
-import stat
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from headrace.base.secrets import secrets_in
-from headrace.errors import ConfigError, did_you_mean, unreadable
-
-MAX_BYTES = 16 * 2**20
-
-Contents = dict[Path, bytes | None]
-"""By file. None stands for one that cannot be read."""
-
-
-@dataclass(repr=False)
-class Reading:
-    files: Contents = field(default_factory=dict)
-    secrets: list[str] = field(default_factory=list)
-    unsaved: dict[Path, bytes] = field(default_factory=dict)
-    """Documents to read in place of these files, so that an edit can be judged before it is written."""
-
-    @contextmanager
-    def under_way(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
-
-
-_current: ContextVar[Reading | None] = ContextVar("reading", default=None)
-
-
-def content_of(file: Path) -> bytes | None:
-    """A pipe or a device counts as empty, since a look would wait for it or use it up."""
-    try:
-        if not stat.S_ISREG(file.stat().st_mode):
-            return b""
-        with file.open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
-    except (OSError, ValueError):
-        return None
-
-
-def note_file(file: Path) -> None:
-    """Call it before the file is read, so that an edit in between shows as a change."""
-    if (reading := _current.get()) and file not in reading.files:
-        reading.files[file] = content_of(file)
-
-
-def unsaved(file: Path) -> bytes | None:
-    reading = _current.get()
-    return reading.unsaved.get(file) if reading else None
-
-
-def note_if_secret(name: str, text: str) -> str:
-    if reading := _current.get():
-        reading.secrets += secrets_in(text, name)
-    return text
-
+from headrace.config.load_trace import (
+    MAX_BYTES,
+    note_file,
+    note_if_secret,
+    unsaved,
+)
+from headrace.errors import ConfigError, Fault, Keys, Problem, did_you_mean, setting_name, unreadable
 
 MAX_DEPTH = 32
 OVERRIDE_PREFIX = "HEADRACE__"
 _PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
 
 Model = TypeVar("Model", bound=BaseModel)
-Keys = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -89,9 +34,27 @@ class Place:
     def below(self, *keys: str | int) -> "Place":
         return Place(self.file, self.keys + keys)
 
+    def error(self, reason: str, remedy: str = "") -> ConfigError:
+        """Blames the value that stands here."""
+        problem = Problem(self.file, self.keys, str(Fault(reason, remedy)))
+        return ConfigError(f"{self}: {reason}", remedy, [problem])
+
     def __str__(self) -> str:
-        trail = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.keys).lstrip(".")
-        return f"{self.file}: {trail}" if trail else str(self.file)
+        return f"{self.file}: {setting_name(self.keys)}" if self.keys else str(self.file)
+
+
+class UnsetVariable(ConfigError):
+    """A placeholder names an environment variable that is not set."""
+
+    def __init__(self, name: str, place: Place, remedy: str) -> None:
+        error = place.error(f"the environment variable {name} is not set", remedy)
+        super().__init__(error.reason, error.remedy, error.problems)
+        self.name = name
+
+
+def decode(content: bytes) -> str:
+    """UTF-8, with or without a byte order mark, or UTF-16: as `json.loads` reads bytes. Raises UnicodeDecodeError."""
+    return content.decode(json.detect_encoding(content))
 
 
 def read_document(file: Path, as_json: Callable[[bytes], str | bytes] = bytes) -> dict[str, Any]:
@@ -117,7 +80,7 @@ def read_document(file: Path, as_json: Callable[[bytes], str | bytes] = bytes) -
     except RecursionError:
         raise ConfigError(f"{file} nests more than {MAX_DEPTH} levels deep", "Flatten it.") from None
     except ValueError as error:
-        raise ConfigError(f"{file}: {error}") from None
+        raise Place(file).error(str(error)) from None
     if not isinstance(document, dict):
         raise ConfigError(f"{file} does not hold a JSON object", "Enclose the settings in { }.")
     return document
@@ -158,20 +121,20 @@ def _variable(name: str, place: Place, environ: Mapping[str, str]) -> str:
     if name.casefold() == "drivers":  # only the connector knows where its drivers are
         return "${{ drivers }}"
     if not name:
-        raise ConfigError(f"{place}: a placeholder names no variable", "Write it like ${{ NAME }}.")
+        raise place.error("a placeholder names no variable", "Write it like ${{ NAME }}.")
     file = environ.get(f"{name}_FILE")
     if environ.get(name) or (name in environ and not file):
         return note_if_secret(name, environ[name])
     if not file:
         remedy = f"Set it, or set {name}_FILE to a file that holds it, or use `headrace --env-file FILE COMMAND`. "
         remedy += did_you_mean(name, environ)
-        raise ConfigError(f"{place}: the environment variable {name} is not set", remedy.strip())
+        raise UnsetVariable(name, place, remedy.strip())
     note_file(Path(file))
     try:
         return note_if_secret(name, Path(file).read_text(encoding="utf-8-sig").rstrip("\r\n"))
     except (OSError, UnicodeDecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise ConfigError(f"{place}: {name}_FILE names {file}, which cannot be read: {cause}", "Mend it.") from None
+        raise place.error(f"{name}_FILE names {file}, which cannot be read: {cause}", "Mend it.") from None
 
 
 def key_in(document: Mapping[str, Any], key: str) -> str:
@@ -220,8 +183,8 @@ def validate(model: type[Model], document: Any, place: Place) -> Model:
     try:
         return model.model_validate(document, context={"folder": place.file.parent})
     except ValidationError as error:
-        lines = [f"{place.below(*_keys(problem))}: {_explain(problem)}" for problem in error.errors()[:10]]
-        raise ConfigError("\n".join(lines)) from None
+        problems = [Problem(place.file, (*place.keys, *_keys(each)), _explain(each)) for each in error.errors()[:10]]
+        raise ConfigError("\n".join(map(str, problems)), problems=problems) from None
 
 
 def _keys(problem: Mapping[str, Any]) -> list[str | int]:

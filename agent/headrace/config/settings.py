@@ -1,7 +1,4 @@
-"""The base of every settings model, and the value types that they share.
-
-Amounts of data and rates, as people type them.
-"""
+"""The base of every settings model, and the value types that they share: durations, names, paths and amounts."""
 
 import math
 import re
@@ -16,6 +13,12 @@ from headrace.errors import did_you_mean
 
 _CLOCK_DURATION = re.compile(r"(?:(\d+)\.)?(\d+):([0-5]?\d):([0-5]?\d(?:\.\d+)?)")
 _CENTURY = 100 * 365 * 86400
+
+
+class UnknownSetting(ValueError):
+    def __init__(self, key: str, hint: str) -> None:
+        super().__init__(f'"{key}" is not a setting. {hint}')
+        self.key = key
 
 
 class Settings(BaseModel):
@@ -46,7 +49,7 @@ class Settings(BaseModel):
             if name is None:
                 meant = cls.known_elsewhere_as.get(key.strip().casefold()) or key
                 hint = did_you_mean(meant, known.values()) or f"The settings here are {', '.join(known.values())}."
-                raise ValueError(f'"{key}" is not a setting. {hint}')
+                raise UnknownSetting(key, hint)
             if name in matched:
                 raise ValueError(f'"{name}" is given twice. Remove one.')
             matched[name] = value

@@ -15,7 +15,8 @@ from headrace.connector.contract import Chunk, Columns, Schedule, Shape, Span, S
 from headrace.connector.rows import LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_parser import SetAside, TimeParser, quoted
-from headrace.errors import Fault, Unreachable, as_finding
+from headrace.errors import Fault, Unreachable
+from headrace.findings import as_finding
 from headrace.host.scheduled_table import RECHECK_PERIOD
 from headrace.host.status import of_note, of_set_aside, of_troubles, of_unnamed
 from headrace.ledger.fingerprint import Layout, columns_of, fingerprints

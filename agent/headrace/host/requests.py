@@ -6,7 +6,8 @@ from functools import partial
 from headrace.base.clock import pause
 from headrace.connector.contract import BrokenTable, Schedule
 from headrace.connector.rows import BEGINNING
-from headrace.errors import Busy, Fault, Unreachable, as_finding
+from headrace.errors import Busy, Fault, Unreachable
+from headrace.findings import as_finding
 from headrace.host.check import check_table, with_frequency
 from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.scheduled_table import ScheduledTable

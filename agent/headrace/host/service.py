@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from headrace.errors import Fault, as_finding
+from headrace.errors import Fault
+from headrace.findings import as_finding
 from headrace.host import history, requests
 from headrace.host.calendar import calendars
 from headrace.host.host import Host, Question

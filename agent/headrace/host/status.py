@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from headrace.base.text import counted
 from headrace.connector.contract import BrokenTable, Note, Table
 from headrace.connector.rows import BEGINNING
-from headrace.errors import Fault, as_finding
+from headrace.errors import Fault
+from headrace.findings import as_finding
 from headrace.host.scheduled_table import ScheduledTable
 from headrace.ledger.table_ledger import KEEP_GONE_DAYS, TableLedger
 from headrace.timestamps.units import DAY, iso

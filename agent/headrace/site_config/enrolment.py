@@ -8,7 +8,6 @@ from pydantic import Field
 
 from headrace.config.documents import Place, key_in, read_document
 from headrace.config.settings import Name, Settings
-from headrace.errors import ConfigError
 
 TICKET_FILE = "enrolment.json"
 """Beside agent.json."""
@@ -64,8 +63,8 @@ def apply_enrolment(targets: dict[str, dict[str, Any]], data_dir: Path, place: P
                 if isinstance(mine, dict) and isinstance(value, dict):
                     own[key_in(own, key)] = value | mine
         elif key_in(own, "brokers") not in own:
-            raise ConfigError(
-                f"{place.below(name)}: this agent is not enrolled, as {file} does not exist",
+            raise place.below(name).error(
+                f"this agent is not enrolled, as {file} does not exist",
                 "Run the package's install script, or `headrace join`. `headrace join --check` only previews.",
             )
         own[key_in(own, "type")] = "kafka"

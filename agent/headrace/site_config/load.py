@@ -1,35 +1,22 @@
-"""Gives the agent's `pulse` identity to the targets and sources that sign in with it.
-
-It becomes one of their own settings. So it reaches their processes, and a change restarts exactly those.
-
-Turns agent.json, the files that it names and the environment into one validated configuration.
-
-The KAFKA_ variables, which set a Kafka target up with no edit to any file.
-"""
+"""Turns agent.json, the files that it names and the environment into one validated configuration."""
 
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
-from pydantic.alias_generators import to_camel
-
 from headrace.base.secrets import secrets_in
-from headrace.clients.timebase_settings import HistorianSettings, PulseSettings
 from headrace.config.documents import (
-    Contents,
     Place,
-    Reading,
-    content_of,
+    decode,
     fill,
     key_in,
-    note_file,
     overridden_key,
     override,
     overrides,
@@ -37,79 +24,15 @@ from headrace.config.documents import (
     validate,
     variables_in,
 )
-from headrace.config.settings import Settings
+from headrace.config.load_trace import Contents, LoadTrace, content_of, note_file
 from headrace.connector.registry import settings_model
 from headrace.connector.settings import SourceSettings
 from headrace.errors import ConfigError, did_you_mean, unreadable
 from headrace.site_config.enrolment import apply_enrolment
+from headrace.site_config.kafka_variables import apply_variables
 from headrace.site_config.model import AgentSettings, SourceEntry
+from headrace.site_config.pulse import authority_files, with_identity
 from headrace.targets.settings import KafkaTarget, TargetSettings, TimebaseTarget, refuse_shared_files, target_model
-
-_Model = TypeVar("_Model", bound=Settings)
-
-
-def with_identity(settings: _Model, given: dict[str, Any], pulse: PulseSettings | None, place: Place) -> _Model:
-    """Adds it to `given`, from which `settings` were made, too."""
-    if not isinstance(settings, HistorianSettings):
-        return settings
-    if settings.lacks_pulse and pulse and pulse.auth.enabled:
-        given[key_in(given, "pulse")] = pulse.as_json()
-        return validate(type(settings), given, place)
-    if settings.auth.mode == "host" and not settings.identity:
-        raise ConfigError(
-            f"{place.below('auth', 'mode')}: Host means the agent's pulse identity, which is absent or switched off",
-            'Set pulse.auth in agent.json, or use the mode "Custom" or "Off".',
-        )
-    return settings
-
-
-def authority_files(settings: HistorianSettings) -> list[Path]:
-    identity = settings.identity
-    return [file for file in (settings.ca_file, identity and identity[0].ca_file) if file]
-
-
-_VARIABLES = {
-    f"KAFKA_{field.upper()}": to_camel(field)
-    for field in KafkaTarget.model_fields
-    if field.startswith(("sasl", "tls", "bandwidth", "backfill"))
-}
-
-
-def apply_variables(
-    targets: dict[str, dict[str, Any]], placed: Collection[str], place: Place, environ: Mapping[str, str]
-) -> None:
-    """Adds what a target does not set itself. `placed` names the variables that the file has placeholders for."""
-    kafka = {name: own for name, own in targets.items() if str(_member(own, "type")).strip().casefold() == "kafka"}
-    present = [name for name in _VARIABLES if environ.get(name) or environ.get(f"{name}_FILE")]
-    if not (kafka and present):
-        return
-    basics = {name: _basics(own, place.below(name)) for name, own in kafka.items()}
-    one_cluster = len({frozenset(target.brokers.casefold().split(",")) for target in basics.values()}) == 1
-    unasked = [name for name in present if name not in placed]
-    if unasked and not one_cluster and all(target.use_variables is None for target in basics.values()):
-        raise ConfigError(
-            f"{place}: {unasked[0]} is set, and it is not clear which of {', '.join(kafka)} it is for",
-            'Add "useVariables": true to the target that the KAFKA_ variables are meant for.',
-        )
-    # Once one target asks for them, they are that target's.
-    by_default = one_cluster and not any(target.use_variables for target in basics.values())
-    for name, own in kafka.items():
-        asked = basics[name].use_variables
-        if by_default if asked is None else asked:
-            for variable in present:
-                key = key_in(own, _VARIABLES[variable])
-                if own.get(key) in (None, ""):
-                    own[key] = fill(f"${{{{ {variable} }}}}", place.below(name, key), environ)
-
-
-def _member(own: Mapping[str, Any], key: str) -> Any:
-    return own.get(key_in(own, key))
-
-
-def _basics(own: Mapping[str, Any], place: Place) -> KafkaTarget:
-    """The target without the settings that the variables may yet complete."""
-    completed = {key_in(own, key) for key in (*_VARIABLES.values(), "properties")}
-    return validate(KafkaTarget, {key: value for key, value in own.items() if key not in completed}, place)
 
 
 @dataclass(frozen=True)
@@ -170,7 +93,7 @@ def guess_data_dir(file: Path, environ: Mapping[str, str] = os.environ) -> Path:
     """The data folder by a file that may be missing, or no longer JSON."""
     content, document = content_of(file) or b"", {}
     with suppress(ValueError):
-        text = content.decode(json.detect_encoding(content))
+        text = decode(content)
         if found := re.search(r'"dataDir"\s*:\s*("(?:[^"\\]|\\.)*")', text, re.IGNORECASE):
             document["dataDir"] = json.loads(found[1])
     return _data_dir(document, Place(file), environ)
@@ -185,13 +108,13 @@ def _data_dir(document: dict[str, Any], place: Place, environ: Mapping[str, str]
     return validate(AgentSettings, fill(own, place, environ) | others, place).data_dir
 
 
-def load(file: Path, environ: Mapping[str, str] = os.environ, reading: Reading | None = None) -> Configuration:
-    """`reading` is told of each file and secret, whether or not the configuration turns out valid."""
-    reading = reading or Reading()
-    with reading.under_way():
+def load(file: Path, environ: Mapping[str, str] = os.environ, trace: LoadTrace | None = None) -> Configuration:
+    """`trace` is told of each file and secret, whether or not the configuration turns out valid."""
+    trace = trace or LoadTrace()
+    with trace.under_way():
         configuration = _load(file, environ)
     named = [path for target in configuration.targets.values() for path in _files_read_by(target)]
-    return replace(configuration, files=reading.files, target_files={path: reading.files[path] for path in named})
+    return replace(configuration, files=trace.files, target_files={path: trace.files[path] for path in named})
 
 
 def _files_read_by(target: TargetSettings) -> list[Path]:
@@ -237,7 +160,7 @@ def _load(file: Path, environ: Mapping[str, str]) -> Configuration:
         own = [(keys, text) for named, keys, text in inside_config if overridden_key(entries, named) == alias]
         if source := _source(alias, given, agent, place.below("sources", alias), own, environ):
             sources[alias] = source
-    _refuse_shared_records(sources, file)
+    _refuse_shared_ledgers(sources, file)
     secrets = secrets_in([agent.targets, variables_in(document, place, environ)])
     secrets += [secret for source in sources.values() for secret in source.secrets]
     secrets += [token] if agent.web.token and (token := agent.web.token.get_secret_value().strip()) else []
@@ -248,7 +171,7 @@ def _target(given: dict[str, Any], agent: AgentSettings, place: Place) -> Target
     try:
         model = target_model(str(given.get(key_in(given, "type"), "")))
     except ConfigError as error:
-        raise ConfigError(f"{place.below('type')}: {error.reason}", error.remedy) from None
+        raise place.below("type").error(error.reason, error.remedy) from None
     settings = with_identity(validate(model, given, place), given, agent.pulse, place)
     for path in _files_read_by(settings):
         note_file(path)
@@ -256,7 +179,7 @@ def _target(given: dict[str, Any], agent: AgentSettings, place: Place) -> Target
         try:  # librdkafka is loaded only where it has something to judge
             import_module("headrace.targets.kafka.inspect").try_out(settings)
         except ConfigError as error:
-            raise ConfigError(f"{place}: {error.reason}", error.remedy) from None
+            raise place.error(error.reason, error.remedy) from None
     return settings
 
 
@@ -284,7 +207,7 @@ def _source(
     try:
         model = settings_model(entry.type)
     except ConfigError as error:
-        raise ConfigError(f"{place.below('type')}: {error.reason}", error.remedy) from None
+        raise place.below("type").error(error.reason, error.remedy) from None
     settings = with_identity(validate(model, entry.config, config_place), entry.config, agent.pulse, config_place)
     records = settings.records_file() or agent.data_dir / "sources" / f"{quote(alias, safe='')}.db"
     # A variable's name marks a secret too, as in "Server=db;Pwd=${{ DB_PASSWORD }}".
@@ -300,17 +223,17 @@ def _chosen_targets(entry: SourceEntry, agent: AgentSettings, place: Place) -> l
         if name not in agent.targets:
             listed = f"The targets are {', '.join(agent.targets)}." if agent.targets else "Add it under targets."
             remedy = did_you_mean(name, agent.targets) or listed
-            raise ConfigError(f'{place}.targets: there is no target "{name}"', remedy)
+            raise place.below("targets").error(f'there is no target "{name}"', remedy)
     return list(dict.fromkeys(chosen))
 
 
-def _refuse_shared_records(sources: Mapping[str, Source], file: Path) -> None:
+def _refuse_shared_ledgers(sources: Mapping[str, Source], file: Path) -> None:
     owners: dict[str, str] = {}
     for alias, source in sources.items():
         # Folded, because Windows file names ignore case.
         owner = owners.setdefault(str(source.records_file.resolve()).casefold(), alias)
         if owner != alias:
             raise ConfigError(
-                f'{file}: the sources "{owner}" and "{alias}" would share the local records {source.records_file}',
+                f'{file}: the sources "{owner}" and "{alias}" would share the ledger {source.records_file}',
                 "Give each its own localRecords file, and aliases that differ by more than letter case.",
             )

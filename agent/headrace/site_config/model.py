@@ -1,7 +1,4 @@
-"""The settings of agent.json.
-
-The `web` settings of agent.json.
-"""
+"""The settings of agent.json."""
 
 import ipaddress
 import re
@@ -158,7 +155,7 @@ class AgentSettings(Settings):
     site_name: Name
     """Sent with every value, and part of its identity."""
     data_dir: LocalPath = Field("data")  # type: ignore[assignment]
-    """Holds the spool and the local records."""
+    """Holds the spool and the sources' ledgers."""
     web: WebSettings = Field(default_factory=WebSettings)
     spool: SpoolSettings = Field(default_factory=SpoolSettings)
     log: LogSettings = Field(default_factory=LogSettings)

@@ -16,7 +16,8 @@ from typing import Any
 
 import uvicorn
 
-from headrace.clients.certificates import UVICORN_OPTIONS, KeyPair, fingerprint, self_signed, server_context
+from headrace.base.uvicorn_options import UVICORN_OPTIONS
+from headrace.clients.certificates import KeyPair, fingerprint, self_signed, server_context
 from headrace.errors import ConfigError, Fault
 from headrace.site_config.enrolment import Claim
 from headrace.targets.settings import KafkaTarget

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from headrace.base.text import counted, duration, size
-from headrace.errors import Fault, as_finding, has_fault
+from headrace.errors import Fault
+from headrace.findings import as_finding, has_fault
 from headrace.site_config.load import Configuration
 from headrace.site_config.model import OpenIdSettings, WebSettings
 from headrace.targets.registry import check_target

@@ -15,7 +15,8 @@ from typing import Any
 
 from headrace.base.atomic_file import write_private
 from headrace.base.clock import pause
-from headrace.config.documents import OVERRIDE_PREFIX, Place, Reading, key_in, read_document, validate
+from headrace.config.documents import OVERRIDE_PREFIX, Place, key_in, read_document, validate
+from headrace.config.load_trace import LoadTrace
 from headrace.errors import ConfigError, Fault, Unreachable
 from headrace.site_config.enrolment import BROKER_FILE, ROUTE, TICKET_FILE, Ticket, digest, is_fleet_target
 from headrace.site_config.load import Configuration, find_config
@@ -72,7 +73,7 @@ def _without_targets(file: Path, names: list[str]) -> Configuration:
     stand_ins = {
         f"{OVERRIDE_PREFIX}targets__{name}__{key}": "unknown" for name in names for key in ("brokers", "topic")
     }
-    configuration = load_hiding_secrets(file, Reading(), {**os.environ, **stand_ins})
+    configuration = load_hiding_secrets(file, LoadTrace(), {**os.environ, **stand_ins})
     return replace(
         configuration, targets={name: own for name, own in configuration.targets.items() if name not in names}
     )

@@ -12,7 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from headrace.base.text import counted
-from headrace.errors import Fault, has_fault
+from headrace.errors import Fault
+from headrace.findings import has_fault
 from headrace_launcher.cli.progress import progress_bars, show_delivery
 from headrace_launcher.runtime.calls import MAX_FAILURES, Delivery
 from headrace_launcher.runtime.child_process import Child

@@ -14,7 +14,8 @@ from datetime import date, datetime, time
 from pathlib import Path
 
 from headrace.base.text import counted, instant
-from headrace.errors import ConfigError, Fault, as_finding, has_fault
+from headrace.errors import ConfigError, Fault
+from headrace.findings import as_finding, has_fault
 from headrace.site_config.load import Configuration, Source
 from headrace.timestamps.units import to_micros
 from headrace_launcher.cli.progress import progress_bars, show_backlog, show_delivery

@@ -16,7 +16,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from headrace.config.documents import Contents, Reading, content_of, key_in, read_document
+from headrace.config.documents import key_in, read_document
+from headrace.config.load_trace import Contents, LoadTrace, content_of
 from headrace.errors import ConfigError, Fault, did_you_mean
 from headrace.grpc_kafka.spool.file import FILE_NAME
 from headrace.site_config.load import Configuration, Source, find_config, guess_data_dir, load
@@ -28,14 +29,14 @@ from headrace_launcher.terminal.text import log_no_target
 
 
 def configure(given: Path | None) -> Configuration:
-    return load_hiding_secrets(find_config(given), Reading())
+    return load_hiding_secrets(find_config(given), LoadTrace())
 
 
-def load_hiding_secrets(file: Path, reading: Reading, environ: Mapping[str, str] = os.environ) -> Configuration:
+def load_hiding_secrets(file: Path, trace: LoadTrace, environ: Mapping[str, str] = os.environ) -> Configuration:
     try:
-        configuration = load(file, environ, reading)
+        configuration = load(file, environ, trace)
     finally:
-        output.hide(reading.secrets)  # an error may quote one
+        output.hide(trace.secrets)  # an error may quote one
     output.hide(configuration.secrets)
     return configuration
 
@@ -117,10 +118,10 @@ class _Follower:
                 self._agent.refusal = Fault("Edits are no longer followed", "See the log, and restart the agent.")
 
     def _attempt(self) -> None:
-        reading, running = Reading(), self._agent.configuration
+        trace, running = LoadTrace(), self._agent.configuration
         try:
-            edited = load_hiding_secrets(running.file, reading)
-            if _look(reading.files) != reading.files:  # still being written
+            edited = load_hiding_secrets(running.file, trace)
+            if _look(trace.files) != trace.files:  # still being written
                 return
             _refuse_unfit(running, edited)
             self._agent.adopt(edited)
@@ -135,7 +136,7 @@ class _Follower:
             if self._agent.refusal:
                 log.info("The configuration is valid again, and in force")
             self._agent.refusal = None
-        self._seen, self._tried_at = reading.files, time.monotonic()
+        self._seen, self._tried_at = trace.files, time.monotonic()
 
     def _refuse(self, fault: Fault) -> None:
         if str(fault) != str(self._agent.refusal):

@@ -20,7 +20,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from headrace.clients.certificates import UVICORN_OPTIONS
+from headrace.base.uvicorn_options import UVICORN_OPTIONS
 from headrace.errors import Fault
 from headrace.site_config.model import WebSettings
 from headrace_launcher.runtime.data_folder import DataFolder

@@ -1,4 +1,6 @@
-from headrace.base.secrets import redact, secrets_in
+import pytest
+
+from headrace.base.secrets import is_secret_in_request, is_secret_name, is_secret_setting, redact, secrets_in
 
 
 def test_secrets_are_found_at_any_depth():
@@ -12,3 +14,15 @@ def test_a_secret_is_hidden_as_given_and_as_a_connection_string_spells_it():
 
 def test_a_short_secret_leaves_other_words_whole():
     assert redact("message: Pwd=sa;", ["sa", "", " "]) == "message: Pwd=***;"
+
+
+@pytest.mark.parametrize(
+    "name", ["PWD", "clientSecret", "api_key", "Cookie", "AccessKey", "credentials", "ssl.key.pem"]
+)
+def test_a_secrets_name_is_one_in_a_log_a_request_and_a_form(name):
+    assert (is_secret_name(name), is_secret_in_request(name), is_secret_setting("config", name)) == (True, True, True)
+
+
+@pytest.mark.parametrize("name", ["keyColumn", "hostKey", "privateKeyFile", "design", "author"])
+def test_a_setting_that_only_looks_like_a_secret_stays_readable(name):
+    assert (is_secret_name(name), is_secret_setting("config", name)) == (False, False)

@@ -5,7 +5,7 @@ import pytest
 from headrace.connector.contract import Label
 from headrace.connector.tags import Sample, TagTable
 from headrace.connector.windows import Incomplete
-from headrace.errors import has_fault
+from headrace.findings import has_fault
 from headrace.host.status import of_gaps, table_status
 from headrace.ledger import auditing
 from headrace.timestamps.units import DAY, HOUR, iso

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from headrace.config.documents import MAX_BYTES
+from headrace.config.load_trace import MAX_BYTES
 from headrace.errors import ConfigError
 from headrace.site_config.load import find_config, find_data_dir, load
 
@@ -111,7 +111,7 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, content, says):
         ({"sources": {"plant": SOURCE | {"config": "gone.json"}}}, "gone.json cannot be read"),
         ({"sources": {"plant": SOURCE | {"config": 5}}}, "sources.plant.config: this must be an object"),
         ({"sources": {"plant": SOURCE | {"targets": ["ouy"]}}}, 'Did you mean "out"?'),
-        ({"sources": {"plant": SOURCE, "Plant": SOURCE}}, "would share the local records"),
+        ({"sources": {"plant": SOURCE, "Plant": SOURCE}}, "would share the ledger"),
         ({"plant": {"pollPeroid": 5}}, 'plant.json: "pollPeroid" is not a setting. Did you mean "pollPeriod"?'),
         ({"plant": {"pollPeriod": "5s"}}, 'pollPeriod: "5s" is not a duration'),
         ({"plant": {"pollPeriod": "nan"}}, "is not a duration"),

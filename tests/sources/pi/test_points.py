@@ -4,7 +4,8 @@ import pytest
 
 from headrace.base.clock import wall_clock
 from headrace.connector.contract import Label
-from headrace.errors import Fault, has_fault
+from headrace.errors import Fault
+from headrace.findings import has_fault
 from headrace.host import history, requests
 from headrace.timestamps.units import DAY, SECOND
 from headrace_proto.v1.source_pb2 import HistoryRequest, VerifyRequest

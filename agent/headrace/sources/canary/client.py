@@ -23,9 +23,9 @@ from google.protobuf.message import Message
 from headrace.base.secrets import redact
 from headrace.batches.by_path import BAD
 from headrace.batches.values import Value, shortest_single
-from headrace.clients.http_limits import tls_context, tls_fault
 from headrace.clients.http_replies import quotable
 from headrace.clients.settings import Endpoint
+from headrace.clients.tls import tls_context, tls_fault
 from headrace.connector.contract import Context
 from headrace.connector.tags import Sample
 from headrace.connector.troubles import Trouble, Troubles

@@ -16,7 +16,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from pydantic import ValidationError
 
 from headrace.base.clock import wall_clock
-from headrace.clients.http_limits import tls_context
+from headrace.clients.tls import tls_context
 from headrace.errors import Fault, Unreachable
 from headrace.sources.mqtt.settings import MAX_PAYLOAD_BYTES, Broker, MqttSettings
 

@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 
-from headrace.clients.http_limits import tls_context
 from headrace.clients.settings import TlsSettings
+from headrace.clients.tls import tls_context
 from headrace.connector.contract import Note
 from headrace.connector.csv.reader import PIECE
 from headrace.errors import Fault, Unreachable

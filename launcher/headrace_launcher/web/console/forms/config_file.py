@@ -16,7 +16,8 @@ from typing import Any, Literal
 
 from headrace.base.atomic_file import drafts_for
 from headrace.base.secrets import redact
-from headrace.config.documents import Contents, Place, Reading, content_of, fill, key_in, read_document
+from headrace.config.documents import Place, fill, key_in, read_document
+from headrace.config.load_trace import Contents, LoadTrace, content_of
 from headrace.errors import ConfigError, Fault
 from headrace.site_config.load import Configuration, load
 from headrace.site_config.write import laid_out, source_file
@@ -79,14 +80,14 @@ class Edit:
         self.private: set[Path] = set()
         self.secrets: list[str] = []
         """Those that the loader has come across."""
-        self._reading = Reading()
+        self._trace = LoadTrace()
         self._before: dict[Path, Document] = {}
         self._agent = self._read(file)
         self._configs: dict[Path, Document] = {}
 
     def _read(self, file: Path) -> Document:
         if file not in self._before:
-            with self._reading.under_way():
+            with self._trace.under_way():
                 self._before[file] = read_document(file)
         return deepcopy(self._before[file])
 
@@ -153,13 +154,13 @@ class Edit:
         }
 
     def load(self, environ: Mapping[str, str] = os.environ) -> Configuration:
-        reading = Reading(unsaved=self._contents())
+        trace = LoadTrace(unsaved=self._contents())
         try:
-            configuration = load(self.file, environ, reading)
+            configuration = load(self.file, environ, trace)
         except (OSError, RuntimeError) as error:  # from resolving a path
             raise ConfigError(f"A path cannot be followed: {error}", "Mend it.") from None
         finally:
-            self.secrets += reading.secrets
+            self.secrets += trace.secrets
         self.secrets += configuration.secrets
         return configuration
 
@@ -172,5 +173,5 @@ class Edit:
 
     def write(self) -> dict[Path, bytes]:
         contents = self._contents()
-        save(contents, self._reading.files, self.private)
+        save(contents, self._trace.files, self.private)
         return contents

@@ -13,8 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from headrace.config.documents import Keys, key_in
+from headrace.config.documents import key_in
 from headrace.config.settings import seconds, squeezed
+from headrace.errors import Keys
 from headrace_launcher.web.console.forms.schema import Spec, as_text
 from headrace_launcher.web.console.forms.secrets import harmless_start, is_placeholder, is_secret_key, secrets_within
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from headrace.base.secrets import redact
-from headrace.config.documents import OVERRIDE_PREFIX, Keys, Place, key_in, overrides
-from headrace.errors import Fault
+from headrace.config.documents import OVERRIDE_PREFIX, Place, key_in, overrides
+from headrace.errors import Fault, Keys
 from headrace.site_config.model import Alias
 from headrace_launcher.web.console.forms.config_file import Document, Edit, Section
 from headrace_launcher.web.console.forms.fields import Field, Filling, assemble

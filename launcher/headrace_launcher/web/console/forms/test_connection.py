@@ -18,7 +18,8 @@ import grpc
 
 from headrace.base.secrets import redact
 from headrace.config.documents import key_in
-from headrace.errors import Fault, as_finding, has_fault
+from headrace.errors import Fault
+from headrace.findings import as_finding, has_fault
 from headrace.site_config.load import Configuration
 from headrace_launcher.runtime import child_process
 from headrace_launcher.runtime.calls import ask_hosts

@@ -16,7 +16,8 @@ from typing import Any
 import grpc
 from starlette.responses import Response
 
-from headrace.errors import Unreachable, as_finding, has_fault
+from headrace.errors import Unreachable
+from headrace.findings import as_finding, has_fault
 from headrace.timestamps.units import SECOND
 from headrace_launcher.runtime.points.calls import Link, Method
 from headrace_launcher.terminal.text import plain
