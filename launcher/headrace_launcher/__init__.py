@@ -1,1 +1,1 @@
-"""The command line, the supervisor and the web port."""
+"""The `headrace` program. Each layer imports only those before it: terminal, runtime, web, cli."""

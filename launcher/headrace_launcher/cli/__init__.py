@@ -1,1 +1,1 @@
-"""The commands. Each is imported only when it is used, to keep start-up time and memory down."""
+"""The commands: app.py declares them, and each has a module that does its work."""

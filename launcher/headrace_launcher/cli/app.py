@@ -1,7 +1,4 @@
-"""The command line. A command imports its module when it is used, to keep start-up time and memory down.
-
-Commands that other packages bring.
-"""
+"""The command line. A command imports its module when it is used, to keep start-up time and memory down."""
 
 import os
 from pathlib import Path
@@ -11,9 +8,9 @@ import typer
 from typer.core import TyperGroup
 
 from headrace.errors import ConfigError
-from headrace_launcher.cli import spool_app
 from headrace_launcher.cli.options import AsJson, Config, explained
 from headrace_launcher.cli.service import app as service_app
+from headrace_launcher.cli.spool import app as spool_app
 from headrace_launcher.terminal import output
 
 ADDED_COMMANDS = "headrace.commands"
@@ -75,10 +72,10 @@ def _options(
 ) -> None:
     """Carries plant data to Kafka: every row, at its true instant. New here? Try `headrace demo`."""
     if env_file:
-        from headrace_launcher.cli.service import plan
+        from headrace_launcher.cli.env_file import read_env_file
 
         with explained():
-            os.environ.update(plan.read(env_file))
+            os.environ.update(read_env_file(env_file))
 
 
 @app.command()
@@ -94,11 +91,11 @@ def run(
         if new is not None:
             if once:
                 raise ConfigError("--new is for the console, which --once does not serve", "Leave out one of them.")
-            from headrace_launcher.runtime.config import begin_site
+            from headrace_launcher.runtime.new_site import begin_site
 
             config = begin_site(config, new)
         if once:
-            from headrace_launcher.cli.run import run_once
+            from headrace_launcher.cli.once import run_once
 
             _exit(run_once(config))
         else:
@@ -187,7 +184,7 @@ def console(
     as_json: AsJson = False,
 ) -> None:
     """Show the address and password of the running agent's console."""
-    from headrace_launcher.cli.run import show_console
+    from headrace_launcher.cli.console import show_console
 
     with explained(as_json):
         show_console(config, reset, as_json)
@@ -219,7 +216,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Compare the sources with what was sent; change nothing."""
-    from headrace_launcher.cli.verify_resend import verify_sources
+    from headrace_launcher.cli.verify import verify_sources
 
     with explained(as_json):
         _exit(verify_sources(config, source, start, end, as_json))
@@ -234,7 +231,7 @@ def resend(
     as_json: AsJson = False,
 ) -> None:
     """Send a time range of a source again."""
-    from headrace_launcher.cli.verify_resend import resend_range
+    from headrace_launcher.cli.resend import resend_range
 
     with explained(as_json):
         _exit(resend_range(config, source, start, end, as_json))

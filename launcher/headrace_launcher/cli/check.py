@@ -1,11 +1,8 @@
-"""`headrace check`.
-
-What `headrace check` says of the web port. It binds nothing and writes nothing.
-"""
+"""`headrace check`: tries every source and target, previews rows, and changes nothing."""
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,15 +10,16 @@ from headrace.base.text import counted, duration, size
 from headrace.errors import Fault
 from headrace.findings import as_finding, has_fault
 from headrace.site_config.load import Configuration
-from headrace.site_config.model import OpenIdSettings, WebSettings
 from headrace.targets.registry import check_target
 from headrace.targets.settings import TargetSettings
 from headrace_launcher.runtime.calls import ask_hosts, own_hosts
 from headrace_launcher.runtime.config import configure
-from headrace_launcher.runtime.supervisor import Supervisor, stop_requests
+from headrace_launcher.runtime.signals import stop_requests
+from headrace_launcher.runtime.supervisor import Supervisor
 from headrace_launcher.terminal import output
-from headrace_launcher.terminal.text import no_target_notes, plain, show_findings
-from headrace_launcher.web.socket import is_exposed, resolved
+from headrace_launcher.terminal.findings import plain, show_findings
+from headrace_launcher.terminal.no_target import no_target_notes
+from headrace_launcher.web.check import check_web
 from headrace_proto.v1.source_pb2 import (
     SEVERITY_FAULT,
     SEVERITY_NOTE,
@@ -33,44 +31,6 @@ from headrace_proto.v1.source_pb2 import (
     Statement,
     TableCheck,
 )
-
-
-def check_web(settings: WebSettings, data_dir: Path) -> list[Finding]:
-    """Nothing for plain HTTP on loopback with a token."""
-    findings: list[Finding] = []
-    try:
-        if settings.tls_cert_file or is_exposed(resolved(settings.host)):
-            findings += _check_tls(settings, data_dir)
-    except Fault as fault:
-        findings.append(as_finding(fault))
-    return findings + ([_check_issuer(settings.open_id)] if settings.open_id else [])
-
-
-def _check_tls(settings: WebSettings, data_dir: Path) -> Iterator[Finding]:
-    from headrace_launcher.web.socket import present_tls
-
-    tls = present_tls(settings, data_dir)
-    served = str(tls) if tls else "that `headrace run` will generate"
-    yield Finding(severity=SEVERITY_NOTE, reason=f"TLS, with the certificate {served}")
-    if tls and (trouble := tls.trouble()):
-        finding = as_finding(trouble)
-        if not tls.has_expired:
-            finding.severity = SEVERITY_WARNING
-        yield finding
-
-
-def _check_issuer(settings: OpenIdSettings) -> Finding:
-    from headrace_launcher.web.auth import fetch_keys
-
-    try:
-        published = fetch_keys(settings)
-    except Fault as fault:
-        return as_finding(fault)
-    keys = counted(len(published.keys), "signing key")
-    return Finding(
-        severity=SEVERITY_NOTE, reason=f'Tokens for "{settings.audience}" from {published.issuer}, which has {keys}'
-    )
-
 
 _FEW_TABLES = 6
 

@@ -1,20 +1,20 @@
 """`headrace join`: the edge's half of an enrolment. The token is spent only once all else is known to work."""
 
-import hashlib
 import json
 import logging
 import os
 import secrets
-import ssl
-import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
-from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any
 
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
 from headrace.base.atomic_file import write_private
 from headrace.base.clock import pause
+from headrace.clients.pinned import pinned_request
+from headrace.clients.tls import Untrusted
 from headrace.config.documents import OVERRIDE_PREFIX, Place, key_in, read_document, validate
 from headrace.config.load_trace import LoadTrace
 from headrace.errors import ConfigError, Fault, Unreachable
@@ -22,7 +22,7 @@ from headrace.site_config.enrolment import BROKER_FILE, ROUTE, TICKET_FILE, Tick
 from headrace.site_config.load import Configuration, find_config
 from headrace.targets.registry import check_target
 from headrace_launcher.cli.check import check_configuration
-from headrace_launcher.cli.service import plan
+from headrace_launcher.cli.env_file import read_env_file
 from headrace_launcher.runtime.config import configure, load_hiding_secrets
 from headrace_launcher.runtime.data_folder import DataFolder
 from headrace_launcher.terminal import output
@@ -36,7 +36,7 @@ _AGAIN = "run this again: the same package will do on this box."
 def join_fleet(config: Path | None, env_file: Path | None, only_check: bool) -> None:
     output.start_log(logging.ERROR)
     if env_file:
-        os.environ.update(plan.read(env_file))
+        os.environ.update(read_env_file(env_file))
     file = find_config(config)
     names = _fleet_targets(file)
     configuration = _without_targets(file, names)
@@ -115,47 +115,45 @@ def _enrol(ticket: Ticket, folder: DataFolder) -> None:
 
 def _ask(ticket: Ticket, proof: str) -> dict[str, Any]:
     server = f"The fleet server at {ticket.server}"
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    # The fingerprint is compared instead, before anything is sent. That needs neither an authority nor a right clock.
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     try:
-        with closing(
-            HTTPSConnection(ticket.server.removeprefix("https://"), timeout=_TIMEOUT, context=context)
-        ) as link:
-            link.connect()
-            shown = hashlib.sha256(link.sock.getpeercert(True) or b"").hexdigest()
-            if shown != ticket.certificate.replace(":", "").lower():
-                raise Fault(
-                    f"{server} shows another certificate than the package names, so the token was not sent",
-                    "If its certificate was replaced, ask for a new package. "
-                    "If a firewall inspects TLS, have this address exempted.",
-                )
-            claim = json.dumps({"token": ticket.token, "proof": proof})
-            link.request("POST", ROUTE, claim, {"Content-Type": "application/json"})
-            response = link.getresponse()
-            content = response.read(_MAX_ANSWER)
-    except (OSError, HTTPException, UnicodeError, OverflowError) as error:
+        status, content = pinned_request(
+            ticket.server,
+            ticket.certificate,
+            "POST",
+            ROUTE,
+            headers={"Content-Type": "application/json"},
+            body=json.dumps({"token": ticket.token, "proof": proof}),
+            timeout=_TIMEOUT,
+            max_bytes=_MAX_ANSWER,
+        )
+    except Untrusted:
+        raise Fault(
+            f"{server} shows another certificate than the package names, so the token was not sent",
+            "If its certificate was replaced, ask for a new package. "
+            "If a firewall inspects TLS, have this address exempted.",
+        ) from None
+    except Unreachable as fault:
         raise Unreachable(
-            f"{server} does not answer: {getattr(error, 'strerror', None) or error}",
-            f"Check that this box may connect to it, then {_AGAIN}",
+            f"{server} does not answer: {fault.reason}", f"Check that this box may connect to it, then {_AGAIN}"
         ) from None
     with suppress(ValueError, KeyError, TypeError):
         answer = json.loads(content)
-        if response.status == 200:
+        if status == 200:
             return dict(answer)
         raise Fault(answer["reason"], answer["remedy"])
-    raise Fault(f"{server} gave a broken answer, with status {response.status}", f"See its log, then {_AGAIN}")
+    raise Fault(f"{server} gave a broken answer, with status {status}", f"See its log, then {_AGAIN}")
 
 
 def _check_broker(configuration: Configuration, name: str) -> None:
-    deadline = time.monotonic() + _LOGIN_PATIENCE
-    while time.monotonic() < deadline:
-        with suppress(Fault):
-            output.show(f"{check_target(configuration.targets[name])}.")
-            return
-        pause(0.5)
+    patiently = Retrying(
+        retry=retry_if_exception_type(Fault),
+        stop=stop_after_delay(_LOGIN_PATIENCE),
+        wait=wait_fixed(0.5),
+        sleep=pause,
+        reraise=True,
+    )
     try:
-        output.show(f"{check_target(configuration.targets[name])}.")
+        output.show(f"{patiently(check_target, configuration.targets[name])}.")
     except Fault as fault:
         raise Fault(
             fault.reason,

@@ -1,135 +1,12 @@
-"""`headrace console`.
-
-`headrace run --once`.
-
-`headrace run`.
-"""
+"""`headrace run`: the agent, until it is asked to stop."""
 
 import logging
 import threading
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from headrace.base.text import counted
-from headrace.errors import Fault
-from headrace.findings import has_fault
-from headrace_launcher.cli.progress import progress_bars, show_delivery
-from headrace_launcher.runtime.calls import MAX_FAILURES, Delivery
-from headrace_launcher.runtime.child_process import Child
-from headrace_launcher.runtime.config import configure
-from headrace_launcher.runtime.data_folder import DataFolder, Password, find_agent
-from headrace_launcher.runtime.status import STATE_NAMES
-from headrace_launcher.runtime.supervisor import HOST_GRACE, Interrupted, Supervisor, stop_requests
-from headrace_launcher.terminal import log as logs
+from headrace_launcher.runtime.signals import stop_requests
 from headrace_launcher.terminal import output
-from headrace_launcher.terminal.text import no_target_notes, show_findings
-from headrace_launcher.web.socket import Address
-from headrace_proto.v1.source_pb2 import STATE_CONNECTION_FAULT, STATE_RUNNING, STATE_STOPPED
-from headrace_proto.v1.source_pb2 import SourceServiceStatusResponse as SourceStatus
-
-
-def show_console(config: Path | None, reset: bool, as_json: bool) -> None:
-    roster = find_agent(config)
-    if not roster.web_port:
-        raise Fault(
-            f"`headrace run --once` is under way (process {roster.pid}), and serves no console",
-            "Start the agent without --once.",
-        )
-    if not roster.data_dir:
-        raise Fault(f"The running agent (process {roster.pid}) is older than the console", "Restart it.")
-    address, kept = Address(roster.web_host, roster.web_port, roster.web_fingerprint), Password(Path(roster.data_dir))
-    password = kept.reset() if reset else kept.read() or kept.reset()
-    if as_json:
-        output.show_json({"ok": True, "url": address.url, "password": password, "sha256": address.fingerprint})
-        return
-    output.show(f"Address   {address.url}")
-    output.show(f"Password  {password}")
-    if address.fingerprint:
-        output.show(f"If the browser warns of the certificate, check that its SHA-256 is {address.fingerprint}")
-    if reset:
-        output.show("The password is new, and every browser is signed out.")
-
-
-def run_once(config: Path | None) -> bool:
-    output.start_log(logging.WARNING)
-    configuration = configure(config)
-    folder = DataFolder(configuration.agent.data_dir)
-    with stop_requests() as stop, folder.claimed(), Supervisor(configuration, "once") as supervisor:
-        for source in configuration.sources.values():
-            supervisor.add_host(source)
-        supervisor.tend()
-        delivery = Delivery(supervisor)
-        with progress_bars(supervisor) as redraw:
-
-            def on_step() -> None:
-                folder.publish(supervisor.roster())
-                redraw()
-
-            outcomes = _read(supervisor, delivery, stop, on_step)
-            try:
-                spool = delivery.finish(stop, on_step)
-            except Fault as fault:
-                failure, spool = fault, None
-    read = [_show_source(alias, outcomes[alias], supervisor.hosts[alias].failures) for alias in configuration.sources]
-    if not read:
-        output.show_finding("warning", "No source is enabled, so nothing was read.", indent=0)
-    show_findings(no_target_notes(configuration), indent=0)
-    if spool is None:
-        raise failure
-    return show_delivery(spool) and all(read)
-
-
-def _read(
-    supervisor: Supervisor, delivery: Delivery, stop: threading.Event, on_step: Callable[[], None]
-) -> dict[str, SourceStatus]:
-    """Each source's last word. Returns when the hosts have ended, so that nothing more can reach the spool."""
-    outcomes = {}
-    while not all(host.gone for host in supervisor.hosts.values()):
-        if stop.is_set():
-            raise Interrupted
-        supervisor.step()
-        on_step()
-        blockage = delivery.blockage()
-        for alias, host in supervisor.hosts.items():
-            if not host.dismissed and (outcome := _outcome(host, blockage)):
-                outcomes[alias] = outcome
-                host.dismiss(HOST_GRACE)
-    return outcomes
-
-
-def _outcome(host: Child[SourceStatus], blockage: Fault | None) -> SourceStatus | None:
-    status = host.status
-    if status and status.finished:
-        return status
-    if host.failures >= MAX_FAILURES:
-        remedy = f"It failed {host.failures} times. Mend the cause, then run the command again."
-        return SourceStatus(state=STATE_CONNECTION_FAULT, reason=host.trouble, remedy=remedy)
-    if blockage:
-        tables = status.tables if status else []
-        return SourceStatus(state=STATE_STOPPED, reason=blockage.reason, remedy=blockage.remedy, tables=tables)
-    return None
-
-
-def _show_source(alias: str, status: SourceStatus, restarts: int) -> bool:
-    running = status.state == STATE_RUNNING
-    sent = sum(table.values_sent for table in status.tables)
-    parts = [] if running else [STATE_NAMES[status.state]]
-    if status.tables or running:
-        parts.append(f"{counted(sent, 'value')} sent from {counted(len(status.tables), 'table')}")
-        parts += [f"counted since the last of {counted(restarts, 'restart')}"] if restarts else []
-    if waiting := sum(table.rows_waiting for table in status.tables):
-        parts.append(f"{counted(waiting, 'row')} waiting")
-    if set_aside := sum(table.rows_set_aside for table in status.tables):
-        parts.append(f"{counted(set_aside, 'row')} set aside")
-    output.show(f"Source {alias}: {', '.join(parts)}", bold=True)
-    if status.reason and all(found.reason != status.reason for table in status.tables for found in table.findings):
-        output.show_finding("note" if running else "fault", status.reason, status.remedy)
-    show_findings(status.findings)
-    for table in status.tables:
-        show_findings(table.findings, about=table.name)
-    return running and not any(has_fault(table.findings) for table in status.tables)
-
 
 log = logging.getLogger(__name__)
 
@@ -142,17 +19,19 @@ def run_agent(config: Path | None) -> None:
 def run_until(stop: threading.Event, config: Path | None, log_name: str = "") -> None:
     """`log_name` names a file in the data folder, for a log that the configuration gives no other."""
     # Imported only now, so that a request to stop is honoured from the first moment.
-    from headrace_launcher.runtime.agent import running_agent
-    from headrace_launcher.runtime.config import configure, following_edits
+    from headrace_launcher.cli.assembly import running_agent
+    from headrace_launcher.runtime.config import configure
     from headrace_launcher.runtime.data_folder import DataFolder
-    from headrace_launcher.terminal.text import log_no_target
+    from headrace_launcher.runtime.log import start_agent_log
+    from headrace_launcher.runtime.reload import following_edits
+    from headrace_launcher.terminal.no_target import log_no_target
     from headrace_launcher.web.socket import listen
 
     output.start_log(logging.INFO)
     configuration = configure(config)
     folder, web = DataFolder(configuration.agent.data_dir), configuration.agent.web
     with folder.claimed(), listen(web.host, web.port) as listener:
-        start_log = partial(logs.start, default_file=folder.path / log_name if log_name else None)
+        start_log = partial(start_agent_log, default_file=folder.path / log_name if log_name else None)
         start_log(configuration)
         log.info("Starting %s from %s", configuration.agent.site_name, configuration.file)
         if not configuration.sources:

@@ -1,17 +1,16 @@
 """`headrace status`. It needs no more of the configuration than the data folder, and so none of its passwords."""
 
 import json
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 from headrace.base.text import counted, duration, size
 from headrace.errors import Fault
-from headrace_launcher.runtime.data_folder import Roster, find_agent
+from headrace_launcher.runtime.agent_lookup import find_agent
+from headrace_launcher.runtime.data_folder import Roster
 from headrace_launcher.terminal import output
-from headrace_launcher.terminal.text import show_set_aside
-from headrace_launcher.web.health_check import get
-from headrace_launcher.web.socket import Address
+from headrace_launcher.terminal.backlog import show_set_aside
+from headrace_launcher.web.client import get
 
 _STATE_COLOURS = {"Running": "green", "Connecting": "yellow", "Connection Fault": "red", "Config Fault": "red"}
 
@@ -39,12 +38,12 @@ def show_status(config: Path | None, as_json: bool) -> bool:
 
 
 def _fetch(roster: Roster) -> Any:
-    address = Address(roster.web_host, roster.web_port, roster.web_fingerprint)
     try:
-        return json.loads(get(address, "/api/status", roster.key)[1])
-    except (OSError, HTTPException, ValueError) as error:
+        return json.loads(get(roster.web_address, "/api/status", roster.key)[1])
+    except (Fault, ValueError) as error:
+        cause = error.reason if isinstance(error, Fault) else error
         raise Fault(
-            f"The agent (process {roster.pid}) gives no status on port {roster.web_port}: {error}",
+            f"The agent (process {roster.pid}) gives no status on port {roster.web_port}: {cause}",
             "Look at its log. If it runs in a container, run this command there.",
         ) from None
 

@@ -1,4 +1,4 @@
-"""`headrace tail`."""
+"""`headrace tail`: prints what arrives at a target."""
 
 import logging
 import re
@@ -15,7 +15,7 @@ from headrace.errors import ConfigError
 from headrace.targets.registry import follow_target
 from headrace_launcher.runtime.config import choose, configure
 from headrace_launcher.terminal import output
-from headrace_launcher.terminal.text import Record, describe, parse
+from headrace_launcher.terminal.records import Record, describe, parse
 
 log = logging.getLogger(__name__)
 

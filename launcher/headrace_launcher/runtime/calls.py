@@ -1,11 +1,8 @@
-"""Calls to the hosts that take as long as they take, and end when the host does.
-
-Waiting for the targets, in commands that must come to an end.
-"""
+"""Calls to the hosts that take as long as they take, and end when the host does."""
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
@@ -16,10 +13,10 @@ from headrace.base.clock import pause
 from headrace.errors import Fault
 from headrace_launcher.runtime.child_process import STATUS_TIMEOUT
 from headrace_launcher.runtime.data_folder import DataFolder, Roster
-from headrace_launcher.runtime.supervisor import SPOOL_NAME, Interrupted, Supervisor, spool_status
-from headrace_proto.v1.source_pb2 import STATE_RUNNING
+from headrace_launcher.runtime.signals import Interrupted
+from headrace_launcher.runtime.supervisor import Supervisor, spool_status
 from headrace_proto.v1.source_pb2_grpc import SourceServiceStub
-from headrace_proto.v1.spool_pb2 import SpoolServiceStatusResponse, TargetStatus
+from headrace_proto.v1.spool_pb2 import SpoolServiceStatusResponse
 
 Answer = TypeVar("Answer")
 Lookout = Callable[[], Roster]
@@ -108,85 +105,3 @@ def _outcome(look: Lookout, alias: str, call: "grpc.Future[Answer]") -> Answer |
             if fault := _absence(look(), alias):
                 return fault
         return Fault(f"The source's process gave no answer: {error.details()}", "Run the command again.")
-
-
-PATIENCE = 30.0
-MAX_FAILURES = 3
-_NEARLY_FULL = 0.85
-
-
-class _Standstill:
-    """Notices a mark of progress that has not moved for too long."""
-
-    def __init__(self) -> None:
-        self._mark: Hashable = None
-        self._since = time.monotonic()
-
-    def lasts(self, mark: Hashable) -> bool:
-        if mark != self._mark:
-            self._mark, self._since = mark, time.monotonic()
-        return time.monotonic() - self._since >= PATIENCE
-
-
-class Delivery:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._flow = _Standstill()
-        self._targets: dict[str, _Standstill] = {}
-
-    def blockage(self) -> Fault | None:
-        """Why the hosts can hand over no more. Call it at each step while they read."""
-        if fault := self._spool_fault():
-            return fault
-        status = self._supervisor.spool.status
-        if status is None:
-            return None
-        stalled = [target.name for target in status.targets if self._stalled(target)]
-        sources = [source for host in self._supervisor.hosts.values() if (source := host.status)]
-        handed_over = sum(table.values_sent for source in sources for table in source.tables)
-        delivered = sum(target.delivered_values for target in status.targets)
-        # The only thing that a running source gives a reason for is its wait for the spool.
-        waiting = next((source for source in sources if source.state == STATE_RUNNING and source.reason), None)
-        # Backfill is refused before the spool is quite full, since room is kept for live data.
-        full = status.held_bytes >= _NEARLY_FULL * status.max_bytes
-        if not self._flow.lasts((handed_over, delivered, bool(full or waiting))):
-            return None
-        if full and stalled:
-            return Fault(
-                f"The spool is full, and nothing has reached {', '.join(stalled)} for {PATIENCE:.0f} s",
-                "Mend the target or raise spool.maxSize, then run the command again. Nothing is lost.",
-            )
-        if waiting:
-            return Fault(
-                f"The spool has had no room for {PATIENCE:.0f} s",
-                "Free space on the data folder's disk or raise spool.maxSize, then run the command again.",
-            )
-        return None
-
-    def finish(self, stop: threading.Event, on_step: Callable[[], None]) -> SpoolServiceStatusResponse:
-        """Waits until each configured target has all that is in the spool now, or has stalled."""
-        since = time.monotonic()
-        while not stop.is_set():
-            if fault := self._spool_fault():
-                raise fault
-            if status := self._supervisor.spool.status_since(since):
-                awaited = [target for target in status.targets if not self._stalled(target) and is_behind(target)]
-                if not awaited:
-                    return status
-            self._supervisor.step()
-            on_step()
-        raise Interrupted
-
-    def _stalled(self, target: TargetStatus) -> bool:
-        mark = target.delivered_values, target.last_delivery, bool(target.pending_batches)
-        return self._targets.setdefault(target.name, _Standstill()).lasts(mark) and bool(target.pending_batches)
-
-    def _spool_fault(self) -> Fault | None:
-        spool = self._supervisor.spool
-        if spool.failures < MAX_FAILURES:
-            return None
-        return Fault(f"{SPOOL_NAME} failed {spool.failures} times. {spool.trouble}")
-
-
-def is_behind(target: TargetStatus) -> bool:
-    return target.configured and target.pending_batches > 0

@@ -1,87 +1,24 @@
 """Keeps one program running: restarts it, with back-off, when it dies, falls silent or is stuck.
 
-One run of a child process: the launcher's side of `headrace.base.ipc`.
-
-Starts a Python module as a child that gets no Ctrl-C from the terminal and cannot outlive the launcher.
+A `Process` is one run of it, and the launcher's side of `headrace.base.ipc`. A `Child` is its runs in turn.
 """
 
 import json
 import logging
-import os
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from queue import SimpleQueue
-from subprocess import PIPE
 from typing import IO, Any, Generic, TypeVar
 
 import grpc
 
 from headrace.base import ipc
+from headrace_launcher.runtime.spawn import spawn
 from headrace_launcher.terminal.log_tail import PROCESS
 from headrace_proto.v1.source_pb2 import SourceServiceStatusResponse
-
-if sys.platform == "win32":
-    import pywintypes
-    import win32api
-    import win32con
-    import win32job
-
-    def interpreter() -> tuple[str, dict[str, str]]:
-        """The real python.exe, and the variables that put it in this virtual environment.
-
-        A virtual environment's own python.exe only starts the real one, so its process is the wrong one to watch.
-        """
-        if sys.prefix == sys.base_prefix:
-            return sys.executable, {}
-        return vars(sys)["_base_executable"], {"__PYVENV_LAUNCHER__": sys.executable}
-
-    def spawn(module: str) -> subprocess.Popen[bytes]:
-        program, variables = interpreter()
-        child = subprocess.Popen(
-            [program, "-P", "-m", module],
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            env=os.environ | variables,
-            creationflags=subprocess.DETACHED_PROCESS,  # no console, so no window and no Ctrl-C
-        )
-        try:
-            handle = win32api.OpenProcess(win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE, False, child.pid)
-            win32job.AssignProcessToJobObject(_job(), handle)
-        except pywintypes.error as error:
-            with child:
-                child.kill()
-            raise OSError(0, f"{error.funcname}: {error.strerror}") from None
-        return child
-
-    @cache
-    def _job() -> int:
-        """Only this process holds the handle, so however it ends, Windows kills the children."""
-        job: int = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value, assignment]
-        limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
-        # A driver's crash must end its process, not wait on a dialog that nobody sees.
-        limits["BasicLimitInformation"]["LimitFlags"] = (
-            win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | win32job.JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION
-        )
-        win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
-        return job
-
-else:
-    # glibc would give each thread a heap of its own, and what one has freed would be of no use to the others.
-    _ALLOCATOR = {"MALLOC_ARENA_MAX": "1"}
-
-    def spawn(module: str) -> subprocess.Popen[bytes]:
-        """The child ties its own life to the launcher's: see `headrace.base.ipc`."""
-        command = [sys.executable, "-P", "-m", module]
-        variables = _ALLOCATOR | os.environ
-        return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=variables, start_new_session=True)
-
 
 START_LIMIT = 60.0
 STATUS_TIMEOUT = 5.0
@@ -90,6 +27,7 @@ SILENCE_LIMIT = 10.0
 _MAX_LINE_BYTES = 2**20
 
 Status = TypeVar("Status")
+
 log = logging.getLogger(__name__)
 
 
@@ -105,7 +43,7 @@ class Program(Generic[Status]):
 class Process(Generic[Status]):
     """Threads of its own do all that can block, so a frozen child never holds up the supervisor."""
 
-    def __init__(self, program: Program[Status], orders: Mapping[str, Any]) -> None:
+    def __init__(self, program: Program[Status], launch_spec: Mapping[str, Any]) -> None:
         self._program = program
         self.port = 0
         self.status: Status | None = None
@@ -113,8 +51,8 @@ class Process(Generic[Status]):
         self.last_words = ""
         self.started_at = time.monotonic()
         self._answer_by: float | None = self.started_at + START_LIMIT
-        self._orders: SimpleQueue[Mapping[str, Any] | None] = SimpleQueue()
-        self._orders.put(orders)
+        self._to_send: SimpleQueue[Mapping[str, Any] | None] = SimpleQueue()
+        self._to_send.put(launch_spec)
         self._poll_now = threading.Event()
         self._popen = spawn(program.module)
         _in_thread(self._feed, self._popen.stdin)
@@ -130,14 +68,14 @@ class Process(Generic[Status]):
         answer_by = self._answer_by
         return answer_by is not None and time.monotonic() > answer_by
 
-    def amend(self, orders: Mapping[str, Any]) -> None:
-        self._orders.put(orders)
+    def amend(self, changes: Mapping[str, Any]) -> None:
+        self._to_send.put(changes)
 
     def poll_now(self) -> None:
         self._poll_now.set()
 
     def ask_to_stop(self) -> None:
-        self._orders.put(None)
+        self._to_send.put(None)
 
     def end(self) -> None:
         """Kills it if it still runs, and takes in the last of its log."""
@@ -148,8 +86,8 @@ class Process(Generic[Status]):
 
     def _feed(self, stream: IO[bytes]) -> None:
         with suppress(OSError), stream:  # the child has ended, which the supervisor sees for itself
-            while (orders := self._orders.get()) is not None:
-                stream.write(json.dumps(orders).encode() + b"\n")
+            while (message := self._to_send.get()) is not None:
+                stream.write(json.dumps(message).encode() + b"\n")
                 stream.flush()
 
     def _read_output(self, stream: IO[bytes]) -> None:
@@ -214,11 +152,13 @@ def next_delay(last_delay: float, lived: float) -> float:
 class Child(Generic[Status]):
     """Any thread may read it. Only the supervisor's may call the methods that change it."""
 
-    def __init__(self, program: Program[Status], orders: Mapping[str, Any], after: Iterable["Child[Any]"] = ()) -> None:
+    def __init__(
+        self, program: Program[Status], launch_spec: Mapping[str, Any], after: Iterable["Child[Any]"] = ()
+    ) -> None:
         """It is not started until those in `after` are gone."""
         self._after = list(after)
         self._program = program
-        self._orders = dict(orders)
+        self._launch_spec = dict(launch_spec)
         self._process: Process[Status] | None = None
         self._delay = 0.0
         self._start_at = 0.0
@@ -256,8 +196,8 @@ class Child(Generic[Status]):
             self._process.poll_now()
 
     def amend(self, **changes: object) -> None:
-        if any(self._orders.get(name) != value for name, value in changes.items()):
-            self._orders = self._orders | changes
+        if any(self._launch_spec.get(name) != value for name, value in changes.items()):
+            self._launch_spec = self._launch_spec | changes
             if self._process:
                 self._process.amend(changes)
 
@@ -288,7 +228,7 @@ class Child(Generic[Status]):
 
     def _start(self) -> None:
         try:
-            self._process = Process(self._program, self._orders)
+            self._process = Process(self._program, self._launch_spec)
         except OSError as error:
             self._fail(f"The process could not be started: {error.strerror}", next_delay(self._delay, lived=0))
 

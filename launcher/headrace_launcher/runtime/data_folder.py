@@ -1,9 +1,4 @@
-"""The console's password. Its file is the only copy, so another process can show or replace it.
-
-The data folder: its lock, and the owner-only files by which other commands reach a running agent.
-
-Finds the running agent, even while its agent.json is broken, missing or names another data folder.
-"""
+"""The data folder: its lock, and the owner-only files by which other commands reach a running agent."""
 
 import json
 import logging
@@ -16,55 +11,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from headrace.base.atomic_file import write_private
-from headrace.errors import ConfigError, Fault
-from headrace.site_config.load import config_path, find_config, find_data_dir, guess_data_dir
-from headrace_launcher.terminal import output
-
-FILE_NAME = "console-password"
-_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"  # none that looks like another
-
-
-class Password:
-    def __init__(self, data_dir: Path) -> None:
-        self.file = data_dir / FILE_NAME
-
-    def read(self) -> str:
-        """Empty when there is none."""
-        try:
-            return self.file.read_text("utf-8-sig", "replace").strip()
-        except FileNotFoundError:
-            return ""
-        except OSError as error:
-            raise Fault(f"The console's password cannot be read: {error.strerror}", self._remedy) from None
-
-    def reset(self) -> str:
-        password = "-".join("".join(secrets.choice(_LETTERS) for _ in range(5)) for _ in range(4))
-        try:
-            write_private(self.file, f"{password}\n")
-        except OSError as error:
-            raise Fault(f"The console's password cannot be written: {error.strerror}", self._remedy) from None
-        return password
-
-    def in_force(self) -> str:
-        """As `read`, for the agent itself, which must never show it."""
-        password = self.read()
-        output.hide([password])
-        return password
-
-    @property
-    def _remedy(self) -> str:
-        return f"Check {FILE_NAME} in the data folder, then run `headrace console` as the agent's account."
-
+from headrace.errors import Fault
 
 # Long enough for another command's glance at the lock, which holds it for an instant.
 _LOCK_PATIENCE = 1.0
 _PERMISSIONS = "Run Headrace as the account that owns the folder, or set dataDir to a folder that it may write."
 
 log = logging.getLogger(__name__)
+
+
+class Address(NamedTuple):
+    """Where a program on this machine reaches the web port."""
+
+    host: str
+    port: int
+    fingerprint: str = ""
+    """Of the certificate, where it serves TLS."""
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.fingerprint else 'http'}://{host}:{self.port}"
 
 
 @dataclass(frozen=True)
@@ -83,6 +55,10 @@ class Roster:
     """Of its certificate, where it serves TLS."""
     config_file: str = ""
     data_dir: str = ""
+
+    @property
+    def web_address(self) -> Address:
+        return Address(self.web_host, self.web_port, self.web_fingerprint)
 
 
 class DataFolder:
@@ -192,40 +168,3 @@ class DataFolder:
 
     def _unusable(self, error: OSError) -> Fault:
         return Fault(f"The data folder {self.path} cannot be used: {error.strerror}", _PERMISSIONS)
-
-
-_OR_NAME_IT = "To reach an agent that runs on another data folder, name that folder with --config."
-
-
-def find_agent(given: Path | None) -> Roster:
-    if given and os.path.isdir(given) and (roster := DataFolder(given).running()):  # noqa: PTH112 (it never raises)
-        return roster
-    failure: Fault
-    try:
-        folder = find_data_dir(find_config(given))
-    except ConfigError as error:
-        failure = ConfigError(error.reason, f"{error.remedy} {_OR_NAME_IT}".strip())
-    else:
-        if roster := DataFolder(folder).running():
-            return roster
-        failure = Fault(
-            f"No agent is running on the data folder {folder}", f"Start one with `headrace run`. {_OR_NAME_IT}"
-        )
-    file = config_path(given)
-    for folder in _likely_folders(file):
-        with suppress(Fault):  # another account's folder
-            if (roster := DataFolder(folder).running()) and _is_same(Path(roster.config_file), file):
-                return roster
-    raise failure
-
-
-def _likely_folders(file: Path) -> Iterator[Path]:
-    with suppress(ConfigError):
-        yield guess_data_dir(file)
-    with suppress(OSError):
-        yield from filter(os.path.isdir, file.parent.iterdir())
-
-
-def _is_same(one: Path, other: Path) -> bool:
-    """The file itself may be gone."""
-    return one.name == other.name and os.path.realpath(one.parent) == os.path.realpath(other.parent)

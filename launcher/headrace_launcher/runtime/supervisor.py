@@ -1,102 +1,30 @@
-"""What each process depends on. It is restarted when, and only when, that differs after an edit.
-
-Validated settings are compared, so another spelling of the same thing, or a default written out, is no change.
-
-Ctrl-C, SIGTERM and Ctrl-Break as a request to stop.
-
-An agent's processes: gRPC_kafka, and a host for each source.
-"""
+"""An agent's processes: gRPC_kafka, and a host for each source."""
 
 import logging
 import os
 import secrets
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, Self
 
 import grpc
-from pydantic import BaseModel
 
 from headrace.base import ipc
 from headrace.base.clock import pause
 from headrace.base.ipc import STOP_GRACE
 from headrace.connector.contract import Mode
-from headrace.errors import Fault
 from headrace.grpc_kafka.launch_spec import SpoolSpec
 from headrace.grpc_kafka.spool.file import FILE_NAME, refuse_unreadable
 from headrace.host.launch_spec import HostSpec
 from headrace.site_config.load import Configuration, Source
 from headrace_launcher.runtime.child_process import Child, Program
 from headrace_launcher.runtime.data_folder import DataFolder, Roster
+from headrace_launcher.runtime.restart_rules import host_basis, must_not_overlap, spool_basis
 from headrace_proto.v1.source_pb2 import SourceServiceStatusRequest, SourceServiceStatusResponse
 from headrace_proto.v1.source_pb2_grpc import SourceServiceStub
 from headrace_proto.v1.spool_pb2 import SpoolServiceStatusRequest, SpoolServiceStatusResponse
 from headrace_proto.v1.spool_pb2_grpc import SpoolServiceStub
-
-
-def spool_basis(configuration: Configuration) -> object:
-    agent = configuration.agent
-    return agent.site_name, agent.spool.max_size, _values(configuration.targets), configuration.target_files
-
-
-def host_basis(configuration: Configuration, alias: str) -> object:
-    """Without the source's targets, which a running host can be told."""
-    if (source := configuration.sources.get(alias)) is None:
-        return None
-    entry = source.entry
-    return (
-        configuration.agent.site_name,
-        entry.type.casefold(),
-        entry.device_id,
-        entry.communication_address,
-        source.config_file.parent,
-        _values(source.settings),
-    )
-
-
-def must_not_overlap(old: Source, new: Source) -> bool:
-    """By the file's name alone: a needless wait costs a moment, and resolving a path could block on a lost drive."""
-    return old.alias == new.alias or _name(old.records_file) == _name(new.records_file)
-
-
-def _name(file: Path) -> str:
-    return file.name.casefold()
-
-
-def _values(settings: object) -> object:
-    """A model's own comparison may also ask which of its settings were written out."""
-    if isinstance(settings, BaseModel):
-        return _values(dict(settings))
-    if isinstance(settings, dict):
-        return {key: _values(member) for key, member in settings.items()}
-    return [_values(member) for member in settings] if isinstance(settings, list | tuple) else settings
-
-
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
-
-
-class Interrupted(Fault):
-    def __init__(self) -> None:
-        super().__init__("Stopped before the work was done", "Nothing is lost. Run the command again to finish it.")
-
-
-@contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """The main thread may test the event but not wait on it, since the handler runs there and takes the same lock."""
-    stop = threading.Event()
-    earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in _SIGNALS}
-    try:
-        yield stop
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
 
 SPOOL_NAME = "gRPC_kafka"
 HOST_MODULE = "headrace.host.main"
@@ -152,7 +80,7 @@ class Supervisor:
 
     def _new_spool(self, after: list[Child[SpoolServiceStatusResponse]]) -> Child[SpoolServiceStatusResponse]:
         agent = self.configuration.agent
-        orders = SpoolSpec(
+        launch_spec = SpoolSpec(
             site_name=agent.site_name,
             data_dir=agent.data_dir,
             agent_file=self.configuration.file,
@@ -162,14 +90,14 @@ class Supervisor:
             publish_key=self._publish_key,
         )
         program = Program(SPOOL_NAME, SPOOL_MODULE, partial(spool_status, self.key), self._poll_period)
-        return Child(program, orders.model_dump(mode="json"), after)
+        return Child(program, launch_spec.model_dump(mode="json"), after)
 
     def add_host(self, source: Source) -> None:
         # Replaced whole, since the web's thread may be going through it.
         self.hosts = self.hosts | {source.alias: self._new_host(source)}
 
     def _new_host(self, source: Source) -> Child[SourceServiceStatusResponse]:
-        orders = HostSpec(
+        launch_spec = HostSpec(
             mode=self._mode,
             site_name=self.configuration.agent.site_name,
             agent_id=self._agent_id,
@@ -185,7 +113,7 @@ class Supervisor:
         )
         program = Program(source.alias, HOST_MODULE, partial(host_status, self.key), self._poll_period)
         after = [host for host, old in self._leaving_hosts.items() if must_not_overlap(old, source)]
-        return Child(program, orders.model_dump(mode="json"), after)
+        return Child(program, launch_spec.model_dump(mode="json"), after)
 
     def reconfigure(self, configuration: Configuration) -> None:
         """Replaces the processes that the change bears on. It does not wait for them."""

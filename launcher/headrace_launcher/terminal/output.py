@@ -1,4 +1,7 @@
-"""All that is shown passes through here, which hides secrets and keeps a source's text from acting as escapes."""
+"""All that is shown passes through here, which hides secrets and keeps a source's text from acting as escapes.
+
+Commands that other packages add get this module as `context.obj`.
+"""
 
 import io
 import json
@@ -9,7 +12,9 @@ import shutil
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from textwrap import TextWrapper
 from typing import Any, TextIO
 
@@ -22,7 +27,12 @@ from headrace.errors import Fault
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _JSON_STRING = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?')
 _SEVERITY_COLOURS = {"fault": "red", "warning": "yellow"}
+_MAX_MESSAGE = 16_000
+_SYSLOG_PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4}
 _secrets: set[str] = set()
+
+LineFormat = Callable[[float, int, str], str]
+"""Makes a line of the log from a record's time, level and message."""
 
 
 def prepare() -> None:
@@ -113,7 +123,46 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | int]], ind
         show("  ".join(padded).rstrip(), indent, bold=line is headings)
 
 
-def start_log(level: int) -> None:
-    from headrace_launcher.terminal.log import StandardError
+def cut(text: str, limit: int) -> str:
+    """After redaction, since half a secret would not be recognised. A traceback's cause is at its end."""
+    half = limit // 2
+    return text if len(text) <= limit else f"{text[:half]} [...] {text[-half:]}"
 
+
+def plain_line(created: float, level: int, message: str) -> str:
+    moment = datetime.fromtimestamp(created, UTC)
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ} {logging.getLevelName(level):7} {cut(one_line(message), _MAX_MESSAGE)}"
+
+
+def json_line(created: float, level: int, message: str) -> str:
+    moment = datetime.fromtimestamp(created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    name = logging.getLevelName(level).lower()
+    return json.dumps({"time": moment, "level": name, "message": cut(safe(message), _MAX_MESSAGE)})
+
+
+class StandardError(logging.Handler):
+    def __init__(self, form: LineFormat = plain_line) -> None:
+        super().__init__()
+        self._form = form
+        self._to_journal = _is_journal()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        priority = f"<{_SYSLOG_PRIORITIES.get(record.levelno, 6)}>" if self._to_journal else ""
+        to_stderr(priority + self._form(record.created, record.levelno, self.format(record)))
+
+
+def _is_journal() -> bool:
+    """The variable is inherited by programs whose standard error has been redirected, so it names the stream."""
+    named = os.environ.get("JOURNAL_STREAM")
+    return bool(named) and named == f"{os.fstat(2).st_dev}:{os.fstat(2).st_ino}"
+
+
+def to_stderr(line: str) -> None:
+    # sys.stderr is looked up each time, since a progress bar stands in for it.
+    with suppress(OSError):  # a full disk or a closed pipe, of which there is nowhere left to tell
+        print(line, file=sys.stderr, flush=True)
+
+
+def start_log(level: int) -> None:
+    """To standard error. A running agent then replaces it with the log that its configuration asks for."""
     logging.basicConfig(level=level, format="%(message)s", handlers=[StandardError()], force=True)

@@ -1,1 +1,1 @@
-"""The web port: health, metrics and the status API."""
+"""The web port: health, metrics, the status API, i3X and the console."""

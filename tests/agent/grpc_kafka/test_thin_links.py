@@ -7,8 +7,8 @@ import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from headrace.targets.kafka import bandwidth, budget, producer
-from headrace_launcher.cli.run import run_once
-from headrace_launcher.runtime import calls
+from headrace_launcher.cli.once import run_once
+from headrace_launcher.runtime import delivery
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE
 from tests.agent.grpc_kafka.proxy import Proxy
 from tests.support.delivery import carrying, kafka_target
@@ -145,7 +145,7 @@ def test_run_once_gives_up_on_a_spent_budget(kafka, agent, sqlite, monkeypatch, 
     cloud = {"type": "kafka", "brokers": kafka.brokers, "topic": kafka.new_topic(1), "backfillDailyBudget": "1 MB"}
     agent.configure_sql(sqlite, series(), {"cloud": cloud})
     budget.DailyBudget(agent.folder / "data/targets/cloud.budget.db", 10**6).spend(10**6)
-    monkeypatch.setattr(calls, "PATIENCE", 4)
+    monkeypatch.setattr(delivery, "PATIENCE", 4)
     assert not run_once(agent.folder / "agent.json")
     assert "spent its daily budget of 1 MB" in " ".join("".join(capsys.readouterr()).split())
 

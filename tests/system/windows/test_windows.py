@@ -12,8 +12,8 @@ import win32service
 import win32serviceutil
 
 from headrace.base import windows_acl
-from headrace_launcher.runtime.child_process import spawn
 from headrace_launcher.runtime.data_folder import DataFolder
+from headrace_launcher.runtime.spawn import spawn
 from tests.support.small_plant import CONFIG, get, start_healthy
 from tests.support.waiting import wait_until
 
@@ -38,7 +38,7 @@ def test_a_child_is_the_interpreter_itself_in_this_environment():
 
 def test_a_child_that_ignores_its_input_dies_with_a_killed_launcher():
     script = (
-        "import os, sys; from headrace_launcher.runtime.child_process import spawn; child = spawn('code');"
+        "import os, sys; from headrace_launcher.runtime.spawn import spawn; child = spawn('code');"
         "child.stdin.write(b'print(1, flush=True); __import__(\"time\").sleep(600)\\n'); child.stdin.flush();"
         "child.stdout.readline(); print(os.getpid(), child.pid, flush=True); sys.stdin.read()"
     )

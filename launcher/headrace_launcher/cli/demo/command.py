@@ -1,7 +1,4 @@
-"""Reads the demo's values back from the broker.
-
-`headrace demo`.
-"""
+"""Runs the sample wind farm through a real agent and a broker, and shows what arrives."""
 
 import json
 import logging
@@ -17,8 +14,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Self
 
 from confluent_kafka import Producer
 
@@ -27,68 +22,21 @@ from headrace.config.documents import Place, validate
 from headrace.errors import ConfigError, Fault
 from headrace.site_config.load import Configuration, load
 from headrace.site_config.model import WebSettings
-from headrace.targets.registry import follow_target
-from headrace.targets.settings import KafkaTarget, TargetSettings
+from headrace.targets.settings import KafkaTarget
+from headrace_launcher.cli.assembly import running_agent
+from headrace_launcher.cli.demo.arrivals import Arrivals
 from headrace_launcher.cli.demo.wind_farm import HISTORY, TURBINES, ZONE, WindFarm, connector_settings
-from headrace_launcher.runtime.agent import Agent, running_agent
-from headrace_launcher.runtime.calls import MAX_FAILURES
-from headrace_launcher.runtime.config import following_edits
-from headrace_launcher.runtime.data_folder import DataFolder, Password
-from headrace_launcher.runtime.supervisor import stop_requests
-from headrace_launcher.terminal import log, output
+from headrace_launcher.runtime.agent import Agent
+from headrace_launcher.runtime.console_password import Password
+from headrace_launcher.runtime.data_folder import DataFolder
+from headrace_launcher.runtime.delivery import MAX_FAILURES
+from headrace_launcher.runtime.log import start_agent_log
+from headrace_launcher.runtime.reload import following_edits
+from headrace_launcher.runtime.signals import stop_requests
+from headrace_launcher.terminal import output
 from headrace_launcher.terminal.log_tail import TAIL
-from headrace_launcher.terminal.text import Record, describe, parse
 from headrace_launcher.web.socket import listen, local_address
 from headrace_proto.v1.source_pb2 import STATE_CONFIG_FAULT
-
-
-class Arrivals:
-    def __init__(self, target: TargetSettings, device: str, history: int, history_end: datetime) -> None:
-        """`history` values are dated up to `history_end`. Of those, one a table is shown."""
-        self.count = 0
-        self.fault: Fault | None = None
-        self._history_due = self._history = history
-        self._history_end = history_end.timestamp() * 1e6
-        self._tables_shown: set[str] = set()
-        self._records: SimpleQueue[Record] = SimpleQueue()
-        self._stop = threading.Event()
-        self._reader = threading.Thread(target=self._read, args=(target, device), daemon=True)
-
-    def __enter__(self) -> Self:
-        self._reader.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._reader.join(1)
-
-    def show(self) -> None:
-        while not self._records.empty():
-            record = self._records.get()
-            self.count += 1
-            if record["tsSource"] > self._history_end:
-                output.show(describe(record))
-                continue
-            if (table := record["path"].rpartition("/")[0]) not in self._tables_shown:
-                self._tables_shown.add(table)
-                output.show(describe(record))
-            self._history_due -= 1
-            if not self._history_due:
-                output.show(f"All {counted(self._history, 'value')} of history have arrived.", colour="green")
-
-    def _read(self, target: TargetSettings, device: str) -> None:
-        while not self._stop.is_set():
-            try:
-                for line in follow_target(target, True, self._stop):
-                    record = parse(line)
-                    if record and record.get("deviceID") == device and record["kind"] != "status":
-                        self._records.put(record)
-            except Fault as fault:  # a real broker may be slow to come up, or to create the topic
-                self.fault = fault
-                if self.count:  # starting over would count values twice
-                    return
-                self._stop.wait(1)
-
 
 ALIAS = "wind-farm"
 _DRIVER_REMEDY = (
@@ -119,7 +67,7 @@ def run_demo(brokers: str | None, topic: str, seconds: float | None, port: int |
         invitation = _invitation(listener, Password(folder.path))
         _introduce(f"{'an embedded broker' if brokers is None else 'the broker'} at {address}", topic, invitation)
         agent = stack.enter_context(running_agent(configuration, folder, listener))
-        stack.enter_context(following_edits(agent, log.start))
+        stack.enter_context(following_edits(agent, start_agent_log))
         arrivals = stack.enter_context(
             Arrivals(configuration.targets["kafka"], device, farm.values_written, history_end)
         )
@@ -138,7 +86,7 @@ def run_demo(brokers: str | None, topic: str, seconds: float | None, port: int |
 
 def _start_log() -> None:
     """The screen is for values and warnings. The console shows the rest."""
-    screen = log.StandardError()
+    screen = output.StandardError()
     screen.setLevel(logging.WARNING)
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[screen, TAIL], force=True)
 
@@ -200,7 +148,7 @@ def _configure(place: Path, device: str, brokers: str, topic: str) -> Configurat
     try:
         validate(KafkaTarget, target, Place(place))
     except ConfigError as error:
-        raise ConfigError(error.reason.replace(f"{place}: ", "--")) from None
+        raise ConfigError("\n".join(f"--{problem.within_file}" for problem in error.problems)) from None
     source = {"type": "sql", "deviceID": device, "communicationAddress": "wind-farm.db", "config": connector_settings()}
     settings = {"siteName": "demo", "targets": {"kafka": target}, "sources": {ALIAS: source}}
     (place / "agent.json").write_text(json.dumps(settings, indent=2), encoding="utf-8")

@@ -124,9 +124,9 @@ class WindFarm:
         hours = moment.timestamp() / 3600
         return 8.5 + 2.5 * math.sin(hours * math.tau / 24) + math.sin(hours / 1.3) + self._random.uniform(-0.4, 0.4)
 
-    def _create(self, table: str, stamp: str, columns: str) -> None:
-        self._database.execute(f"CREATE TABLE {table} ({stamp} TEXT, {columns})")
-        self._database.execute(f"CREATE INDEX {table}_time ON {table} ({stamp})")
+    def _create(self, table: str, time_column: str, columns: str) -> None:
+        self._database.execute(f"CREATE TABLE {table} ({time_column} TEXT, {columns})")
+        self._database.execute(f"CREATE INDEX {table}_time ON {table} ({time_column})")
 
     def _insert(self, table: str, points: int, *row: object) -> None:
         self._database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable
 
 from headrace.config.settings import squeezed
-from headrace_launcher.cli.importer.plan import Source, Vault, is_yes
+from headrace_launcher.cli.importer.foreign_files import is_yes
+from headrace_launcher.cli.importer.plan import PlannedSource
+from headrace_launcher.cli.importer.vault import Vault
 
 _PAIR = re.compile(
     r"""((?:[^=;]|==)++)=\s*+(?:"((?:[^"]|"")*+)"|'((?:[^']|'')*+)'|(?!["'])([^;]*+))\s*+(?:;[\s;]*+|\Z)"""
@@ -46,7 +48,7 @@ def _yes_or_no(word: str) -> str:
     return word and ("yes" if is_yes(word) else "no")
 
 
-def _address(hosts: str, port: str, source: Source) -> str:
+def _address(hosts: str, port: str, source: PlannedSource) -> str:
     """Sets communicationAddress. Returns the port, unless the host has its own."""
     host, several, _ = hosts.partition(",")
     if several:
@@ -55,7 +57,7 @@ def _address(hosts: str, port: str, source: Source) -> str:
     return "" if re.fullmatch(r"(\[.*\]|[^:]*):\d+", host.strip()) else port
 
 
-def _sql_server(given: Keywords, source: Source, vault: Vault) -> dict[str, str]:
+def _sql_server(given: Keywords, source: PlannedSource, vault: Vault) -> dict[str, str]:
     driver = {"DRIVER": "ODBC Driver 18 for SQL Server"} | given.renamed(
         Server="server datasource address addr networkaddress",
         Database="database initialcatalog",
@@ -85,7 +87,7 @@ def _sql_server(given: Keywords, source: Source, vault: Vault) -> dict[str, str]
     return driver
 
 
-def _postgres(given: Keywords, source: Source, vault: Vault) -> dict[str, str]:
+def _postgres(given: Keywords, source: PlannedSource, vault: Vault) -> dict[str, str]:
     driver = {
         "DRIVER": "${{ drivers }}/lib/psqlodbcw.so",
         "Port": _address(given.take("host server"), given.take("port"), source),
@@ -106,7 +108,7 @@ def _postgres(given: Keywords, source: Source, vault: Vault) -> dict[str, str]:
     return driver | {"pqopt": " ".join(f"{key}='{value}'" for key, value in escaped.items())}
 
 
-def _mysql(given: Keywords, source: Source, vault: Vault) -> dict[str, str]:
+def _mysql(given: Keywords, source: PlannedSource, vault: Vault) -> dict[str, str]:
     driver = {
         "DRIVER": "${{ drivers }}/lib/libmaodbc.so",
         "Port": _address(given.take("server host datasource address addr networkaddress"), given.take("port"), source),
@@ -127,14 +129,14 @@ def _mysql(given: Keywords, source: Source, vault: Vault) -> dict[str, str]:
     return driver
 
 
-def _oracle(given: Keywords, source: Source, vault: Vault) -> dict[str, str]:
+def _oracle(given: Keywords, source: PlannedSource, vault: Vault) -> dict[str, str]:
     source.notes.append("It needs Oracle Instant Client with its ODBC package.")
     return {"DRIVER": "${{ drivers }}/lib/libsqora.so"} | given.renamed(
         DBQ="datasource", Uid="userid uid user", Pwd="password pwd"
     )
 
 
-DATABASES: dict[str, Callable[[Keywords, Source, Vault], dict[str, str]]] = {
+DATABASES: dict[str, Callable[[Keywords, PlannedSource, Vault], dict[str, str]]] = {
     "microsoft.sqlserver": _sql_server,
     "pgdg.postgresql": _postgres,
     "oracle.mysql": _mysql,
@@ -142,7 +144,7 @@ DATABASES: dict[str, Callable[[Keywords, Source, Vault], dict[str, str]]] = {
 }
 
 
-def driver_for(plugin: str, text: str, source: Source, vault: Vault) -> dict[str, str]:
+def driver_for(plugin: str, text: str, source: PlannedSource, vault: Vault) -> dict[str, str]:
     """Raises ValueError."""
     if not text:
         raise ValueError("ConnectionString is empty. Fill in driver.")

@@ -14,9 +14,12 @@ from headrace.connector.registry import settings_model
 from headrace.errors import ConfigError
 from headrace.site_config.write import agent_file, refuse_existing, source_file, write_all
 from headrace.timestamps.zones import zone_name
+from headrace_launcher.cli.importer.foreign_files import find, read
 from headrace_launcher.cli.importer.nexalis import KAFKA_FILE, convert_nexalis
-from headrace_launcher.cli.importer.plan import Plan, Source, Vault, drop_unknown, find, read, refusal, variables_named
+from headrace_launcher.cli.importer.plan import Plan, PlannedSource
 from headrace_launcher.cli.importer.timebase import convert_timebase
+from headrace_launcher.cli.importer.validation import drop_unknown, variables_named, why_refused
+from headrace_launcher.cli.importer.vault import Vault
 from headrace_launcher.terminal import output
 
 _WHAT_TO_NAME = "Name Timebase Connect's connector.config, or the folder of a Nexalis launcher with its config.json."
@@ -91,7 +94,7 @@ def _documents(plan: Plan, agent: Path) -> dict[Path, object]:
     own = {}
     for key, given in plan.agent.settings.items():
         value = plan.vault.without_secrets(given, key)
-        if reason := refusal({key: value}, plan.vault.variables):
+        if reason := why_refused({key: value}, plan.vault.variables):
             file = add(f"unused-{key}", {key: value})
             plan.agent.notes.append(f'"{key}" is left out, and kept in {file} for you to mend: {reason}')
         else:
@@ -107,9 +110,9 @@ def _documents(plan: Plan, agent: Path) -> dict[Path, object]:
     return documents | {agent: {"siteName": plan.site or "site", "targets": {}} | own | {"sources": entries}}
 
 
-def _settled(source: Source, vault: Vault, agent: dict[str, Any]) -> dict[str, Any]:
+def _settled(source: PlannedSource, vault: Vault, agent: dict[str, Any]) -> dict[str, Any]:
     """Makes its settings fit to be written, and returns its entry in agent.json."""
-    with suppress(ConfigError):  # the trial says that its type is not installed
+    with suppress(ConfigError):  # `why_refused` says that its type is not installed
         source.dropped(drop_unknown(settings_model(source.type), source.settings))
     source.settings = vault.without_secrets(source.settings, source.name)
     given = {key: value for key, value in source.entry.items() if value}
@@ -117,8 +120,8 @@ def _settled(source: Source, vault: Vault, agent: dict[str, Any]) -> dict[str, A
     if sys.platform != "win32" and (keys := ", ".join(dict.fromkeys(_windows_paths(source.settings, "")))):
         source.notes.append(f"These hold Windows paths, to be changed if the agent runs on this machine: {keys}.")
     if not source.problem:
-        reason = refusal(agent | {"sources": {source.name: entry | {"config": source.settings}}}, vault.variables)
-        source.problem = re.sub(rf"(?m)^sources\.{re.escape(source.name)}\.(config(\.|: ))?", "", reason)
+        alone = agent | {"sources": {source.name: entry | {"config": source.settings}}}
+        source.problem = why_refused(alone, vault.variables, source.name)
     if source.problem:
         source.enabled = False
         said = f"Disabled by the import: {source.problem}".replace("${{", "{{")

@@ -7,7 +7,8 @@ from typing import Any
 
 from headrace.config.documents import key_in
 from headrace.errors import ConfigError
-from headrace_launcher.cli.importer.plan import Part, Plan, Source, find, read, take, take_object, take_text
+from headrace_launcher.cli.importer.foreign_files import find, read, take, take_object, take_text
+from headrace_launcher.cli.importer.plan import Part, Plan, PlannedSource
 
 KAFKA_FILE = "config_gRPC_kafka.json"
 _TLS_FILES = {"caLocation": "tlsCaFile", "certificateLocation": "tlsCertFile", "keyLocation": "tlsKeyFile"}
@@ -54,7 +55,7 @@ def _convert_device(device: dict[str, Any], source_type: str, folders: list[Path
     _CONVERTERS[source_type](config, source, folders)
 
 
-def _sql(config: dict[str, Any], source: Source, folders: list[Path]) -> None:
+def _sql(config: dict[str, Any], source: PlannedSource, folders: list[Path]) -> None:
     source.settings = config
     if take(config, "localRecords") is not None:
         source.notes.append("Not carried over: localRecords. Headrace keeps its own, and first sends all history.")
@@ -68,7 +69,7 @@ def _sql(config: dict[str, Any], source: Source, folders: list[Path]) -> None:
                 holder[key] = _located(str(holder[key]), folders, source)
 
 
-def _opcua(config: dict[str, Any], source: Source, folders: list[Path]) -> None:
+def _opcua(config: dict[str, Any], source: PlannedSource, folders: list[Path]) -> None:
     security = take_object(config, "securitySettings")
     settings = {
         "deviceModel": take(config, "deviceModel"),
@@ -85,7 +86,7 @@ def _opcua(config: dict[str, Any], source: Source, folders: list[Path]) -> None:
     source.notes.append(f"Each node gets the path {source.name}/<browse path>.")
 
 
-def _modbus(config: dict[str, Any], source: Source, folders: list[Path]) -> None:
+def _modbus(config: dict[str, Any], source: PlannedSource, folders: list[Path]) -> None:
     tags = take(config, "tagConfiguration")
     points, left_over = [], dict[str, None]()
     for tag in (tag for tag in tags if isinstance(tag, dict)) if isinstance(tags, list) else ():
@@ -108,7 +109,7 @@ def _modbus(config: dict[str, Any], source: Source, folders: list[Path]) -> None
     )
 
 
-_CONVERTERS: dict[str, Callable[[dict[str, Any], Source, list[Path]], None]] = {
+_CONVERTERS: dict[str, Callable[[dict[str, Any], PlannedSource, list[Path]], None]] = {
     "sql": _sql,
     "opcua": _opcua,
     "modbus": _modbus,

@@ -1,117 +1,16 @@
-"""The settings of Timebase's four SQL plugins as those of a `sql` source.
+"""Timebase Connect's connector.config, and the Pulse identity in its settings.config."""
 
-Timebase Connect's connector.config, and the Pulse identity in its settings.config.
-"""
-
-import re
 from pathlib import Path
 from typing import Any
 
 from headrace.clients.timebase_settings import PulseSettings
-from headrace.config.documents import Place, key_in, validate
-from headrace.connector.registry import settings_model
+from headrace.config.documents import key_in
 from headrace.errors import ConfigError
-from headrace_launcher.cli.importer.ado_net import DATABASES, driver_for
-from headrace_launcher.cli.importer.plan import (
-    Plan,
-    Source,
-    drop_unknown,
-    find,
-    is_yes,
-    read,
-    take,
-    take_object,
-    take_text,
-)
-
-_COMMENTS_AND_TEXT = re.compile(r"'[^']*+'?|--.*|/\*[\s\S]*?(?:\*/|\Z)")
-_NAME_OF_A_TIME = re.compile(r"(?i:time|date|stamp|modified|created|changed|(^|_)(at|on|ts|utc)$)|[a-z](At|On|Ts|Utc)$")
-
-
-def convert_sql(plugin: str, config: dict[str, Any], source: Source, plan: Plan) -> None:
-    try:
-        driver = driver_for(plugin, take_text(config, "ConnectionString"), source, plan.vault)
-    except ValueError as mistake:
-        driver, source.problem = {}, str(mistake)
-    subscription = take_object(config, "Subscription")
-    source.settings = {
-        "driver": driver,
-        "dbTimeZone": plan.zone or "UTC",
-        "commandTimeout": take(config, "CommandTimeout", 30),
-        "pollPeriod": take(subscription, "PollInterval", 5),
-    }
-    if not plan.zone:
-        source.notes.append(
-            "The time zone of its timestamps is unknown, and UTC is assumed. If they are local times, set dbTimeZone "
-            "before the first run."
-        )
-    queries = take_object(config, "Queries")
-    templates = [key for key in queries if "[" in key]
-    for key in list(queries):
-        has_templates = any(template.startswith(f"{key}/") for template in templates)
-        _convert_query(key, take_object(queries, key), source, has_templates)
-    source.dropped(queries, "Queries.")
-    source.dropped(subscription, "Subscription.")
-    source.dropped(config)
-
-
-def _convert_query(key: str, query: dict[str, Any], source: Source, has_templates: bool) -> None:
-    sql, subscription = take_text(query, "Sql"), take_object(query, "Subscription")
-    watermark = take_text(subscription, "WatermarkColumn")
-    stamp = _selected(sql, "timestamp") or (watermark if _NAME_OF_A_TIME.search(watermark) else None)
-    may_stream = not is_yes(take(subscription, "NotSupported")) and "[" not in key
-    is_followed = stamp or watermark or any(each.casefold() == "pollinterval" for each in subscription)
-    path = f"{source.name}/{key}"
-    if may_stream and is_followed and not has_templates:
-        mapping = _mapping(key, sql, stamp, watermark, take(subscription, "PollInterval"))
-        if _is_refused({"timeseries": [mapping]}, key, source):
-            return
-        source.settings.setdefault("timeseries", []).append(mapping)
-        dated = f"dated by {stamp}" if stamp else "dated when read, until you set its timestampColumn"
-        source.notes.append(f"The path {path} becomes {path}/<column>. Its rows are sent, {dated}.")
-    else:
-        parameters = take_object(query, "Parameters")
-        route = {"sql": sql} | ({"parameters": parameters} if parameters else {})
-        route |= {"timestampColumn": stamp} if stamp else {}
-        if _is_refused({"onDemand": {key: route}}, key, source):
-            return
-        source.settings.setdefault("onDemand", {})[key] = route
-        why = "other paths lie below it" if is_followed else "it shows no Timestamp and has no WatermarkColumn"
-        source.notes.append(f"{path} is read on demand over i3X, and not sent{f': {why}' if may_stream else ''}.")
-    source.dropped([*query, *(f"Subscription.{each}" for each in subscription)], f"Queries.{key}.")
-
-
-def _mapping(key: str, sql: str, stamp: str | None, watermark: str, poll_period: object) -> dict[str, Any]:
-    # A pattern passes over the watermark, which was a value like any other.
-    is_value = watermark and watermark.casefold() != (stamp or "").casefold()
-    settings: dict[str, Any] = {"timestampColumn": stamp, "columns": ["*", watermark] if is_value else "*"}
-    if quality := _selected(sql, "quality"):
-        settings["qualityColumn"] = quality
-    options = {"pollPeriod": poll_period, "watermarkColumn": watermark}
-    return {"name": key, "query": sql} | {name: own for name, own in options.items() if own} | {"settings": settings}
-
-
-def _selected(sql: str, column: str) -> str | None:
-    """The column, if the outermost select list gives it by name."""
-    outermost, depth = [], 0
-    for piece in re.split(r"([()])", _COMMENTS_AND_TEXT.sub(" ", sql)):
-        depth += piece == "("
-        outermost.append(" " if depth else piece)
-        depth -= piece == ")"
-    select_list = re.split(r"\bfrom\b", "".join(outermost), maxsplit=1, flags=re.IGNORECASE)[0]
-    found = re.search(rf'[\s,.]["`\[]?({column})["`\]]?\s*+(?:,|\Z)', select_list, re.IGNORECASE)
-    return found[1] if found else None
-
-
-def _is_refused(settings: dict[str, Any], key: str, source: Source) -> bool:
-    """One query that cannot be used must not disable the others."""
-    try:
-        validate(settings_model("sql"), {"driver": {"DSN": "any"}} | settings, Place(Path()))
-    except ConfigError as error:
-        source.notes.append(f'The query "{key}" is not carried over: {error.reason.partition(": ")[2]}')
-        return True
-    return False
-
+from headrace_launcher.cli.importer.ado_net import DATABASES
+from headrace_launcher.cli.importer.foreign_files import find, is_yes, read, take, take_object, take_text
+from headrace_launcher.cli.importer.plan import Plan, PlannedSource
+from headrace_launcher.cli.importer.timebase_sql import convert_sql
+from headrace_launcher.cli.importer.validation import drop_unknown
 
 _TYPES = dict.fromkeys(DATABASES, "sql") | {
     "timebase.historian": "timebase",
@@ -176,7 +75,7 @@ def _convert_record(key: str, record: dict[str, Any], plan: Plan) -> None:
     source.dropped(record)
 
 
-def _keep_meaning(source: Source, plan: Plan) -> None:
+def _keep_meaning(source: PlannedSource, plan: Plan) -> None:
     """Where the same settings would mean something else here."""
     config = source.settings
     if source.type == "opcua":

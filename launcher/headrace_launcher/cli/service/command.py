@@ -11,8 +11,9 @@ from pathlib import Path
 from headrace.base.clock import pause
 from headrace.errors import ConfigError, Fault
 from headrace.site_config.load import find_config
-from headrace_launcher.cli.service import plan
-from headrace_launcher.cli.service.plan import Service, Step
+from headrace_launcher.cli.env_file import read_env_file
+from headrace_launcher.cli.service.plan import InstallStep, Service
+from headrace_launcher.cli.service.variables import load_with
 from headrace_launcher.runtime.data_folder import DataFolder
 from headrace_launcher.terminal import output
 
@@ -29,9 +30,9 @@ def install_service(config: Path | None, name: str, account: str, env_file: Path
     with _os_errors_explained():
         file = find_config(config)
         kept_file = manager.variables_file(name, file)
-        kept = plan.read(kept_file) if os.access(kept_file, os.R_OK) else {}
-        given = plan.read(env_file) if env_file else {}
-        configuration, needed = plan.load_with(file, kept | given)
+        kept = read_env_file(kept_file) if os.access(kept_file, os.R_OK) else {}
+        given = read_env_file(env_file) if env_file else {}
+        configuration, needed = load_with(file, kept | given)
         output.hide(configuration.secrets)
         service = Service(name, account.strip() or manager.default_account(name), configuration, kept_file, needed)
         service.refuse_shared_data_folder()
@@ -58,7 +59,7 @@ def _checked(name: str) -> str:
     return name
 
 
-def _take(steps: Iterable[Step], dry_run: bool) -> None:
+def _take(steps: Iterable[InstallStep], dry_run: bool) -> None:
     if dry_run:
         output.show("Nothing is changed. Without --dry-run, this would:", bold=True)
     else:

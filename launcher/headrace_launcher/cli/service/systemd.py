@@ -1,7 +1,4 @@
-"""Installs and removes the systemd service.
-
-The text of the systemd unit.
-"""
+"""Installs and removes the systemd service."""
 
 import os
 import pwd
@@ -14,92 +11,9 @@ from pathlib import Path
 
 from headrace.base.atomic_file import write_private
 from headrace.errors import ConfigError, Fault
-from headrace_launcher.cli.service import plan
-from headrace_launcher.cli.service.plan import RESTART_DELAY, STOP_LIMIT, Service, Step
-
-MARK = "# Written by `headrace service install`, which replaces it. Make changes with `systemctl edit`."
-
-# ProtectSystem is not strict, and there is no ProtectHome: the reader of a SQLite source in WAL mode must write beside
-# it, a DSN can put that anywhere, and a reload can add a file target. The account's own rights bound those.
-_SANDBOX = """\
-UMask=0027
-NoNewPrivileges=yes
-CapabilityBoundingSet=
-ProtectSystem=full
-PrivateDevices=yes
-ProtectClock=yes
-ProtectControlGroups=yes
-ProtectHostname=yes
-ProtectKernelLogs=yes
-ProtectKernelModules=yes
-ProtectKernelTunables=yes
-ProtectProc=invisible
-LockPersonality=yes
-RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
-RestrictNamespaces=yes
-RestrictRealtime=yes
-RestrictSUIDSGID=yes
-SystemCallArchitectures=native
-SystemCallFilter=@system-service
-SystemCallErrorNumber=EPERM"""
-
-
-def unit_text(service: Service) -> str:
-    written = [service.data_dir, *service.written_folders()]
-    return f"""\
-{MARK}
-[Unit]
-Description=Headrace edge agent ({service.name})
-Wants=network-online.target
-After=network-online.target
-RequiresMountsFor={_quoted(service.configuration.file.resolve(), service.data_dir)}
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart={_command(service)}
-User={service.account}
-EnvironmentFile={service.variables_file}
-SyslogIdentifier={service.name}
-Restart=always
-RestartSec={RESTART_DELAY}
-# The launcher alone is asked to stop, and stops its processes in order.
-KillMode=mixed
-TimeoutStopSec={STOP_LIMIT}
-
-ReadWritePaths={_quoted(*(f"-{folder}" for folder in written))}
-PrivateTmp={"no" if _uses_tmp(service) else "yes"}
-{_SANDBOX}
-
-[Install]
-WantedBy=multi-user.target
-"""
-
-
-def _command(service: Service) -> str:
-    if re.search(r"""["'\\]""", sys.executable):
-        raise ConfigError(
-            f"systemd runs no program with a quote or backslash in its path, as {sys.executable} has",
-            "Install Headrace in another folder, such as /opt/headrace.",
-        )
-    file = service.configuration.file
-    # A colon turns off the expansion of variables. Doubling each $ would not do, since a program's path is taken as is.
-    verbatim = ":" if "$" in f"{sys.executable}{file}" else ""
-    return f"{_quoted(verbatim + sys.executable)} -P -m headrace_launcher run --config {_quoted(file)}"
-
-
-def _quoted(*paths: Path | str) -> str:
-    for path in paths:
-        if not str(path).isprintable():
-            raise ConfigError(f"A unit cannot hold the path {str(path)!r}", "Rename it, with printable characters.")
-    escaped = (str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") for path in paths)
-    return " ".join(f'"{text}"' for text in escaped)
-
-
-def _uses_tmp(service: Service) -> bool:
-    named = [sys.executable, service.data_dir, *service.config_files(), *service.written_files()]
-    settings = [source.entry.model_dump_json() for source in service.configuration.sources.values()]
-    return any("/tmp/" in f"{text}/" for text in [*named, *settings, *service.variables.values()])
-
+from headrace_launcher.cli.env_file import env_file_text
+from headrace_launcher.cli.service.plan import InstallStep, Service
+from headrace_launcher.cli.service.systemd_unit import MARK, unit_text
 
 assert sys.platform != "win32"
 
@@ -135,38 +49,40 @@ def has_failed(name: str) -> bool:
     return _run("systemctl", "show", "--property=SubState", "--value", f"{name}.service") in ("auto-restart", "failed")
 
 
-def installation(service: Service) -> list[Step]:
-    unit, text, secrets = _own_unit(service.name), unit_text(service), plan.text_of(service.variables)
+def installation(service: Service) -> list[InstallStep]:
+    unit, text, secrets = _own_unit(service.name), unit_text(service), env_file_text(service.variables)
     account = service.account
-    steps = [] if _account_exists(account) else [_command_of_systemd("useradd", *_NEW_ACCOUNT, account)]
+    steps = [] if _account_exists(account) else [_command("useradd", *_NEW_ACCOUNT, account)]
     steps += [
-        Step(f"Create {folder} for {account}", partial(_create, folder, account))
+        InstallStep(f"Create {folder} for {account}", partial(_create, folder, account))
         for folder in service.written_folders()
         if not folder.exists()
     ]
-    steps.append(Step(f"Check that {account} can reach the program and its files", partial(_check_access, service)))
+    steps.append(
+        InstallStep(f"Check that {account} can reach the program and its files", partial(_check_access, service))
+    )
     if unit.exists():
-        steps.append(_command_of_systemd("systemctl", "stop", unit.name))
+        steps.append(_command("systemctl", "stop", unit.name))
     return [
         *steps,
-        Step(f"Give the data folder {service.data_dir} to {account}", partial(_hand_over_data, service)),
-        Step(
+        InstallStep(f"Give the data folder {service.data_dir} to {account}", partial(_hand_over_data, service)),
+        InstallStep(
             f"Write {service.variables_file}, for root alone", partial(_write, service.variables_file, secrets, 0o600)
         ),
-        Step(f"Write {unit}", partial(_write, unit, text, 0o644), text),
-        _command_of_systemd("systemctl", "daemon-reload"),
-        _command_of_systemd("systemctl", "enable", "--now", unit.name),
+        InstallStep(f"Write {unit}", partial(_write, unit, text, 0o644), text),
+        _command("systemctl", "daemon-reload"),
+        _command("systemctl", "enable", "--now", unit.name),
     ]
 
 
-def removal(name: str) -> list[Step]:
+def removal(name: str) -> list[InstallStep]:
     unit = _own_unit(name)
     if not unit.exists():
         raise Fault(f"No service {name} is installed", "If it was installed under another name, give that with --name.")
     return [
-        _command_of_systemd("systemctl", "disable", "--now", unit.name),
-        Step(f"Delete {unit}", unit.unlink),
-        _command_of_systemd("systemctl", "daemon-reload"),
+        _command("systemctl", "disable", "--now", unit.name),
+        InstallStep(f"Delete {unit}", unit.unlink),
+        _command("systemctl", "daemon-reload"),
     ]
 
 
@@ -219,7 +135,7 @@ def _check_access(service: Service) -> None:
     for file in service.written_files():
         if file.exists():
             needs.append(("write", "-w", file))
-        # A target only appends. Local records and the log make files beside their own.
+        # A target only appends. A ledger and the log make files beside their own.
         if not file.exists() or file not in service.target_files():
             needs.append(("write in", "-w", file.parent))
     if lacks := [f"{verb} {path}" for verb, flag, path in dict.fromkeys(needs) if not can("test", flag, path)]:
@@ -241,8 +157,8 @@ def _write(file: Path, text: str, mode: int) -> None:
     file.chmod(mode)
 
 
-def _command_of_systemd(*words: str) -> Step:
-    return Step(f"Run {shlex.join(words)}", partial(_run, *words))
+def _command(*words: str) -> InstallStep:
+    return InstallStep(f"Run {shlex.join(words)}", partial(_run, *words))
 
 
 def _run(*words: str) -> str:

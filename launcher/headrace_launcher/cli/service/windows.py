@@ -22,9 +22,9 @@ import winerror
 
 from headrace.base import windows_acl
 from headrace.errors import Fault
-from headrace_launcher.cli.service import plan
-from headrace_launcher.cli.service.plan import RESTART_DELAY, STOP_LIMIT, Service, Step
-from headrace_launcher.runtime.child_process import interpreter
+from headrace_launcher.cli.env_file import env_file_text
+from headrace_launcher.cli.service.plan import RESTART_DELAY, STOP_LIMIT, InstallStep, Service
+from headrace_launcher.runtime.spawn import interpreter
 
 LOG_NAME = "headrace.log"
 _HOST = ["-P", "-m", "headrace_launcher", "service", "host"]
@@ -70,37 +70,44 @@ def has_failed(name: str) -> bool:
         return bool(win32service.QueryServiceStatus(handle)[1] == win32service.SERVICE_STOPPED)
 
 
-def installation(service: Service) -> list[Step]:
+def installation(service: Service) -> list[InstallStep]:
     name, account, file = service.name, service.account, service.variables_file
     command = subprocess.list2cmdline([interpreter()[0], *_HOST, name, str(service.configuration.file), str(file)])
-    secrets, exists = plan.text_of(service.variables), _is_installed(name)
-    steps = [Step(f"Stop the service {name}", partial(_stop, name))] if exists else []
+    secrets, exists = env_file_text(service.variables), _is_installed(name)
+    steps = [InstallStep(f"Stop the service {name}", partial(_stop, name))] if exists else []
     steps += [
-        Step(f"Register the service {name}, as {account}", partial(_register, service, command, exists), command),
-        Step(f"Have it start with Windows, and {RESTART_DELAY} s after a failure", partial(_tune, name)),
-        Step(f"Give the data folder {service.data_dir} to {account}", partial(_hand_over_data, service)),
-        Step(
+        InstallStep(
+            f"Register the service {name}, as {account}", partial(_register, service, command, exists), command
+        ),
+        InstallStep(f"Have it start with Windows, and {RESTART_DELAY} s after a failure", partial(_tune, name)),
+        InstallStep(f"Give the data folder {service.data_dir} to {account}", partial(_hand_over_data, service)),
+        InstallStep(
             f"Write {file}, for administrators and {account} alone",
             lambda: windows_acl.write_secret(file, secrets, _sid(account)),
         ),
     ]
     folder = service.configuration.file.parent
-    steps.append(Step(f"Let {account} read the files in {folder}", partial(_let_read, folder, account)))
+    steps.append(InstallStep(f"Let {account} read the files in {folder}", partial(_let_read, folder, account)))
     for other in service.config_files():
         if other.parent != folder:
-            steps.append(Step(f"Let {account} read {other}", partial(_let_read, other, account)))
+            steps.append(InstallStep(f"Let {account} read {other}", partial(_let_read, other, account)))
     for folder in service.written_folders():
         if folder.exists():
-            steps.append(Step(f"Leave {folder} as it is: make sure that {account} may write there", lambda: None))
+            steps.append(
+                InstallStep(f"Leave {folder} as it is: make sure that {account} may write there", lambda: None)
+            )
         else:
-            steps.append(Step(f"Create {folder} for {account}", partial(_create, folder, account)))
-    return [*steps, Step(f"Start the service {name}", partial(_start, name))]
+            steps.append(InstallStep(f"Create {folder} for {account}", partial(_create, folder, account)))
+    return [*steps, InstallStep(f"Start the service {name}", partial(_start, name))]
 
 
-def removal(name: str) -> list[Step]:
+def removal(name: str) -> list[InstallStep]:
     if not _is_installed(name):
         raise Fault(f"No service {name} is installed", "If it was installed under another name, give that with --name.")
-    return [Step(f"Stop the service {name}", partial(_stop, name)), Step("Delete it", partial(_delete, name))]
+    return [
+        InstallStep(f"Stop the service {name}", partial(_stop, name)),
+        InstallStep("Delete it", partial(_delete, name)),
+    ]
 
 
 @contextmanager

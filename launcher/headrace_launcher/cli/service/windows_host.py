@@ -53,11 +53,11 @@ def host_service(name: str, config: Path, variables_file: Path) -> None:
 
 def _run(stop: threading.Event, config: Path, variables_file: Path) -> str:
     """Why it failed, with secrets hidden, or "" after a stop."""
-    from headrace_launcher.cli.service import plan
+    from headrace_launcher.cli.env_file import read_env_file
     from headrace_launcher.cli.service.windows import LOG_NAME
 
     try:
-        os.environ.update(plan.read(variables_file))
+        os.environ.update(read_env_file(variables_file))
         run_until(stop, config, LOG_NAME)
     except Fault as fault:
         log.error("%s", fault)

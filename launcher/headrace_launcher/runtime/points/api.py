@@ -1,4 +1,4 @@
-"""The one door to the points. It is tied to no event loop, since the web port gets a new one when it moves."""
+"""All that may be asked of the points. It is tied to no event loop, since the web port gets a new one when it moves."""
 
 import asyncio
 import time
@@ -7,9 +7,10 @@ from itertools import islice
 
 from headrace.connector.path_templates import BadArgument
 from headrace.errors import Fault, Unreachable
-from headrace_launcher.runtime.points.calls import Link, Series, SourceLink, UnknownPath, Value
 from headrace_launcher.runtime.points.catalog import Catalog, Lookup
+from headrace_launcher.runtime.points.clients import ChildClient, SourceClient
 from headrace_launcher.runtime.points.live import Feed
+from headrace_launcher.runtime.points.values import Series, UnknownPath, Value
 from headrace_launcher.runtime.supervisor import SPOOL_NAME, Supervisor
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.source_pb2_grpc import SourceServiceStub
@@ -26,8 +27,8 @@ class Points:
     def __init__(self, supervisor: Supervisor) -> None:
         self.feed = Feed(supervisor)
         self._supervisor = supervisor
-        self._spool = Link(SPOOL_NAME, lambda: supervisor.spool, supervisor.key)
-        self._sources: dict[str, SourceLink] = {}
+        self._spool = ChildClient(SPOOL_NAME, lambda: supervisor.spool, supervisor.key)
+        self._sources: dict[str, SourceClient] = {}
         self._catalog = Catalog({})
 
     def close(self) -> None:
@@ -45,7 +46,7 @@ class Points:
         """Of every source. It waits briefly for news from those named, or from all if none of them is a source."""
         configuration = self._supervisor.configuration
         sources = self._sources = {
-            alias: self._sources.get(alias) or SourceLink(alias, self._supervisor)
+            alias: self._sources.get(alias) or SourceClient(alias, self._supervisor)
             for alias in [
                 *configuration.sources,
                 *(alias for alias in configuration.disabled if alias in self._sources),
@@ -76,7 +77,7 @@ class Points:
             while self._is_starting_up() and not (self._supervisor.spool.port or self._supervisor.spool.failures):
                 await asyncio.sleep(0.1)
             request = CurrentRequest(paths=some)
-            answer = await self._spool.ask(lambda line: SpoolServiceStub(line).Current, request, _CURRENT_TIMEOUT)
+            answer = await self._spool.ask(lambda channel: SpoolServiceStub(channel).Current, request, _CURRENT_TIMEOUT)
             values.update((each.path, Value.of(each.readings[-1])) for each in answer.paths)
         return values
 
@@ -88,7 +89,7 @@ class Points:
         async def ask(alias: str) -> Iterable[tuple[str, Series | Fault]]:
             request = source_pb2.HistoryRequest(paths=paths[alias], start=start, end=end, limit=limit)
             try:
-                answer = await self.source(alias).ask(lambda line: SourceServiceStub(line).History, request)
+                answer = await self.source(alias).ask(lambda channel: SourceServiceStub(channel).History, request)
                 _raise_fault(answer.findings)
             except Unreachable as fault:
                 return [(path, fault) for path in paths[alias]]
@@ -100,30 +101,30 @@ class Points:
         """One value, which is an array of rows."""
         request = source_pb2.FetchRequest(path=lookup.path)
         try:
-            answer = await self.source(lookup.alias).ask(lambda line: SourceServiceStub(line).Fetch, request)
+            answer = await self.source(lookup.alias).ask(lambda channel: SourceServiceStub(channel).Fetch, request)
             _raise_fault(answer.findings)
         except Unreachable as fault:
             return fault
         return _refusal(answer.refusal) if answer.HasField("refusal") else Series([answer.rows], answer.truncated)
 
     async def calendars(self, alias: str, request: source_pb2.CalendarsRequest) -> Sequence[source_pb2.Calendar]:
-        """Raises `Unreachable`, but not because the source is: they come from its local records."""
-        answer = await self.source(alias).ask(lambda line: SourceServiceStub(line).Calendars, request)
+        """Raises `Unreachable`, but not because the source is: they come from its ledger."""
+        answer = await self.source(alias).ask(lambda channel: SourceServiceStub(channel).Calendars, request)
         _raise_fault(answer.findings)
         return answer.tables
 
     async def rows(self, alias: str, request: source_pb2.RowsRequest) -> source_pb2.RowsResponse:
         """Raises `Unreachable`."""
-        answer = await self.source(alias).ask(lambda line: SourceServiceStub(line).Rows, request)
+        answer = await self.source(alias).ask(lambda channel: SourceServiceStub(channel).Rows, request)
         _raise_fault(answer.findings)
         return answer
 
-    def source(self, alias: str) -> SourceLink:
+    def source(self, alias: str) -> SourceClient:
         """Raises `Unreachable`."""
         if alias not in self._sources:
             if alias not in self._supervisor.configuration.sources:
                 raise Unreachable(f'"{alias}" has just left the configuration')
-            self._sources = self._sources | {alias: SourceLink(alias, self._supervisor)}
+            self._sources = self._sources | {alias: SourceClient(alias, self._supervisor)}
         return self._sources[alias]
 
     def _is_starting_up(self) -> bool:

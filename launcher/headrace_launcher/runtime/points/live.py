@@ -9,7 +9,7 @@ from typing import Protocol
 import grpc
 
 from headrace.base import ipc
-from headrace_launcher.runtime.points.calls import Value
+from headrace_launcher.runtime.points.values import Value
 from headrace_launcher.runtime.supervisor import Supervisor
 from headrace_proto.v1.readings_pb2 import PathReadings
 from headrace_proto.v1.spool_pb2 import WatchRequest

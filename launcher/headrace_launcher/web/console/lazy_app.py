@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from headrace.errors import Fault
-from headrace_launcher.runtime.data_folder import Password
+from headrace_launcher.runtime.console_password import Password
 from headrace_launcher.runtime.points.api import Points
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Door:
+class LazyApp:
     def __init__(self, agent: "Agent", points: Points) -> None:
         self._agent = agent
         self._points = points
@@ -47,7 +47,7 @@ class Door:
         with self._loading:
             if not self._app:
                 from headrace_launcher.web.console.app import App
-                from headrace_launcher.web.console.request import Console
+                from headrace_launcher.web.console.page_request import Console
 
                 self._app = App(Console(self._agent, self._points, self._at_stop))
             return self._app

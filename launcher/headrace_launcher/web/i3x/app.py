@@ -15,14 +15,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from headrace.errors import Fault
 from headrace_launcher.runtime.points.api import Points
 from headrace_launcher.web.auth import Access
-from headrace_launcher.web.i3x import messages, objects, values
-from headrace_launcher.web.i3x import subscriptions as subscribing
-from headrace_launcher.web.i3x.messages import Refused, Reply, failure
-from headrace_launcher.web.i3x.objects import OBJECT_TYPES, RELATIONSHIP_TYPES
-from headrace_launcher.web.i3x.subscriptions import Subscriptions, alarm
+from headrace_launcher.web.i3x import arguments, objects, subscription_calls, values
+from headrace_launcher.web.i3x.alarm import alarm
+from headrace_launcher.web.i3x.model import OBJECT_TYPES, RELATIONSHIP_TYPES
+from headrace_launcher.web.i3x.replies import I3xError, Reply, failure
+from headrace_launcher.web.i3x.subscriptions import Subscriptions
 
 ROOT = "/i3x/v1"
-Call = tuple[str, type[messages.Arguments], Callable[[Any], Awaitable[Reply]]]
+Call = tuple[str, type[arguments.Arguments], Callable[[Any], Awaitable[Reply]]]
 # Each holds a connection for long. Together they leave some of the port's for other calls, and for /healthz.
 MOST_AT_ONCE = {"/subscriptions/stream": 64, "/objects/history": 32}
 MOST_LOOKUP_CALLS = 24
@@ -34,26 +34,31 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing 
 
 def _calls(points: Points, subscriptions: Subscriptions) -> dict[str, Call]:
     lookup_calls = threading.Semaphore(MOST_LOOKUP_CALLS)
-    register, unregister = (partial(c, points, subscriptions) for c in (subscribing.register, subscribing.unregister))
+    register = partial(subscription_calls.register, points, subscriptions)
+    unregister = partial(subscription_calls.unregister, points, subscriptions)
     return {
-        "/info": ("GET", messages.Arguments, objects.info),
-        "/namespaces": ("GET", messages.Arguments, objects.namespaces),
-        "/objecttypes": ("GET", messages.NamespaceFilter, partial(objects.all_types, OBJECT_TYPES)),
-        "/objecttypes/query": ("POST", messages.Elements, partial(objects.some_types, OBJECT_TYPES)),
-        "/relationshiptypes": ("GET", messages.NamespaceFilter, partial(objects.all_types, RELATIONSHIP_TYPES)),
-        "/relationshiptypes/query": ("POST", messages.Elements, partial(objects.some_types, RELATIONSHIP_TYPES)),
-        "/objects": ("GET", messages.ObjectFilter, partial(objects.all_objects, points)),
-        "/objects/list": ("POST", messages.Elements, partial(objects.some_objects, points)),
-        "/objects/related": ("POST", messages.Relatives, partial(objects.related, points)),
-        "/objects/value": ("POST", messages.Elements, partial(values.current, points, lookup_calls)),
-        "/objects/history": ("POST", messages.Range, partial(values.history, points)),
-        "/subscriptions": ("POST", messages.NewSubscription, partial(subscribing.create, subscriptions)),
-        "/subscriptions/list": ("POST", messages.SomeSubscriptions, partial(subscribing.show, subscriptions)),
-        "/subscriptions/delete": ("POST", messages.SomeSubscriptions, partial(subscribing.delete, subscriptions)),
-        "/subscriptions/register": ("POST", messages.Registration, register),
-        "/subscriptions/unregister": ("POST", messages.Registration, unregister),
-        "/subscriptions/sync": ("POST", messages.Sync, partial(subscribing.sync, subscriptions)),
-        "/subscriptions/stream": ("POST", messages.OneSubscription, partial(subscribing.stream, subscriptions)),
+        "/info": ("GET", arguments.Arguments, objects.info),
+        "/namespaces": ("GET", arguments.Arguments, objects.namespaces),
+        "/objecttypes": ("GET", arguments.NamespaceFilter, partial(objects.all_types, OBJECT_TYPES)),
+        "/objecttypes/query": ("POST", arguments.Elements, partial(objects.some_types, OBJECT_TYPES)),
+        "/relationshiptypes": ("GET", arguments.NamespaceFilter, partial(objects.all_types, RELATIONSHIP_TYPES)),
+        "/relationshiptypes/query": ("POST", arguments.Elements, partial(objects.some_types, RELATIONSHIP_TYPES)),
+        "/objects": ("GET", arguments.ObjectFilter, partial(objects.all_objects, points)),
+        "/objects/list": ("POST", arguments.Elements, partial(objects.some_objects, points)),
+        "/objects/related": ("POST", arguments.Relatives, partial(objects.related, points)),
+        "/objects/value": ("POST", arguments.Elements, partial(values.current, points, lookup_calls)),
+        "/objects/history": ("POST", arguments.Range, partial(values.history, points)),
+        "/subscriptions": ("POST", arguments.NewSubscription, partial(subscription_calls.create, subscriptions)),
+        "/subscriptions/list": ("POST", arguments.SomeSubscriptions, partial(subscription_calls.show, subscriptions)),
+        "/subscriptions/delete": (
+            "POST",
+            arguments.SomeSubscriptions,
+            partial(subscription_calls.delete, subscriptions),
+        ),
+        "/subscriptions/register": ("POST", arguments.Registration, register),
+        "/subscriptions/unregister": ("POST", arguments.Registration, unregister),
+        "/subscriptions/sync": ("POST", arguments.Sync, partial(subscription_calls.sync, subscriptions)),
+        "/subscriptions/stream": ("POST", arguments.OneSubscription, partial(subscription_calls.stream, subscriptions)),
     }
 
 
@@ -86,12 +91,12 @@ class I3xServer:
         if answering.done() and not answering.cancelled():
             answering.result()
         elif not exchange.has_begun:
-            await exchange.reply(failure(Refused(503, "The agent is stopping, or moving its port", "Try again.")))
+            await exchange.reply(failure(I3xError(503, "The agent is stopping, or moving its port", "Try again.")))
 
     async def _answer(self, exchange: "_Exchange") -> None:
         try:
-            _, arguments, answer = await self._call_for(exchange)
-            asked = arguments.parse(await messages.content_of(exchange.request))
+            _, model, answer = await self._call_for(exchange)
+            asked = model.parse(await arguments.content_of(exchange.request))
             exchange.is_read.set()
             reply = await answer(asked)
         except Fault as fault:
@@ -104,17 +109,17 @@ class I3xServer:
         request, path = exchange.request, exchange.path
         if path != "/info" and not await exchange.is_admitted():
             remedy = "Send the web token, or one of the OpenID issuer, in the header Authorization: Bearer TOKEN"
-            raise Refused(401, "The token is missing or not accepted", remedy, {"WWW-Authenticate": "Bearer"})
+            raise I3xError(401, "The token is missing or not accepted", remedy, {"WWW-Authenticate": "Bearer"})
         if path not in self._calls:
-            raise Refused(404, "i3X 1.0 has no such call", f"Use the address up to {ROOT} as the base URL.")
+            raise I3xError(404, "i3X 1.0 has no such call", f"Use the address up to {ROOT} as the base URL.")
         if request.method == "PUT" and path in _WRITES:
-            raise Refused(501, "Headrace only reads", "Write to the source itself.")
+            raise I3xError(501, "Headrace only reads", "Write to the source itself.")
         method = self._calls[path][0]
         if request.method != method:
-            raise Refused(405, f"{path} does not take {request.method}", f"Use {method}.", {"Allow": method})
+            raise I3xError(405, f"{path} does not take {request.method}", f"Use {method}.", {"Allow": method})
         most = MOST_AT_ONCE.get(path)
         if most and sum(other.is_accepted and other.path == path for other in self._under_way.copy()) >= most:
-            raise Refused(429, f"{most} calls to {path} are under way", "Put more ids in each.", {"Retry-After": "1"})
+            raise I3xError(429, f"{most} calls to {path} are under way", "Put more ids in each.", {"Retry-After": "1"})
         exchange.is_accepted = True
         return self._calls[path]
 
@@ -141,7 +146,7 @@ class _Exchange:
         """A stream is broken off once its token has expired or been replaced."""
         headers = {"Content-Type": "application/json", **reply.headers}
         raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
-        is_stream = headers["Content-Type"] == subscribing.EVENT_STREAM
+        is_stream = headers["Content-Type"] == subscription_calls.EVENT_STREAM
         clock = asyncio.get_running_loop().time
         admitted_at = clock()
         async with aclosing(reply.chunks):
@@ -149,7 +154,7 @@ class _Exchange:
                 if not self.has_begun:
                     self.has_begun = True
                     await self._send({"type": "http.response.start", "status": reply.status, "headers": raw})
-                if is_stream and clock() > admitted_at + subscribing.KEEP_ALIVE:
+                if is_stream and clock() > admitted_at + subscription_calls.KEEP_ALIVE:
                     if not await self.is_admitted():
                         return
                     admitted_at = clock()

@@ -8,21 +8,11 @@ from collections.abc import Iterator
 from headrace.base.clock import wall_clock
 from headrace.errors import Fault
 from headrace_launcher.runtime.points.api import Points
-from headrace_launcher.runtime.points.calls import Series, Value
 from headrace_launcher.runtime.points.catalog import Lookup, Point
-from headrace_launcher.web.i3x.messages import (
-    Elements,
-    Json,
-    Range,
-    Refused,
-    Reply,
-    array,
-    bulk,
-    ending_in,
-    no_data,
-    vqt,
-)
-from headrace_launcher.web.i3x.objects import Branch, Element, id_of_path, resolve
+from headrace_launcher.runtime.points.values import Series, Value
+from headrace_launcher.web.i3x.address_space import Branch, Element, id_of_path, resolve
+from headrace_launcher.web.i3x.arguments import Elements, Range
+from headrace_launcher.web.i3x.replies import I3xError, Json, Reply, array, bulk, ending_in, no_data, vqt
 
 MOST_LOOKUPS = 100
 MOST_HISTORY_IDS = 1000
@@ -54,9 +44,9 @@ async def current(points: Points, lookup_calls: threading.Semaphore, asked: Elem
 
 async def _fetch(points: Points, room: threading.Semaphore, lookups: dict[str, Lookup]) -> dict[str, Series | Fault]:
     if len(lookups) > MOST_LOOKUPS:
-        raise Refused(400, f"A call may read {MOST_LOOKUPS} lookups, not {len(lookups):,}", "Split it.")
+        raise I3xError(400, f"A call may read {MOST_LOOKUPS} lookups, not {len(lookups):,}", "Split it.")
     if not room.acquire(blocking=False):
-        raise Refused(429, "Too many calls for lookups are under way", "Put more ids in each.", {"Retry-After": "1"})
+        raise I3xError(429, "Too many calls for lookups are under way", "Put more ids in each.", {"Retry-After": "1"})
     try:
         return dict(zip(lookups, await asyncio.gather(*map(points.fetch, lookups.values())), strict=True))
     finally:
@@ -66,9 +56,9 @@ async def _fetch(points: Points, room: threading.Semaphore, lookups: dict[str, L
 async def history(points: Points, asked: Range) -> Reply:
     start, end = asked.start_time, asked.end_time
     if start is not None and end is not None and start > end:
-        raise Refused(400, "startTime is after endTime", "Swap them.")
+        raise I3xError(400, "startTime is after endTime", "Swap them.")
     if len(asked.element_ids) > MOST_HISTORY_IDS:
-        raise Refused(400, f"A call may ask for the history of {MOST_HISTORY_IDS:,} ids at most", "Split it.")
+        raise I3xError(400, f"A call may ask for the history of {MOST_HISTORY_IDS:,} ids at most", "Split it.")
     if end is None:
         end = max(wall_clock(), start or 0)
     _, found = await resolve(points, asked.element_ids)

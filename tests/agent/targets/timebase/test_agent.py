@@ -6,7 +6,7 @@ import pytest
 
 from headrace.errors import ConfigError
 from headrace.site_config.load import load
-from headrace_launcher.runtime.supervisor import spool_basis
+from headrace_launcher.runtime.restart_rules import spool_basis
 from tests.simulators.timebase import Historian, Pulse, address_of
 from tests.support.plant_tables import series
 

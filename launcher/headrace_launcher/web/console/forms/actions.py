@@ -1,38 +1,17 @@
-"""Opens a form, and does what its buttons ask. All of it blocks.
-
-Lays a form's changes over a document that was edited on disk meanwhile.
-"""
+"""Opens a form, and does what its buttons ask. All of it blocks."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from headrace.config.documents import Place, fill, key_in
 from headrace.errors import ConfigError, Fault, did_you_mean
-from headrace_launcher.web.console.forms import test_connection
+from headrace_launcher.web.console.forms import preview
 from headrace_launcher.web.console.forms.config_file import Document, Edit, Section, one_at_a_time, value_of
-from headrace_launcher.web.console.forms.fields import ABSENT
-from headrace_launcher.web.console.forms.form import Draft, Drafts, Form
-from headrace_launcher.web.console.forms.schema import ALIAS, blank, type_in
-
-
-def merged(opened: Any, mine: Any, theirs: Any, clashes: list[str], trail: str = "") -> Any:
-    """Where both changed one setting, the form's value is taken, and the setting is added to `clashes`."""
-    if mine in (opened, theirs):
-        return theirs
-    if theirs == opened:
-        return mine
-    if isinstance(mine, dict) and isinstance(theirs, dict):
-        before = opened if isinstance(opened, dict) else {}
-        both = {}
-        for key in theirs | mine:
-            was, own, other = (each.get(key, ABSENT) for each in (before, mine, theirs))
-            both[key] = merged(was, own, other, clashes, f"{trail}.{key}")
-        return {key: value for key, value in both.items() if value is not ABSENT}
-    clashes.append(trail.removeprefix(".config").lstrip("."))
-    return mine
-
+from headrace_launcher.web.console.forms.drafts import Draft, Drafts
+from headrace_launcher.web.console.forms.entry_types import ALIAS, blank, type_in
+from headrace_launcher.web.console.forms.form import Form
+from headrace_launcher.web.console.forms.merge import merged
 
 _FORGOTTEN = (
     "warning",
@@ -41,7 +20,7 @@ _FORGOTTEN = (
 )
 _RENAMING = {
     "sources": "Every path changes from {0}/… to {1}/…, so whatever reads the old paths gets no more values. "
-    "The local records go by the alias too, so the source's history is sent again under the new paths.",
+    "The ledger goes by the alias too, so the source's history is sent again under the new paths.",
     "targets": "The spool keeps a target's backlog by its name. Whatever still waits for {0} will not go to {1}.",
 }
 
@@ -86,9 +65,9 @@ def act(form: Form, verb: str, subject: str, drafts: Drafts) -> tuple[Form, dict
                 return _save(form, verb == "confirm", drafts)
         if verb in ("test", "preview"):
             form.with_rows = verb == "preview"
-            test_connection.test(form)
+            preview.test(form)
         elif verb == "pick" and field and "suggest" in field.spec.hints:
-            test_connection.pick(form, field)
+            preview.pick(form, field)
         elif verb == "add" and field:
             form.focus = f"{subject}.{field.count - 1}" if field.items else subject
         else:
@@ -101,7 +80,7 @@ def act(form: Form, verb: str, subject: str, drafts: Drafts) -> tuple[Form, dict
 def _save(form: Form, is_confirmed: bool, drafts: Drafts) -> tuple[Form, dict[Path, bytes] | None]:
     draft, edit = form.draft, Edit(form.file)
     if mistake := form.alias_mistake(edit):
-        test_connection.as_if_running(form, form.entry)  # for the other mistakes
+        preview.as_if_running(form, form.entry)  # for the other mistakes
         form.fields[ALIAS].errors.append(mistake)
         return form, None
     form.withhold_saved_secrets()
@@ -117,7 +96,7 @@ def _save(form: Form, is_confirmed: bool, drafts: Drafts) -> tuple[Form, dict[Pa
         form.blame(fault, edit, form.alias)
         return form, None
     is_stopped = draft.section == "sources" and form.alias in configuration.disabled
-    if is_stopped and _has_its_variables(form) and not test_connection.as_if_running(form, form.entry):
+    if is_stopped and _has_its_variables(form) and not preview.as_if_running(form, form.entry):
         return form, None
     whole = {ALIAS: form.alias} | form.entry
     if not (is_confirmed and draft.asked == whole) and (concerns := _concerns(form)):
@@ -142,9 +121,9 @@ def _concerns(form: Form) -> list[tuple[str, str]]:
     if draft.former not in (None, form.alias):
         reason = f'This renames "{draft.former}" to "{form.alias}".'
         concerns.append((reason, _RENAMING[draft.section].format(draft.former, form.alias)))
-    if test_connection.tested_part(form.entry) not in (
+    if preview.tested_part(form.entry) not in (
         draft.passed,
-        draft.on_disk and test_connection.tested_part(draft.on_disk),
+        draft.on_disk and preview.tested_part(draft.on_disk),
     ):
         concerns.append(
             ("The test has not passed for these settings.", "They may not work. Test them first, or go on.")

@@ -1,78 +1,26 @@
-"""What the agent remembers of an open form, because the browser must not be given it.
-
-One post of a form: its fields, the document that they make, and what is wrong with it.
-"""
+"""One post of a form: its fields, the document that they make, and what is wrong with it."""
 
 import os
 import re
-import secrets
-import threading
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from headrace.base.secrets import redact
 from headrace.config.documents import OVERRIDE_PREFIX, Place, key_in, overrides
-from headrace.errors import Fault, Keys
+from headrace.errors import ConfigError, Fault, Keys, Problem
 from headrace.site_config.model import Alias
-from headrace_launcher.web.console.forms.config_file import Document, Edit, Section
-from headrace_launcher.web.console.forms.fields import Field, Filling, assemble
-from headrace_launcher.web.console.forms.schema import ALIAS, form_of
+from headrace_launcher.web.console.forms.config_file import Document, Edit
+from headrace_launcher.web.console.forms.document import assemble
+from headrace_launcher.web.console.forms.drafts import Draft
+from headrace_launcher.web.console.forms.entry_types import ALIAS, form_of
+from headrace_launcher.web.console.forms.fields import Field, FieldBuilder
 from headrace_launcher.web.console.forms.secrets import addresses
 from headrace_proto.v1.source_pb2 import CheckResponse
 
-MOST = 16
-KEPT_FOR = 4 * 3600
-
-
-@dataclass(repr=False)
-class Draft:
-    section: Section
-    kind: str
-    former: str | None
-    """The alias in the file. None for an entry that is yet to be created."""
-    on_disk: Document | None
-    """The entry when the form was opened."""
-    start: Document
-    """What the fields are laid over."""
-    config_file: str = ""
-    held: dict[str, str] = field(default_factory=dict)
-    secret_in: set[str] = field(default_factory=set)
-    """The keys of `start` under which a secret is not on disk yet."""
-    passed: Document | None = None
-    """The settings that last passed a test."""
-    asked: Document | None = None
-    """The document about which the user was last asked to confirm."""
-    warned_of: set[tuple[str, str]] = field(default_factory=set)
-    """The addresses for which the user was last asked about saved secrets."""
-    id: str = field(default_factory=secrets.token_urlsafe)
-
-
-class Drafts:
-    def __init__(self) -> None:
-        self._kept: dict[str, tuple[float, Draft]] = {}
-        self._lock = threading.Lock()
-
-    def keep(self, draft: Draft) -> None:
-        with self._lock:
-            self._kept.pop(draft.id, None)
-            fresh = [(key, kept) for key, kept in self._kept.items() if kept[0] > time.monotonic()]
-            self._kept = dict(fresh[-MOST + 1 :]) | {draft.id: (time.monotonic() + KEPT_FOR, draft)}
-
-    def find(self, key: str) -> Draft | None:
-        until, draft = self._kept.get(key, (0.0, None))
-        return draft if until > time.monotonic() else None
-
-    def drop(self, draft: Draft) -> None:
-        with self._lock:
-            self._kept.pop(draft.id, None)
-
-
 _MOVED = "The address has changed. Type this again, or allow the saved one to be sent there."
-_MOST_COLONS = 5
 _ALIASES: TypeAdapter[str] = TypeAdapter(Alias)
 
 
@@ -87,8 +35,8 @@ class Picker:
 class Form:
     def __init__(self, file: Path, draft: Draft, posted: Mapping[str, str]) -> None:
         self.file, self.draft, self._posted = file, draft, posted
-        filling = Filling(posted, draft.held, is_new=draft.former is None)
-        self.root = filling.field(form_of(draft.section, draft.kind), "", draft.start)
+        builder = FieldBuilder(posted, draft.held, is_new=draft.former is None)
+        self.root = builder.field(form_of(draft.section, draft.kind), "", draft.start)
         self.entry: Document = assemble(self.root)
         self.alias = str(self.entry.pop(ALIAS, ""))
         self.fields = {each.name: each for each in self.root.walk()}
@@ -139,24 +87,21 @@ class Form:
                 each.errors.append(_MOVED)
 
     def blame(self, fault: Fault, edit: Edit, alias: str) -> None:
-        """Puts each line of the loader's error beside the field that it names."""
+        """Puts each of the loader's problems beside the field that it names, or else above the form."""
+        if not (isinstance(fault, ConfigError) and fault.problems):
+            self.notices += [("fault", self.hide(line), "") for line in str(fault).split("\n")]
+            return
         own_file = edit.config_file(self.draft.section, alias)
         by_place = {}
         for each in self.fields.values():
-            by_place[str(Place(self.file, (self.draft.section, alias, *each.trail))).lower()] = each
+            by_place[_place(self.file, (self.draft.section, alias, *each.trail))] = each
             if own_file and each.name.partition(".")[0] == "config":
-                by_place[str(Place(own_file, each.trail[1:])).lower()] = each
-        for line in str(fault).split("\n"):
-            # A colon may also stand in a path, a key or the reason, so the longest place that is known wins.
-            colons = [found.start() for found in re.finditer(": ", line)][:_MOST_COLONS]
-            exact = [(by_place.get(line[:end].lower()), end) for end in reversed(colons)]
-            around = [(_around(by_place, line[:end]), end) for end in colons[1:2]]
-            found, end = next((each for each in (*exact[:-1], *around, *exact[-1:]) if each[0]), (None, 0))
-            if found:
-                reason = line[end + 2 :]
-                _quoted_in(found, reason).errors.append(_sentence(self.hide(reason)))
+                by_place[_place(own_file, each.trail[1:])] = each
+        for problem in fault.problems:
+            if found := _nearest(by_place, problem):
+                _quoted_in(found, problem.text).errors.append(_sentence(self.hide(problem.text)))
             else:
-                self.notices.append(("fault", self.hide(line), ""))
+                self.notices.append(("fault", self.hide(problem), ""))
 
     def _mark_overrides(self) -> None:
         if not (given := overrides(os.environ)):
@@ -177,11 +122,15 @@ class Form:
                 each.has_consent = is_same_question and f"{each.name}:consent" in self._posted
 
 
-def _around(by_place: Mapping[str, Field], place: str) -> Field | None:
-    """The closest field around a place that has none of its own."""
-    file, _, trail = place.partition(": ")
-    ends = reversed([found.start() for found in re.finditer(r"[.\[]", trail)])
-    return next(filter(None, (by_place.get(f"{file}: {trail[:end]}".lower()) for end in ends)), None)
+def _place(file: Path, keys: Keys) -> Place:
+    """Keys match in any letter case."""
+    return Place(file, tuple(str(key).strip().casefold() for key in keys))
+
+
+def _nearest(by_place: Mapping[Place, Field], problem: Problem) -> Field | None:
+    """The field at the problem's place, or else the closest one around it."""
+    places = (_place(problem.file, problem.keys[:depth]) for depth in range(len(problem.keys), -1, -1))
+    return next((by_place[place] for place in places if place in by_place), None)
 
 
 def _quoted_in(field: Field, reason: str) -> Field:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from headrace_launcher.cli.importer.plan import IN_AN_ADDRESS, STANDS_IN, names_a_secret
+from headrace.base.secrets import IN_AN_ADDRESS, PLACEHOLDERS, is_secret_setting
 
 _IN_TEXT = (
     re.compile(r"""(?:pwd|passw(?:or)?d|passphrase|secret)["']?\s{0,9}[=:]\s{0,9}["'{]?(?!\{)([^\s;&"']+)""", re.I),
@@ -21,11 +21,7 @@ _ORIGIN = re.compile(r"\s*(\w+://[^/?#]*)")
 
 
 def is_placeholder(text: str) -> bool:
-    return bool(STANDS_IN.fullmatch(text.strip()))
-
-
-def is_secret_key(parent: str, key: str) -> bool:
-    return names_a_secret(parent.strip().casefold(), key.strip().casefold())
+    return bool(PLACEHOLDERS.fullmatch(text.strip()))
 
 
 def secrets_within(text: str) -> list[str]:
@@ -36,7 +32,9 @@ def secrets_within(text: str) -> list[str]:
         try:
             found += _by_key(json.loads(text), "", "")
         except (ValueError, RecursionError):  # mistyped, so its keys are found by their looks
-            found += [value for key, value in re.findall(r'"([^"]*)"\s*:\s*"([^"]+)', text) if is_secret_key("", key)]
+            found += [
+                value for key, value in re.findall(r'"([^"]*)"\s*:\s*"([^"]+)', text) if is_secret_setting("", key)
+            ]
     return [secret for secret in found if not secret.startswith(("${{", "{vars.", "[vars.", "[params."))]
 
 
@@ -47,7 +45,7 @@ def _by_key(value: Any, parent: str, key: str) -> Iterator[str]:
     elif isinstance(value, list):
         for member in value:
             yield from _by_key(member, parent, key)
-    elif value and not isinstance(value, bool) and is_secret_key(parent, key) and not is_placeholder(str(value)):
+    elif value and not isinstance(value, bool) and is_secret_setting(parent, key) and not is_placeholder(str(value)):
         yield str(value)
 
 

@@ -12,12 +12,13 @@ from starlette.responses import Response, StreamingResponse
 
 from headrace.errors import Fault, Unreachable
 from headrace.timestamps.units import SECOND
-from headrace_launcher.runtime.points.calls import Series, Value
 from headrace_launcher.runtime.points.catalog import Point
+from headrace_launcher.runtime.points.values import Series, Value
 from headrace_launcher.terminal import output
 from headrace_launcher.web.console import auth
-from headrace_launcher.web.console.pages.source import Shown
-from headrace_launcher.web.console.request import Refusal, Routes, Visit, asked_alias, asked_number
+from headrace_launcher.web.console.page_request import PageError, PageRequest, Routes
+from headrace_launcher.web.console.query import asked_alias, asked_number
+from headrace_launcher.web.console.shown_value import ShownValue
 
 MOST_VALUES = 10_000
 MOST_CHARTS = 16
@@ -26,18 +27,18 @@ _TICK = 0.25
 _TICKS_A_CHECK = 20
 
 
-async def history(visit: Visit) -> Response:
+async def history(request: PageRequest) -> Response:
     """Up to `end`. Without one it is up to now, or to the newest value if that would not be in the range."""
-    alias, path = asked_alias(visit, visit.query), visit.query.get("path", "")
-    span = asked_number(visit.query, "seconds", 3600, digits=9) * SECOND
+    alias, path = asked_alias(request, request.query), request.query.get("path", "")
+    span = asked_number(request.query, "seconds", 3600, digits=9) * SECOND
     now = int(time.time() * SECOND)
-    end = asked_number(visit.query, "end", now, digits=18)
-    if "end" not in visit.query:
+    end = asked_number(request.query, "end", now, digits=18)
+    if "end" not in request.query:
         with suppress(Unreachable):
-            if (newest := (await visit.points.current([path])).get(path)) and newest.json:
+            if (newest := (await request.points.current([path])).get(path)) and newest.json:
                 end = newest.instant if newest.instant < now - span else max(now, newest.instant)
-    point = (await visit.points.catalog([alias])).find(path)
-    outcome = (await visit.points.history({alias: [path]}, end - span, end, MOST_VALUES))[path]
+    point = (await request.points.catalog([alias])).find(path)
+    outcome = (await request.points.history({alias: [path]}, end - span, end, MOST_VALUES))[path]
     series = Series() if isinstance(outcome, Fault) else outcome
     answer = {
         "end": end,
@@ -47,7 +48,7 @@ async def history(visit: Visit) -> Response:
         "isCut": series.is_cut,
         "isKept": series.is_kept,
     }
-    body = await run_in_threadpool(lambda: json.dumps(answer | {"values": list(map(Shown.of, series.values()))}))
+    body = await run_in_threadpool(lambda: json.dumps(answer | {"values": list(map(ShownValue.of, series.values()))}))
     return Response(body, media_type="application/json")
 
 
@@ -63,27 +64,27 @@ class _Charts(set[_Chart]):
     """Those that are open."""
 
 
-async def live(visit: Visit) -> Response:
+async def live(request: PageRequest) -> Response:
     """Lines of JSON, each an array of values, until the browser leaves or is signed out."""
-    path, charts = visit.query.get("path", ""), visit.console.shared(_Charts)
+    path, charts = request.query.get("path", ""), request.console.shared(_Charts)
     if len(charts) >= MOST_CHARTS:
-        raise Refusal(429, f"{MOST_CHARTS} charts are open", "Close one.")
+        raise PageError(429, f"{MOST_CHARTS} charts are open", "Close one.")
 
     async def lines() -> AsyncIterator[str]:
         chart = _Chart()
         charts.add(chart)
-        visit.points.feed.add(chart, [path])
+        request.points.feed.add(chart, [path])
         try:
-            while await auth.session_of(visit):
+            while await auth.session_of(request):
                 yield "[]\n"
                 for _ in range(_TICKS_A_CHECK):
                     await asyncio.sleep(_TICK)
-                    if visit.points.feed.is_closed:
+                    if request.points.feed.is_closed:
                         return
                     if count := len(chart.heard):
-                        yield json.dumps([Shown.of(chart.heard.popleft()) for _ in range(count)]) + "\n"
+                        yield json.dumps([ShownValue.of(chart.heard.popleft()) for _ in range(count)]) + "\n"
         finally:
-            visit.points.feed.remove(chart, [path])
+            request.points.feed.remove(chart, [path])
             charts.discard(chart)
 
     return StreamingResponse(lines(), media_type="application/x-ndjson", headers={"X-Accel-Buffering": "no"})

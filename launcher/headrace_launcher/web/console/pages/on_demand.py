@@ -8,7 +8,8 @@ from starlette.responses import Response
 
 from headrace.errors import Fault
 from headrace_launcher.runtime.points.catalog import Lookup
-from headrace_launcher.web.console.request import Refusal, Routes, Visit, asked_alias
+from headrace_launcher.web.console.page_request import PageError, PageRequest, Routes
+from headrace_launcher.web.console.query import asked_alias
 
 MOST_ROWS = 100
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
@@ -24,15 +25,15 @@ def _first_rows(array: bytes) -> tuple[list[dict[str, Any]], bool]:
     return rows, place < len(text) - 1
 
 
-async def read(visit: Visit) -> Response:
-    alias, path = asked_alias(visit, visit.form), visit.form.get("path", "").strip()
-    lookup = (await visit.points.catalog([alias])).find(path)
+async def read(request: PageRequest) -> Response:
+    alias, path = asked_alias(request, request.form), request.form.get("path", "").strip()
+    lookup = (await request.points.catalog([alias])).find(path)
     if not (isinstance(lookup, Lookup) and lookup.is_filled):
-        raise Refusal(400, f'"{path[:200]}" is not a filled template', "Put a value in place of each [placeholder].")
-    if isinstance(series := await visit.points.fetch(lookup), Fault):
+        raise PageError(400, f'"{path[:200]}" is not a filled template', "Put a value in place of each [placeholder].")
+    if isinstance(series := await request.points.fetch(lookup), Fault):
         raise series
     rows, has_more = await run_in_threadpool(_first_rows, series.readings[0].value)
-    return await visit.render("watching/read.html", rows=rows, has_more=has_more)
+    return await request.render("source/read.html", rows=rows, has_more=has_more)
 
 
 ROUTES: Routes = {("POST", "/source/read"): read}

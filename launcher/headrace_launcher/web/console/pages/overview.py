@@ -1,92 +1,19 @@
-"""What needs attention, worst first.
-
-The first page: how much flows, how late it is, and what needs attention.
-"""
+"""The first page: how much flows, how late it is, and what needs attention."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from starlette.responses import Response
 
-from headrace.base.text import counted, duration
 from headrace.site_config.load import Configuration
-from headrace_launcher.runtime.status import Rate, Report, Sample, Trends
-from headrace_launcher.web.console.request import Routes, Visit, url
-
-_SEVERITIES = ["fault", "warning", "note"]
-_NEARLY_FULL = 0.8
-_SOON = 24 * 3600
-
-
-class Alert(NamedTuple):
-    severity: str
-    reason: str
-    remedy: str = ""
-    about: str = ""
-    href: str = ""
-
-
-def backlog_age(report: Report) -> float:
-    return max((float(target["lagSeconds"]) for target in report["targets"]), default=0.0)
-
-
-def alerts_of(report: Report, trends: Trends) -> list[Alert]:
-    found = [*_of_agent(report), *_of_spool(report, trends)]
-    found += [alert for source in report["sources"] for alert in _of_source(source, trends)]
-    found += [alert for target in report["targets"] for alert in _of_target(target)]
-    return sorted(found, key=lambda alert: _SEVERITIES.index(alert.severity))
-
-
-def _of_agent(report: Report) -> Iterator[Alert]:
-    if (configuration := report["configuration"])["reason"]:
-        reason = f"An edit was refused, and the running configuration stays in force.\n{configuration['reason']}"
-        yield Alert("fault", reason, configuration["remedy"], "Configuration")
-    for warning in report["web"]["warnings"]:
-        yield Alert("warning", warning["reason"], warning["remedy"], "Web port", "/instance")
-    for note in report["notes"]:
-        yield Alert(**note, about="Targets", href="/targets")
-
-
-def _of_spool(report: Report, trends: Trends) -> Iterator[Alert]:
-    spool = report["spool"]
-    if not spool["running"]:
-        if spool["reason"]:
-            yield Alert("fault", spool["reason"], "It will be started again. Until then the sources wait.", "Spool")
-        return
-    for warning in spool["warnings"]:
-        yield Alert("warning", warning["reason"], warning["remedy"], "Spool")
-    share, lasts = spool["heldBytes"] / spool["maxBytes"], trends.room_lasts(spool["maxBytes"], backlog_age(report))
-    if share >= _NEARLY_FULL or (lasts is not None and lasts < _SOON):
-        outlook = "" if lasts is None else f", and at this rate its room will last {duration(lasts)}"
-        remedy = "Mend the target that is behind, or raise spool.maxSize. When the spool is full, the sources wait."
-        yield Alert("warning", f"It is {share:.0%} full{outlook}", remedy, "Spool", "/targets")
-
-
-def _of_source(source: Report, trends: Trends) -> Iterator[Alert]:
-    alias, state = source["name"], source["state"]
-    href = url("/source", alias=alias)
-    if source["reason"] and state != "Stopped":
-        severity = {"Running": "note", "Connecting": "warning"}.get(state, "fault")
-        yield Alert(severity, source["reason"], source["remedy"], alias, href)
-    elif state == "Running" and (rhythm := trends.rhythms.get(alias)) and (silence := rhythm.silence):
-        reason = f"No new row for {duration(silence.seconds)}. One usually comes within {duration(silence.usual_gap)}."
-        yield Alert("warning", reason, "The source answers, so check whatever writes to it.", alias, href)
-    for finding in source["findings"]:
-        yield Alert(**finding, about=alias, href=href)
-    for table in source["tables"]:
-        for finding in table["findings"]:
-            yield Alert(**finding, about=f"{alias}/{table['name']}", href=href)
-
-
-def _of_target(target: Report) -> Iterator[Alert]:
-    name = target["name"]
-    if target["reason"]:
-        yield Alert("fault", target["reason"], target["remedy"], name, "/targets")
-    if count := target["setAsideValues"]:
-        reason = f"{counted(count, 'value')} set aside. {target['setAsideReason']}"
-        yield Alert("warning", reason, f"Mend the cause, then run `headrace spool retry {name}`.", name, "/targets")
-
+from headrace_launcher.runtime.status import Report
+from headrace_launcher.runtime.trends import Observation, Rate, Trends
+from headrace_launcher.web.console.alerts import (
+    alerts_of,
+    backlog_age,
+)
+from headrace_launcher.web.console.page_request import PageRequest, Routes
 
 MAX_ALERTS = 50
 
@@ -99,10 +26,15 @@ def _rate(rates: dict[str, Rate], name: str) -> str:
     return _per_second(rates[name].per_second) if name in rates else "–"
 
 
-def _curve(samples: Sequence[Sample]) -> str:
-    """A polyline's points, in a box of 100 by 20."""
-    top, steps = max((sample.values_per_second for sample in samples), default=0) or 1, max(len(samples) - 1, 1)
-    return " ".join(f"{100 * n / steps:.1f},{19 - 18 * s.values_per_second / top:.1f}" for n, s in enumerate(samples))
+def _curve(observations: Sequence[Observation]) -> str:
+    """A polyline, in a box of 100 by 20."""
+    top, steps = (
+        max((observation.values_per_second for observation in observations), default=0) or 1,
+        max(len(observations) - 1, 1),
+    )
+    return " ".join(
+        f"{100 * n / steps:.1f},{19 - 18 * s.values_per_second / top:.1f}" for n, s in enumerate(observations)
+    )
 
 
 def _source(source: Report, configuration: Configuration, trends: Trends) -> Report:
@@ -127,9 +59,9 @@ def _target(target: Report, configuration: Configuration, trends: Trends) -> Rep
     }
 
 
-async def _context(visit: Visit) -> dict[str, Any]:
-    report, trends, configuration = await visit.report(), visit.agent.trends, visit.agent.supervisor.configuration
-    alerts, samples = alerts_of(report, trends), trends.samples
+async def _context(request: PageRequest) -> dict[str, Any]:
+    report, trends, configuration = await request.report(), request.agent.trends, request.agent.supervisor.configuration
+    alerts, observations = alerts_of(report, trends), trends.observations
     return {
         "report": report,
         "alerts": alerts[:MAX_ALERTS],
@@ -138,19 +70,19 @@ async def _context(visit: Visit) -> dict[str, Any]:
         "sources": [_source(source, configuration, trends) for source in report["sources"]],
         "targets": [_target(target, configuration, trends) for target in report["targets"]],
         "has_targets": bool(configuration.targets),
-        "rate": _per_second(samples[-1].values_per_second if samples else 0),
-        "curve": _curve(samples),
+        "rate": _per_second(observations[-1].values_per_second if observations else 0),
+        "curve": _curve(observations),
         "lag": backlog_age(report),
         "room_lasts": trends.room_lasts(report["spool"]["maxBytes"], backlog_age(report)),
     }
 
 
-async def show(visit: Visit) -> Response:
-    return await visit.render("overview.html", **await _context(visit))
+async def show(request: PageRequest) -> Response:
+    return await request.render("overview.html", **await _context(request))
 
 
-async def update(visit: Visit) -> Response:
-    return await visit.render("overview_part.html", **await _context(visit))
+async def update(request: PageRequest) -> Response:
+    return await request.render("overview_part.html", **await _context(request))
 
 
 ROUTES: Routes = {("GET", "/"): show, ("GET", "/overview"): update}

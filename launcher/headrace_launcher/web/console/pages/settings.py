@@ -10,45 +10,47 @@ from starlette.responses import Response
 from headrace.base.clock import pause
 from headrace.errors import Fault
 from headrace_launcher.runtime.agent import Agent
-from headrace_launcher.terminal.text import plain
+from headrace_launcher.terminal.findings import plain
 from headrace_launcher.web.console.forms import actions
 from headrace_launcher.web.console.forms.config_file import Edit, Section, value_of
-from headrace_launcher.web.console.forms.form import Draft, Drafts, Form
-from headrace_launcher.web.console.forms.schema import title_of, types_of
-from headrace_launcher.web.console.forms.test_connection import has_passed
-from headrace_launcher.web.console.request import Refusal, Routes, Visit, url
+from headrace_launcher.web.console.forms.drafts import Draft, Drafts
+from headrace_launcher.web.console.forms.entry_types import title_of, types_of
+from headrace_launcher.web.console.forms.form import Form
+from headrace_launcher.web.console.forms.preview import has_passed
+from headrace_launcher.web.console.html import url
+from headrace_launcher.web.console.page_request import PageError, PageRequest, Routes
 
 _PATIENCE = 45.0
 _PATIENCE_WHEN_REFUSED = 6.0
 """The refusal may be of the files as they were before."""
 
 
-def _file(visit: Visit) -> Path:
-    return visit.agent.configuration.file
+def _file(request: PageRequest) -> Path:
+    return request.agent.configuration.file
 
 
-async def _new_draft(section: Section, is_new: bool, visit: Visit) -> Draft:
-    alias, kind = None if is_new else visit.query.get("alias", ""), visit.query.get("type", "").strip().casefold()
+async def _new_draft(section: Section, is_new: bool, request: PageRequest) -> Draft:
+    alias, kind = None if is_new else request.query.get("alias", ""), request.query.get("type", "").strip().casefold()
     try:
-        draft = await run_in_threadpool(actions.open_draft, _file(visit), section, alias, kind)
+        draft = await run_in_threadpool(actions.open_draft, _file(request), section, alias, kind)
     except actions.Missing as missing:
-        raise Refusal(404, missing.reason, missing.remedy) from None
-    visit.console.shared(Drafts).keep(draft)
+        raise PageError(404, missing.reason, missing.remedy) from None
+    request.console.shared(Drafts).keep(draft)
     return draft
 
 
-async def _open(section: Section, is_new: bool, visit: Visit) -> Response:
-    if is_new and "type" not in visit.query:
-        return await visit.render("forms/types.html", part=section, types=await run_in_threadpool(types_of, section))
-    draft = await _new_draft(section, is_new, visit)
-    return await _show(visit, await run_in_threadpool(Form, _file(visit), draft, {}))
+async def _open(section: Section, is_new: bool, request: PageRequest) -> Response:
+    if is_new and "type" not in request.query:
+        return await request.render("forms/types.html", part=section, types=await run_in_threadpool(types_of, section))
+    draft = await _new_draft(section, is_new, request)
+    return await _show(request, await run_in_threadpool(Form, _file(request), draft, {}))
 
 
-async def _show(visit: Visit, form: Form) -> Response:
+async def _show(request: PageRequest, form: Form) -> Response:
     draft = form.draft
     is_new = draft.former is None
-    return await visit.render(
-        "forms/editor_part.html" if visit.is_fetch else "forms/actions.html",
+    return await request.render(
+        "forms/editor_part.html" if request.is_fetch else "forms/editor.html",
         422 if form.mistaken or form.notices else 200,
         form=form,
         part=draft.section,
@@ -60,32 +62,32 @@ async def _show(visit: Visit, form: Form) -> Response:
     )
 
 
-async def _post(section: Section, is_new: bool, visit: Visit) -> Response:
-    drafts, posted = visit.console.shared(Drafts), dict(visit.form.multi_items())
+async def _post(section: Section, is_new: bool, request: PageRequest) -> Response:
+    drafts, posted = request.console.shared(Drafts), dict(request.form.multi_items())
     if not (draft := drafts.find(posted.get(":draft", ""))):
-        draft = await _new_draft(section, is_new, visit)
-        return await _show(visit, await run_in_threadpool(actions.revived, _file(visit), draft, posted))
+        draft = await _new_draft(section, is_new, request)
+        return await _show(request, await run_in_threadpool(actions.revived, _file(request), draft, posted))
     drafts.keep(draft)
     verb, _, subject = posted.setdefault("do", f"use {posted.get(':picking', '')}").partition(" ")
-    form = await run_in_threadpool(Form, _file(visit), draft, posted)
+    form = await run_in_threadpool(Form, _file(request), draft, posted)
     form, written = await run_in_threadpool(actions.act, form, verb, subject, drafts)
     if written is None:
-        return await _show(visit, form)
+        return await _show(request, form)
     done = "Created" if draft.former is None else "Saved"
-    await _announce(visit, written, f'{done} "{form.alias}".' if written else "Nothing was changed.")
+    await _announce(request, written, f'{done} "{form.alias}".' if written else "Nothing was changed.")
     if written and form.secret_in:
-        visit.flash("The secret is kept in a file that is closed to other accounts.", "note")
-    configuration = visit.agent.configuration
+        request.flash("The secret is kept in a file that is closed to other accounts.", "note")
+    configuration = request.agent.configuration
     if draft.section == "sources" and form.alias in (*configuration.sources, *configuration.disabled):
-        return visit.redirect("/source", alias=form.alias)
-    return visit.redirect(f"/{draft.section}")
+        return request.redirect("/source", alias=form.alias)
+    return request.redirect(f"/{draft.section}")
 
 
-async def _announce(visit: Visit, written: dict[Path, bytes], done: str) -> None:
-    if await run_in_threadpool(_takes_effect, visit.agent, written):
-        visit.flash(done)
+async def _announce(request: PageRequest, written: dict[Path, bytes], done: str) -> None:
+    if await run_in_threadpool(_takes_effect, request.agent, written):
+        request.flash(done)
     else:
-        visit.flash(f"{done} It is not in force yet. {visit.agent.refusal or ''}", "warning")
+        request.flash(f"{done} It is not in force yet. {request.agent.refusal or ''}", "warning")
 
 
 def _takes_effect(agent: Agent, written: dict[Path, bytes]) -> bool:
@@ -98,45 +100,47 @@ def _takes_effect(agent: Agent, written: dict[Path, bytes]) -> bool:
     return True
 
 
-async def _switch(enabled: bool, visit: Visit) -> Response:
+async def _switch(enabled: bool, request: PageRequest) -> Response:
     """The list names the source in the address, and the source's own page in its form."""
-    alias = visit.form.get("alias") or visit.query.get("alias", "")
+    alias = request.form.get("alias") or request.query.get("alias", "")
     try:
-        written = await run_in_threadpool(actions.switch, _file(visit), alias, enabled)
+        written = await run_in_threadpool(actions.switch, _file(request), alias, enabled)
     except Fault as fault:
-        visit.flash(f"Nothing was changed. {fault}", "fault")
+        request.flash(f"Nothing was changed. {fault}", "fault")
     else:
-        await _announce(visit, written, f'{"Started" if enabled else "Stopped"} "{alias}".')
-    return visit.redirect("/source", alias=alias) if "alias" in visit.form else visit.redirect("/sources")
+        await _announce(request, written, f'{"Started" if enabled else "Stopped"} "{alias}".')
+    return request.redirect("/source", alias=alias) if "alias" in request.form else request.redirect("/sources")
 
 
-async def _ask_to_delete(section: Section, visit: Visit) -> Response:
-    alias = visit.query.get("alias", "")
-    edit = await run_in_threadpool(Edit, _file(visit))
+async def _ask_to_delete(section: Section, request: PageRequest) -> Response:
+    alias = request.query.get("alias", "")
+    edit = await run_in_threadpool(Edit, _file(request))
     named = value_of(actions.existing(edit, section, alias), "config")
-    targets = (await visit.report())["targets"]
-    return await visit.render(
+    targets = (await request.report())["targets"]
+    return await request.render(
         "forms/delete.html",
         part=section,
         alias=alias,
         own_file=named if isinstance(named, str) else "",
         backlog=sum(target["pendingValues"] for target in targets if target["name"] == alias),
-        stranded=[name for name, source in visit.agent.configuration.sources.items() if source.targets == [alias]],
+        stranded=[name for name, source in request.agent.configuration.sources.items() if source.targets == [alias]],
     )
 
 
-async def _delete(section: Section, visit: Visit) -> Response:
-    alias = visit.query.get("alias", "")
-    await _announce(visit, await run_in_threadpool(actions.delete, _file(visit), section, alias), f'Deleted "{alias}".')
-    return visit.redirect(f"/{section}")
+async def _delete(section: Section, request: PageRequest) -> Response:
+    alias = request.query.get("alias", "")
+    await _announce(
+        request, await run_in_threadpool(actions.delete, _file(request), section, alias), f'Deleted "{alias}".'
+    )
+    return request.redirect(f"/{section}")
 
 
-async def _test_target(visit: Visit) -> Response:
+async def _test_target(request: PageRequest) -> Response:
     """As the files have it. The answer is its form, where a fault can be mended at once."""
-    draft = await _new_draft("targets", False, visit)
-    form = await run_in_threadpool(Form, _file(visit), draft, {})
-    await run_in_threadpool(actions.act, form, "test", "", visit.console.shared(Drafts))
-    return await _show(visit, form)
+    draft = await _new_draft("targets", False, request)
+    form = await run_in_threadpool(Form, _file(request), draft, {})
+    await run_in_threadpool(actions.act, form, "test", "", request.console.shared(Drafts))
+    return await _show(request, form)
 
 
 def _routes(section: Section) -> Routes:

@@ -9,11 +9,11 @@ from starlette.responses import Response
 
 from headrace.errors import Fault
 from headrace.site_config.load import Configuration
-from headrace_launcher.cli.progress import BRING_BACK, LEFT_BEHIND
 from headrace_launcher.runtime.status import Report
+from headrace_launcher.terminal.backlog import BRING_BACK, LEFT_BEHIND
 from headrace_launcher.web.console.forms.config_file import Document, Edit, Section, value_of
-from headrace_launcher.web.console.forms.schema import title_of, type_in
-from headrace_launcher.web.console.request import Routes, Visit
+from headrace_launcher.web.console.forms.entry_types import title_of, type_in
+from headrace_launcher.web.console.page_request import PageRequest, Routes
 
 Row = dict[str, Any]
 
@@ -61,15 +61,15 @@ def _targets(entries: dict[str, Document], report: Report, configuration: Config
     return {"rows": rows}
 
 
-async def _show(section: Section, visit: Visit) -> Response:
-    configuration = visit.agent.configuration
+async def _show(section: Section, request: PageRequest) -> Response:
+    configuration = request.agent.configuration
     entries, broken = await run_in_threadpool(_entries, configuration, section)
-    listed = (_sources if section == "sources" else _targets)(entries, await visit.report(), configuration)
-    return await visit.render(
-        f"forms/{section}_part.html" if visit.is_fetch else "forms/list.html",
+    listed = (_sources if section == "sources" else _targets)(entries, await request.report(), configuration)
+    return await request.render(
+        f"forms/{section}_part.html" if request.is_fetch else "forms/list.html",
         part=section,
         broken=broken,
-        refusal=broken or visit.agent.refusal,
+        refusal=broken or request.agent.refusal,
         has_targets=bool(configuration.targets),
         **listed,
     )

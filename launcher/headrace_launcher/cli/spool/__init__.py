@@ -1,0 +1,1 @@
+"""`headrace spool`: what waits for delivery, and what to do about it."""

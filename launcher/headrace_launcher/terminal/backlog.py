@@ -1,0 +1,26 @@
+"""What is said of values that wait for a target, or that it cannot take."""
+
+from headrace.base.text import counted
+from headrace_launcher.terminal import output
+from headrace_proto.v1.spool_pb2 import SpoolServiceStatusResponse
+
+LEFT_BEHIND = "It is no longer in the configuration, and its values take room in the spool."
+BRING_BACK = "Add a target of this name again to deliver them, or discard them with `headrace spool release`."
+
+
+def show_set_aside(target: str, count: int, reason: str) -> None:
+    if count:
+        output.show_finding(
+            "warning",
+            f"{target}: {counted(count, 'value')} set aside. {reason}",
+            f"Mend the cause, then run `headrace spool retry {target}`. `headrace spool export` prints what is kept.",
+        )
+
+
+def show_backlog(spool: SpoolServiceStatusResponse) -> None:
+    """For a running agent, which is still at work on it."""
+    for target in spool.targets:
+        if target.pending_values:
+            backlog = f"Target {target.name} still lacks {counted(target.pending_values, 'value')}, kept in the spool."
+            trouble = target.reason if target.configured else LEFT_BEHIND
+            output.show_finding("warning" if trouble else "note", f"{backlog} {trouble}".strip(), target.remedy, 0)

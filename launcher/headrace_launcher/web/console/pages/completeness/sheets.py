@@ -1,0 +1,190 @@
+"""A table's calendar, in the terms that the pages use."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
+from itertools import groupby
+from statistics import median
+
+from headrace.base.text import counted, duration
+from headrace.timestamps.units import DAY, SECOND, to_datetime
+from headrace_proto.v1 import source_pb2
+from headrace_proto.v1.source_pb2 import Calendar, Figures
+
+FIGURES = {
+    "sent": source_pb2.FIGURE_SENT,
+    "late": source_pb2.FIGURE_LATE,
+    "corrected": source_pb2.FIGURE_CORRECTED,
+    "waiting": source_pb2.FIGURE_WAITING,
+    "flagged": source_pb2.FIGURE_FLAGGED,
+}
+_DAY_ZERO = date(1970, 1, 1)
+
+
+def date_of(day: int) -> date:
+    return _DAY_ZERO + timedelta(day)
+
+
+def day_of(when: date) -> int:
+    return (when - _DAY_ZERO).days
+
+
+def today() -> int:
+    """In UTC."""
+    return int(time.time() * SECOND) // DAY
+
+
+def clock(micros: int) -> str:
+    return to_datetime(micros).isoformat(" ")
+
+
+def utc(micros: int) -> str:
+    return f"{clock(micros - micros % SECOND)} UTC"
+
+
+def ago(micros: int) -> str:
+    return f"{duration(max(0, time.time() - micros / SECOND))} ago"
+
+
+@dataclass(frozen=True)
+class Day:
+    date: date
+    figures: Figures
+    state: str
+    """delivered, under-way, held (all its rows wait), gap, unread (by the first load) or outside."""
+    is_thin: bool
+    """It has under half the rows of the usual day."""
+    has_begun: bool
+    has_targets: bool
+
+    @property
+    def sent_word(self) -> str:
+        if not self.has_targets:
+            return "read"
+        return "under way" if self.state == "under-way" else "delivered"
+
+    @property
+    def remarks(self) -> list[tuple[str, int]]:
+        return [(name, count) for name in FIGURES if name != "sent" and (count := getattr(self.figures, name))]
+
+    @property
+    def look(self) -> str:
+        """Its CSS classes."""
+        figures = self.figures
+        mark = "doubt" if figures.waiting or figures.flagged else "caught" if figures.late or figures.corrected else ""
+        return " ".join(filter(None, [self.state, "thin" * self.is_thin, mark]))
+
+    @property
+    def summary(self) -> str:
+        sent = [f"{self.figures.sent:,} {self.sent_word}"] if self.figures.sent else []
+        said = ", ".join([*sent, *(f"{count:,} {name}" for name, count in self.remarks)])
+        return f"{self.date}: {said or ('not read yet' if self.state == 'unread' else 'no rows')}"
+
+
+@dataclass(frozen=True)
+class Month:
+    days: Sequence[Day]
+
+    @property
+    def first(self) -> date:
+        return self.days[0].date
+
+    @property
+    def weeks(self) -> list[list[Day | None]]:
+        """From Monday."""
+        cells: list[Day | None] = [*[None] * self.first.weekday(), *self.days]
+        cells += [None] * (-len(cells) % 7)
+        return [cells[start : start + 7] for start in range(0, len(cells), 7)]
+
+    @cached_property
+    def full(self) -> float:
+        """How many rows fill a day's bar. One busy day must not flatten the others."""
+        counts = [day.figures.sent for day in self.days if day.figures.sent]
+        return min(max(counts), 1.5 * median(counts))
+
+    @property
+    def summary(self) -> str:
+        totals = {name: sum(getattr(day.figures, name) for day in self.days) for name in FIGURES}
+        said = [counted(totals.pop("sent"), "row"), *(f"{count:,} {name}" for name, count in totals.items() if count)]
+        gaps = sum(day.state == "gap" for day in self.days)
+        return ", ".join([*said, *[counted(gaps, "empty day")] * bool(gaps)])
+
+
+@dataclass(frozen=True)
+class Sheet:
+    alias: str
+    calendar: Calendar
+    has_targets: bool
+
+    @property
+    def address(self) -> dict[str, object]:
+        return {"alias": self.alias, "table": self.calendar.table}
+
+    @property
+    def title(self) -> str:
+        return self.calendar.origin or self.calendar.name or self.alias
+
+    @property
+    def order(self) -> list[str]:
+        """turbine_2 comes before turbine_10."""
+        return [part.zfill(20) if part.isdigit() else part for part in re.split("([0-9]+)", self.title.casefold())]
+
+    @property
+    def span(self) -> tuple[date, date] | None:
+        calendar = self.calendar
+        return (date_of(calendar.first_day), date_of(calendar.last_day)) if calendar.HasField("first_day") else None
+
+    @property
+    def is_loading(self) -> bool:
+        return not (self.calendar.verified_at or self.calendar.only_pushed)
+
+    @property
+    def delivered(self) -> int:
+        return self.calendar.totals.sent - self.calendar.under_way if self.has_targets else 0
+
+    @property
+    def empty_days(self) -> int:
+        """A first load may yet fill any of them."""
+        return 0 if self.is_loading else self.calendar.empty_days
+
+    @property
+    def wants_a_look(self) -> bool:
+        totals = self.calendar.totals
+        return bool(self.empty_days or totals.waiting or totals.flagged or self.calendar.set_aside)
+
+    @property
+    def reach(self) -> str:
+        """How far back the last full scan went, or the first load has got."""
+        return utc(self.calendar.verified_from) if self.calendar.HasField("verified_from") else ""
+
+    @cached_property
+    def days(self) -> list[Day]:
+        calendar, now = self.calendar, time.time() * SECOND
+        usual = median([day.figures.sent for day in calendar.days if day.figures.sent] or [0])
+        return [
+            Day(
+                date_of(day.day),
+                day.figures,
+                self._state(day),
+                0 < day.figures.sent < usual / 2,
+                day.start <= now,
+                self.has_targets,
+            )
+            for day in calendar.days
+        ]
+
+    @property
+    def months(self) -> list[Month]:
+        return [Month(list(days)) for _, days in groupby(self.days, lambda day: day.date.month)]
+
+    def _state(self, day: source_pb2.Day) -> str:
+        if day.figures.sent:
+            return "under-way" if day.under_way or not self.has_targets else "delivered"
+        if day.figures.waiting:
+            return "held"
+        if not self.calendar.first_day < day.day < self.calendar.last_day:
+            return "outside"
+        return "unread" if self.is_loading else "gap"

@@ -1,0 +1,127 @@
+"""Keeping one process alive."""
+
+import os
+import signal
+import threading
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+
+from headrace.site_config.load import load
+from headrace_launcher.cli.once import run_once
+from headrace_launcher.runtime import child_process, supervisor
+from headrace_launcher.runtime.calls import ask_hosts, own_hosts
+from headrace_launcher.runtime.child_process import Child, Program, next_delay
+from headrace_launcher.runtime.spawn import spawn
+from headrace_proto.v1.source_pb2 import VerifyRequest
+from tests.support.small_plant import CONFIG
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(autouse=True)
+def _importable(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(**orders):
+        program = Program("plant", "scripted_host", partial(supervisor.host_status, "key"), 0.05)
+        started.append(Child(program, {"key": "key", **orders}))
+        return started[-1]
+
+    yield start
+    for child in started:
+        child.dismiss(0)
+        child.tend()
+
+
+def tend_until(child, condition):
+    return wait_until(lambda: child.tend() or condition())
+
+
+def scripted_hosts():
+    return [child for child in psutil.Process().children() if "scripted_host" in child.cmdline()]
+
+
+def test_back_off_doubles_up_to_a_limit_and_resets_after_a_healthy_spell():
+    delays = [0]
+    for _ in range(8):
+        delays.append(next_delay(delays[-1], lived=1))
+    assert delays[1:] == [0.5, 1, 2, 4, 8, 16, 30, 30]
+    assert next_delay(30, lived=60) == 0.5
+
+
+def test_a_child_that_dies_is_restarted_and_its_last_words_are_kept(start, caplog):
+    child = start(die="The records are damaged.")
+    tend_until(child, lambda: child.failures == 2)
+    assert child.trouble == "The process ended with status 3: The records are damaged"
+    assert {"plant: The records are damaged.", "plant: a driver's banner"} <= set(caplog.messages)
+
+
+def test_a_stuck_child_is_killed_and_its_successor_gets_the_amended_launch_spec(start):
+    child = start(padding="more than a pipe holds" * 10_000)
+    tend_until(child, lambda: child.port)
+    (first,) = scripted_hosts()
+    child.amend(stuck=True, reason="No answer from db for 60 s")
+    tend_until(child, lambda: child.failures)
+    assert child.trouble == "The process was stuck, and was ended: No answer from db for 60 s"
+    assert not first.is_running()
+    child.amend(stuck=False)
+    assert tend_until(child, lambda: not child.trouble and child.status).reason == "No answer from db for 60 s"
+
+
+def test_a_frozen_child_is_killed(start, monkeypatch):
+    monkeypatch.setattr(child_process, "STATUS_TIMEOUT", 1)
+    monkeypatch.setattr(child_process, "SILENCE_LIMIT", 1)
+    child = start()
+    tend_until(child, lambda: child.port)
+    (frozen,) = scripted_hosts()
+    frozen.send_signal(signal.SIGSTOP)
+    tend_until(child, lambda: child.failures)
+    assert "stopped answering" in child.trouble
+    assert not frozen.is_running()
+
+
+def test_a_child_that_cannot_stop_is_killed_after_its_grace(start):
+    child = start()
+    tend_until(child, lambda: child.port)
+    (frozen,) = scripted_hosts()
+    frozen.send_signal(signal.SIGSTOP)
+    child.dismiss(0.2)
+    tend_until(child, lambda: child.gone)
+    assert not frozen.is_running()
+    assert child.failures == 0
+
+
+def test_a_long_call_ends_with_the_cause_when_its_host_dies(agent, sqlite, monkeypatch):
+    monkeypatch.setattr(supervisor, "HOST_MODULE", "scripted_host")
+    agent.configure_sql(sqlite, CONFIG)
+    configuration = load(agent.folder / "agent.json", {})
+    with supervisor.Supervisor(configuration, "answer", with_spool=False) as running:
+        running.add_host(configuration.sources["plant"])
+        answers = ask_hosts(own_hosts(running, threading.Event()), ["plant"], lambda host: host.Verify, VerifyRequest())
+    assert answers["plant"].reason == "The process ended with status 7: The driver crashed"
+
+
+def test_once_gives_up_on_a_host_that_keeps_dying(agent, sqlite, monkeypatch, capsys):
+    monkeypatch.setattr(supervisor, "HOST_MODULE", "no_such_host")
+    agent.configure_sql(sqlite, CONFIG)
+    assert not run_once(agent.folder)
+    summary = capsys.readouterr().out
+    assert "No module named no_such_host" in summary
+    assert "It failed 3 times" in summary
+
+
+@pytest.mark.parametrize(("own", "arenas"), [({}, "1"), ({"MALLOC_ARENA_MAX": "4"}, "4")])
+def test_a_child_has_one_heap_unless_the_user_says_otherwise(monkeypatch, own, arenas):
+    monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
+    for name, value in own.items():
+        monkeypatch.setenv(name, value)
+    with spawn("code") as child:
+        said, _ = child.communicate(b"import os; print('arenas', os.environ['MALLOC_ARENA_MAX'])\n", timeout=60)
+    assert f"arenas {arenas}" in said.decode()
