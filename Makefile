@@ -8,9 +8,10 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraints constr
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j0 --invalidation-mode checked-hash
 
 DEMO_PACKAGES := unixodbc libsqliteodbc
-TEST_PACKAGES := $(DEMO_PACKAGES) odbc-postgresql odbc-mariadb tdsodbc postgresql mariadb-server mbpoll chromium mosquitto openssh-server vsftpd faketime systemd git java maven nodejs npm
+DRIVER_PACKAGES := $(DEMO_PACKAGES) odbc-postgresql odbc-mariadb tdsodbc
+TEST_PACKAGES := $(DRIVER_PACKAGES) postgresql mariadb-server mbpoll chromium mosquitto openssh-server vsftpd faketime systemd git java maven nodejs npm
 
-.PHONY: bench help demo docs test test-faults lint stubs wheel test-docker kit-windows kit-docker constraints
+.PHONY: bench help demo docs test test-fast test-faults lint stubs wheel test-docker kit-windows kit-docker constraints
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -25,6 +26,11 @@ test: .venv/dev.stamp ## Run the tests against real databases and a real broker;
 	@scripts/install-packages.sh $(TEST_PACKAGES)
 	@$(COMPILE) proto agent odbc launcher cloud
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
+
+test-fast: .venv/dev.stamp ## Run the tests that start no server, browser or agent; ARGS go to pytest
+	@scripts/install-packages.sh $(DRIVER_PACKAGES)
+	@$(COMPILE) proto agent odbc launcher cloud
+	$(BIN)/pytest --numprocesses 3 -m 'not integration' $(ARGS)
 
 test-faults: .venv/dev.stamp ## Run the fault suite alone; FAULTS=long for 200 kills and the slow faults, SEED=n for other moments
 	@scripts/install-packages.sh $(TEST_PACKAGES)

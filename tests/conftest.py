@@ -7,10 +7,17 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.agent import Agent
 from tests.support.databases import MariadbServer, PostgresServer, SqliteServer
+from tests.support.grpc_kafka import GrpcKafka
+from tests.support.integration import is_integration
 from tests.support.kafka import KafkaServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    if is_integration(item):
+        item.add_marker("integration")
 
 
 @pytest.fixture(scope="session")
@@ -73,3 +80,10 @@ def _running_broker(request):
 def agent(tmp_path):
     with Agent(tmp_path / "agent") as agent:
         yield agent
+
+
+@pytest.fixture
+def grpc_kafka(tmp_path):
+    driver = GrpcKafka(tmp_path)
+    yield driver
+    driver.kill()

@@ -48,7 +48,7 @@ jobs:
         shell: bash
         run: |
           python="$PROGRAMFILES/Headrace/Scripts/python.exe"
-          "$python" -m pip install --constraint constraints.txt pytest hypothesis psutil
+          "$python" -m pip install --constraint constraints.txt pytest pytest-timeout hypothesis psutil
           "$python" -m pytest tests/system/windows tests/agent/batches
 
   sql-server:
@@ -70,4 +70,4 @@ jobs:
         "UID": "sa", "PWD": "Scratch-only-1"}
     steps:
       - uses: actions/checkout@v4
-      - run: make test ARGS=tests/odbc/test_sqlserver.py
+      - run: make test ARGS=tests/odbc/dialects/test_sqlserver.py

@@ -49,7 +49,7 @@ def lines_in(messages):
 
 class GrpcKafka:
     def __init__(self, folder, wrapper=()):
-        self._wrapper = wrapper
+        self.wrapper = wrapper
         self.folder = folder
         self.process = None
         self._numbers = Counter()
@@ -66,7 +66,7 @@ class GrpcKafka:
             publish_key=PUBLISH_KEY,
         )
         with (self.folder / "log").open("ab") as log:
-            command = [*self._wrapper, sys.executable, "-m", "headrace.grpc_kafka.main"]
+            command = [*self.wrapper, sys.executable, "-m", "headrace.grpc_kafka.main"]
             self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         self.process.stdin.write(orders.model_dump_json().encode() + b"\n")
         self.process.stdin.flush()

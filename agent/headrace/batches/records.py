@@ -18,8 +18,8 @@ _Piece = bytes | Iterable[bytes]
 _NULL = b"null"
 _GOOD = b',"quality":192'
 _BAD = b',"quality":0'
-_KINDS = {number: name.removeprefix("KIND_").lower() for name, number in batch_pb2.Kind.items() if number}
-_TRIGGERS = {
+KINDS = {number: name.removeprefix("KIND_").lower() for name, number in batch_pb2.Kind.items() if number}
+TRIGGERS = {
     number: name.removeprefix("TRIGGER_TYPE_").lower() for name, number in batch_pb2.TriggerType.items() if number
 }
 
@@ -103,8 +103,8 @@ def _head(batch: Batch) -> bytes:
         "deviceID": batch.device_id,
         "deviceModel": batch.device_model,
         "protocol": batch.protocol,
-        "kind": _KINDS.get(batch.kind),
-        "triggerType": _TRIGGERS.get(batch.trigger_type),
+        "kind": KINDS.get(batch.kind),
+        "triggerType": TRIGGERS.get(batch.trigger_type),
         "revision": batch.revision,
         "tsConnector": batch.ts_connector,
         "path": _path_start(batch),
@@ -140,7 +140,11 @@ def _value(point: Point, qualities: list[bytes], rows: int) -> list[_Piece]:
 
 def json_values(point: Point, rows: int) -> list[bytes]:
     """Each row's `value`."""
-    return list(_joined(_object(point.fields, rows), rows)) if point.fields else json_cells(point.values, rows)
+    return json_objects(point.fields, rows) if point.fields else json_cells(point.values, rows)
+
+
+def json_objects(fields: Sequence[Field], rows: int) -> list[bytes]:
+    return list(_joined(_object(fields, rows), rows))
 
 
 def _object(fields: Sequence[Field], rows: int) -> list[_Piece]:

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
+
 from headrace.base.clock import wall_clock
 from headrace.errors import Fault
 from headrace.grpc_kafka.spool.file import Renewed
@@ -87,6 +89,9 @@ class TargetWorker:
         return self._spool.file.path.parent / "targets" / f"{quote(self._name, safe='')}.{purpose}.db"
 
     def _run(self) -> None:
+        Retrying(retry=retry_if_exception_type(Fault), wait=self._back_off, sleep=self._rest)(self._deliver)
+
+    def _deliver(self) -> None:
         while not self._stopping.is_set():
             try:
                 with closing(open_target(self._settings, self._site_name, self)) as target:
@@ -95,8 +100,15 @@ class TargetWorker:
                 continue
             except Fault as fault:
                 self.report(fault)
-                self._stopping.wait(self._pause)
-                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+                raise
+
+    def _back_off(self, _: RetryCallState) -> float:
+        """It goes by the faults since the last delivery, and not by the attempts, of which one may last for months."""
+        seconds, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        return seconds
+
+    def _rest(self, seconds: float) -> None:
+        self._stopping.wait(seconds)
 
     def _serve(self, target: Target) -> None:
         """Returns when the worker is stopped, or the spool has become another file."""

@@ -6,15 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 
-from headrace.timestamps.results import (
-    EMPTY,
-    END_OF_TIME,
-    FIRST_TIME,
-    INFINITE,
-    OUT_OF_RANGE,
-    ZERO,
-    ParseResult,
-)
+from headrace.timestamps.results import EMPTY, END_OF_TIME, FIRST_TIME, INFINITE, OUT_OF_RANGE, ZERO, ParseResult
 from headrace.timestamps.units import DAY, SECOND, to_micros
 
 MILLISECOND = 1000

@@ -7,9 +7,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import cast
 
-from headrace.timestamps.date_and_time import (
-    Joined,
-)
+from headrace.timestamps.date_and_time import Joined
 from headrace.timestamps.directives import tokenize
 from headrace.timestamps.epochs import EPOCHS, OLE_DATE
 from headrace.timestamps.locales import vocabulary

@@ -8,12 +8,7 @@ from functools import lru_cache
 from itertools import repeat
 from operator import floordiv, sub
 
-from headrace.timestamps.directives import (
-    DATE_FIELDS,
-    TIME_FIELDS,
-    WIDTHS,
-    Token,
-)
+from headrace.timestamps.directives import DATE_FIELDS, TIME_FIELDS, WIDTHS, Token
 from headrace.timestamps.locales import Vocabulary, fold
 from headrace.timestamps.results import END_OF_TIME, FIRST_TIME, INFINITE, NOT_REAL, OUT_OF_RANGE, ZERO, ParseResult
 from headrace.timestamps.units import DAY, EPOCH, HOUR, MICROSECOND, MINUTE, SECOND

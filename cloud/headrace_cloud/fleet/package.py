@@ -11,9 +11,7 @@ from pathlib import Path
 
 from headrace.errors import Fault
 from headrace.site_config.enrolment import TICKET_FILE, Ticket, digest
-from headrace_cloud.fleet.enrolment import (
-    slug,
-)
+from headrace_cloud.fleet.enrolment import slug
 
 # The folder is closed to other accounts, and config/ inside it is open to the container's.
 _MODES = {"": 0o700, "config": 0o755, ".env": 0o600, "install.sh": 0o755}

@@ -5,13 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from headrace_cloud.database import Connection
-from headrace_cloud.fleet.site_health import (
-    Beat,
-    Moment,
-    Site,
-    Standing,
-    judge,
-)
+from headrace_cloud.fleet.site_health import Beat, Moment, Site, Standing, judge
 
 _MOMENT = """
 SELECT extract(epoch FROM now())::float8, coalesce(extract(epoch FROM caught_up), 0)::float8, silent_after FROM fleet

@@ -3,6 +3,7 @@
 import logging
 import re
 import uuid
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,10 @@ from typing import Any
 import httpx
 from psycopg.types.json import Jsonb
 
-from headrace.errors import ConfigError
+from headrace.clients.http import HttpClient
+from headrace.clients.http_replies import HttpError, TooLarge
+from headrace.clients.settings import TlsSettings
+from headrace.errors import ConfigError, Fault
 from headrace_cloud.database import LOCK_SPACE, Connection
 from headrace_cloud.fleet.survey import iso, site_document, survey
 from headrace_cloud.settings import variable
@@ -89,10 +93,18 @@ def send_events(connection: Connection, url: str) -> None:
 
 def _post(url: str, body: Mapping[str, Any]) -> str:
     """Why it failed, in words that cannot quote the address, or ""."""
+    headers, parts = {"Idempotency-Key": body["id"]}, httpx.URL(url)
+    if parts.userinfo:
+        headers["Authorization"] = "Basic " + b64encode(f"{parts.username}:{parts.password}".encode()).decode()
     try:
-        with httpx.stream("POST", url, json=body, headers={"Idempotency-Key": body["id"]}, timeout=_TIMEOUT) as answer:
-            return "" if answer.is_success else f"it answered with status {answer.status_code}"
-    except httpx.HTTPError as error:
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        # A success is known by its status, so its body is not waited for.
+        with suppress(TooLarge), HttpClient(url, TlsSettings(), timeout=_TIMEOUT, max_bytes=1) as client:
+            client.request("POST", json=body, headers=headers)
+    except HttpError as error:
+        return f"it answered with status {error.status}"
+    except Fault as fault:
+        if fault.reason.startswith("The certificate of"):
             return "its certificate is not trusted. SSL_CERT_FILE can name its authority"
-        return f"it does not answer ({type(error).__name__})"
+        # The address is a secret, and the server's own words after the colon may repeat it.
+        return re.sub(r"https?://\S+", "it", fault.reason.partition(": ")[0])
+    return ""

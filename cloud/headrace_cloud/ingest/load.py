@@ -8,10 +8,10 @@ from typing import NamedTuple
 from confluent_kafka import Message
 
 from headrace.base.clock import wall_clock
-from headrace_cloud.ingest.decode import INSTANTS, NUMBER, Members, Unstorable, lines_of
-
-Point = tuple[str, str]
-"""A site's name and a path."""
+from headrace.batches.records import json_lines
+from headrace_cloud.ingest.copy_rows import CopyRows, Point, copy_rows
+from headrace_cloud.ingest.decode import NUMBER, Unstorable, decoded
+from headrace_cloud.ingest.json_record import INSTANTS, JsonRecord
 
 DAY = 86_400_000_000
 _FULL_VALUES = 50_000
@@ -27,7 +27,7 @@ _LABELS = (
     "description",
     "timeQuality",
 )
-# This is the hot path. Most lines differ from an earlier one only in what this captures between the labels, so those
+# For the JSON format. Most records differ from an earlier one only in what this captures between the labels, so those
 # parts go to COPY as they stand. An instant of 17 digits is before the year 5139.
 _USUAL_LINE = re.compile(
     rb'(\{"siteName":"[^"]*",(?:"(?:deviceID|deviceModel|protocol|kind|triggerType)":"[^"]*",)+)'
@@ -81,11 +81,25 @@ class Load:
         self.ends[record.partition()] = record.offset() + 1  # type: ignore[index, operator]
         value = record.value()
         try:
-            self._add_lines(lines_of(value, dict(record.headers() or ())), record)
+            content = decoded(value, dict(record.headers() or ()))
+            if isinstance(content, bytes):
+                self._add_lines((content,), record)
+            elif rows := copy_rows(content):
+                self._add_rows(rows)
+            else:
+                self._add_lines(json_lines(content), record)
         except Unstorable as error:
             self.set_aside.append((record, str(error)))
             self._lines += 1
             self._bytes += len(value or b"")
+
+    def _add_rows(self, rows: CopyRows) -> None:
+        for point, own in rows.by_point:
+            self.rows[point] += own
+            self._lines += len(own)
+            self._bytes += sum(map(len, own))
+        if rows.by_point:
+            self.days.update(instant // DAY for instant in rows.instants)
 
     def _add_lines(self, lines: Iterable[bytes], record: Message) -> None:
         """One value that cannot be stored keeps none of the others in its batch from landing."""
@@ -102,7 +116,7 @@ class Load:
                     self.days.add(int(instant) // DAY)
                     continue
             try:
-                self._add_members(Members(line), labels, record)
+                self._add_members(JsonRecord(line), labels, record)
             except Unstorable as error:
                 cause, refused = cause or str(error), refused + 1
         self._lines += count
@@ -111,7 +125,7 @@ class Load:
             share = f"{refused:,} of its {count:,} values cannot be stored. The first: " if count > 1 else ""
             raise Unstorable(share + cause)
 
-    def _add_members(self, members: Members, labels: tuple[bytes, bytes, bytes] | None, record: Message) -> None:
+    def _add_members(self, members: JsonRecord, labels: tuple[bytes, bytes, bytes] | None, record: Message) -> None:
         point, kind, revision = members.point(), members.text("kind"), members.integer("revision")
         if kind == "retract":
             start = max(members.integer("tsSource"), INSTANTS[0])
@@ -139,7 +153,7 @@ class Load:
             raise Unstorable("Its kind is missing, or is one that this Headrace does not know")
 
 
-def _heartbeat(members: Members, record: Message) -> Heartbeat:
+def _heartbeat(members: JsonRecord, record: Message) -> Heartbeat:
     site, path = members.point()
     meta = members.given.get("metaData") or {}
     agent = (meta.get("agentID") or "") if isinstance(meta, dict) else None

@@ -7,7 +7,8 @@ between one statement and the next, and a value cannot slip past a retraction th
 from collections.abc import Mapping
 
 from headrace_cloud.database import Connection
-from headrace_cloud.ingest.load import DAY, Load, Point
+from headrace_cloud.ingest.copy_rows import Point
+from headrace_cloud.ingest.load import DAY, Load
 
 WORK_TABLES = """
 SET temp_buffers = '64MB';
@@ -63,7 +64,10 @@ _KEEP_CONTESTED_SPANS = """
 DELETE FROM spans
 WHERE (SELECT 1 FROM readings WHERE point_id = spans.point_id AND ts_source BETWEEN first AND last LIMIT 1) IS NULL
 """
-_PLAIN = "revision, quality, kind, trigger_type, device_id, device_model, protocol, data_point, unit, description, "
+_PLAIN = (
+    "revision, quality, kind, trigger_type, device_id, device_model, protocol, data_point, unit, description, "
+    "time_quality, meta_data"
+)
 _REPLACED = f"landing, ts_connector, ts_alternative, value, {_PLAIN}"
 
 

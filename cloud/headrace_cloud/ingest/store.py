@@ -13,19 +13,12 @@ from psycopg import errors
 
 from headrace_cloud.database import LOCK_SPACE, Connection, migrate
 from headrace_cloud.heartbeats import HEARTBEATS
+from headrace_cloud.ingest.copy_rows import Point
 from headrace_cloud.ingest.decode import Unstorable
-from headrace_cloud.ingest.load import Load, Point, sent_at
-from headrace_cloud.ingest.merge import (
-    _PLAIN,
-    WORK_TABLES,
-    merge,
-    stage,
-)
+from headrace_cloud.ingest.load import Load, sent_at
+from headrace_cloud.ingest.merge import WORK_TABLES, merge, stage
 from headrace_cloud.ingest.partitions import make_partitions
 from headrace_cloud.ingest.schema import INGEST
-
-_PLAIN += "time_quality, meta_data"
-
 
 _WATERMARK_LOCK = 2
 _MAX_REMEMBERED_POINTS = 500_000

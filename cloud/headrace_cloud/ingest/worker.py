@@ -7,6 +7,7 @@ from contextlib import closing
 
 from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
+from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
 from headrace.base.clock import pause
 from headrace.errors import Busy, Fault, Unreachable
@@ -39,13 +40,18 @@ class Worker:
 
     def run(self) -> bool:
         """Until it is stopped or, with `once`, has caught up. Returns whether it has."""
+        retrying = Retrying(retry=retry_if_exception_type((Unreachable, Busy)), wait=wait_fixed(_RETRY), sleep=pause)
+        return retrying(self._connect_and_work)
+
+    def _connect_and_work(self) -> bool:
         while not self._is_stopping():
             try:
                 with explained(self._postgres), closing(connect(self._postgres)) as connection:
                     if self._work(Store(connection)):
                         return True
             except (Unreachable, Busy) as fault:
-                self._wait_out(fault)
+                self._note_failure(fault)
+                raise
         return False
 
     def _work(self, store: Store) -> bool:
@@ -76,7 +82,8 @@ class Worker:
                     consumer.land(goals)
                 except (Unreachable, KafkaException) as error:
                     # It stays in the group: a member that left unheard would hold up the others until its time-out.
-                    self._wait_out(error if isinstance(error, Unreachable) else self._kafka_fault(error))
+                    self._note_failure(error if isinstance(error, Unreachable) else self._kafka_fault(error))
+                    pause(_RETRY)
                     continue
                 self._recovered()
                 if self._once and consumer.is_settled and store.has_reached(topic, goals):
@@ -101,7 +108,8 @@ class Worker:
         # A broker that is restarting can look like one that refuses.
         return Unreachable(fault.reason, fault.remedy) if self._has_started else fault
 
-    def _wait_out(self, fault: Fault) -> None:
+    def _note_failure(self, fault: Fault) -> None:
+        """Logs it, or raises a plain `Fault` where `once` should wait no longer."""
         now = time.monotonic()
         if self._failing_since is None:
             self._failing_since = now
@@ -111,7 +119,6 @@ class Worker:
         if fault.reason not in self._said:
             self._said[fault.reason] = now
             log.warning("%s Trying again.", fault)
-        pause(_RETRY)
 
     def _recovered(self) -> None:
         if self._failing_since is not None:

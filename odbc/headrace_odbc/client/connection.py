@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import pyodbc
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from headrace.base.clock import pause
 from headrace.errors import Busy, Fault, Unreachable
 from headrace_odbc.client.connection_string import APPLICATION, Login
-from headrace_odbc.client.faults import (
-    CHECK_NETWORK,
-    known_fault,
-    reason,
-)
+from headrace_odbc.client.drivers import Family
+from headrace_odbc.client.faults import CHECK_NETWORK, known_fault, reason
+from headrace_odbc.client.labels import end_labels_at_nul
 from headrace_odbc.client.sql_text import Excerpt, Sql
 
 # A pooled connection would outlive close(), and come back dead after an outage.
@@ -46,6 +45,8 @@ class Connection:
         self._running: tuple[pyodbc.Cursor, float] | None = None
         self._cancelling = threading.Lock()
         self._odbc = _connect(login)
+        if login.family is Family.SQLITE:
+            end_labels_at_nul(self._odbc)
         self._cursor = self._odbc.cursor()
 
     def info(self, what: int) -> str:
@@ -125,15 +126,19 @@ class Connection:
 
     def _execute_patiently(self, cursor: pyodbc.Cursor, statement: Sql | str) -> pyodbc.Cursor:
         """Repeats a statement that finds a SQLite file locked, since the host could only repeat a whole read."""
-        deadline = time.monotonic() + min(_PATIENCE, self.command_timeout / 2)
-        while self.login.file and time.monotonic() < deadline:
-            try:
-                return self._execute(cursor, statement)
-            except pyodbc.Error as error:
-                if not isinstance(known_fault(error, self.login), Busy):
-                    raise
-            pause(0.02)
-        return self._execute(cursor, statement)
+        if not self.login.file:
+            return self._execute(cursor, statement)
+        retrying = Retrying(
+            retry=retry_if_exception(self._is_lock),
+            stop=stop_after_delay(min(_PATIENCE, self.command_timeout / 2)),
+            wait=wait_fixed(0.02),
+            sleep=pause,
+            reraise=True,
+        )
+        return retrying(self._execute, cursor, statement)
+
+    def _is_lock(self, error: BaseException) -> bool:
+        return isinstance(error, pyodbc.Error) and isinstance(known_fault(error, self.login), Busy)
 
     def _execute(self, cursor: pyodbc.Cursor, statement: Sql | str) -> pyodbc.Cursor:
         text, values = Sql(statement) if isinstance(statement, str) else statement

@@ -31,6 +31,14 @@ def sql(*parts: Sql | str) -> Sql:
     return Sql(text, tuple(value for part in parts if not isinstance(part, str) for value in part.values))
 
 
+def select_list(*expressions: str, first: int = 0) -> str:
+    """Gives each expression a short alias in ASCII.
+
+    A database would label it by its text, which holds the user's names, and drivers garble labels beyond ASCII.
+    """
+    return ", ".join(f"{expression} AS c{place}" for place, expression in enumerate(expressions, first))
+
+
 def all_of(*conditions: Sql) -> Sql:
     return _joined(" AND ", [condition for condition in conditions if condition != ALWAYS] or [ALWAYS])
 

@@ -172,8 +172,8 @@ class Dialect(ABC):
         """The number that a text spells, if the database can tell. Other text raises no error."""
 
     @abstractmethod
-    def digest(self, refs: Sequence[str]) -> str:
-        """An aggregate that changes when any of these values does."""
+    def digest(self, refs: Sequence[str]) -> list[str]:
+        """Aggregates, of which one changes when any of these values does."""
 
     # Statements
 

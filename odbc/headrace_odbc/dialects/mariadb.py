@@ -11,7 +11,7 @@ from headrace.errors import Busy, Fault, Unreachable
 from headrace.timestamps.units import SECOND
 from headrace_odbc.client import values
 from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation
-from headrace_odbc.client.sql_text import ALWAYS, Sql
+from headrace_odbc.client.sql_text import ALWAYS, Sql, select_list
 from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
 
@@ -117,7 +117,7 @@ class Mariadb(Dialect):
     def _type_named(self, query: Relation, column: Column) -> str | None:
         """ODBC shows TIMESTAMP and DATETIME alike. MariaDB names the type when it refuses a comparison."""
         try:
-            self.connection.rows(f"SELECT {self.ref(column)} = ROW(1, 1) FROM {query.sql} t WHERE 1 = 0")
+            self.connection.rows(f"SELECT {self.ref(column)} = ROW(1, 1) AS c0 FROM {query.sql} t WHERE 1 = 0")
         except Fault as fault:
             if found := re.search(r"(\w+) \S+ row\b", fault.reason):
                 return found[1]
@@ -139,7 +139,7 @@ class Mariadb(Dialect):
         self._limit_statements(min(1, self.connection.command_timeout))
         try:
             sorts = list(map(tuple, rows(_SORTS)))
-            found = rows(self.select(_AS_TEXT.format(ref), relation.sql, ALWAYS, f"{ref} DESC", limit=1))
+            found = rows(self.select(select_list(_AS_TEXT.format(ref)), relation.sql, ALWAYS, f"{ref} DESC", limit=1))
             return bool(found) and list(map(tuple, rows(_SORTS))) == sorts
         except (Unreachable, Busy):
             raise
@@ -188,8 +188,8 @@ class Mariadb(Dialect):
     def as_number(self, ref: str) -> str:
         return f"({ref} + 0e0)"
 
-    def digest(self, refs: Sequence[str]) -> str:
-        return f"CAST(SUM(CRC32(CONCAT_WS(' ', {', '.join(refs)}))) AS CHAR)"
+    def digest(self, refs: Sequence[str]) -> list[str]:
+        return [f"CAST(SUM(CRC32(CONCAT_WS(' ', {', '.join(refs)}))) AS CHAR)"]
 
 
 @cache

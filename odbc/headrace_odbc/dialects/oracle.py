@@ -13,7 +13,7 @@ from headrace.errors import Busy, Fault, Unreachable
 from headrace_odbc.client import values
 from headrace_odbc.client.connection_string import APPLICATION
 from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation
-from headrace_odbc.client.sql_text import Sql, sql
+from headrace_odbc.client.sql_text import Sql, select_list, sql
 from headrace_odbc.client.values import Bundle, Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
@@ -175,7 +175,7 @@ class Oracle(Dialect):
         described = {each[0]: each[1] for each in self.described(query)}
         types = {name: _DESCRIBED.get(python_type) for name, python_type in described.items()}
         if doubtful := {name: _SAMPLES[kind] for name, kind in described.items() if kind in _SAMPLES}:
-            what = ", ".join(f"DUMP(NVL(MAX(t.{self.quote(name)}), {sample}))" for name, sample in doubtful.items())
+            what = select_list(*(f"DUMP(NVL(MAX(t.{self.quote(name)}), {null}))" for name, null in doubtful.items()))
             dumps = self.fetch(query, self.select(what, query.sql, Sql("1 = 0")))[0]
             codes = (dump.split()[0].removeprefix("Typ=") for dump in dumps)
             types.update(zip(doubtful, map(_DUMPED.get, codes), strict=True))
@@ -233,8 +233,8 @@ class Oracle(Dialect):
     def as_number(self, ref: str) -> str:
         return f"CASE WHEN REGEXP_LIKE({ref}, '{_NUMBER}') THEN TO_NUMBER({ref}) END"
 
-    def digest(self, refs: Sequence[str]) -> str:
-        return f"TO_CHAR(SUM(ORA_HASH({' || '.join(refs)})))"
+    def digest(self, refs: Sequence[str]) -> list[str]:
+        return [f"TO_CHAR(SUM(ORA_HASH({' || '.join(refs)})))"]
 
     def select(self, what: str, source: str, where: Sql, order: str = "", limit: int = 0, skip: int = 0) -> Sql:
         if not limit:

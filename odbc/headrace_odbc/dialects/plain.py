@@ -149,8 +149,8 @@ class Plain(Dialect):
     def as_number(self, ref: str) -> None:
         return None
 
-    def digest(self, refs: Sequence[str]) -> str:
-        return ", ".join(f"MIN({ref}), MAX({ref})" for ref in refs)
+    def digest(self, refs: Sequence[str]) -> list[str]:
+        return [f"{end}({ref})" for ref in refs for end in ("MIN", "MAX")]
 
     def select(self, what: str, source: str, where: Sql, order: str = "", limit: int = 0, skip: int = 0) -> Sql:
         whole = super().select(what, source, where, order)

@@ -180,8 +180,8 @@ class Postgres(Dialect):
     def as_number(self, ref: str) -> str:
         return f"CASE WHEN {ref} ~ '{_NUMBER}' THEN {ref}::numeric END"
 
-    def digest(self, refs: Sequence[str]) -> str:
-        return f"sum(hashtext(concat({', '.join(refs)})))"
+    def digest(self, refs: Sequence[str]) -> list[str]:
+        return [f"sum(hashtext(concat({', '.join(refs)})))"]
 
     def stream(self, statement: Sql, size: int) -> Generator[Rows, None, None]:
         # The server keeps a held cursor's rows in a scratch file, with no lock and no open transaction.

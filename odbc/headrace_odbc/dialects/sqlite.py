@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace.errors import Fault
 from headrace_odbc.client.schema import Column, Entry, Kind, Relation
-from headrace_odbc.client.sql_text import Sql
+from headrace_odbc.client.sql_text import Sql, select_list
 from headrace_odbc.client.values import Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
@@ -49,7 +49,7 @@ class Sqlite(Dialect):
     def query_columns(self, query: Relation) -> tuple[Column, ...]:
         columns = super().query_columns(query)
         try:
-            self.fetch(query, self.select(", ".join(map(self.ref, columns)), query.sql, Sql("1 = 0")))
+            self.fetch(query, self.select(select_list(*map(self.ref, columns)), query.sql, Sql("1 = 0")))
         except Fault as fault:
             if "no such column" not in fault.reason:
                 raise
@@ -60,8 +60,7 @@ class Sqlite(Dialect):
     def described_column(self, query: Relation, described: Any) -> Column:
         # Only a column that is passed on unchanged has a declared type, and with it an affinity.
         kind = Kind.NUMBER_OR_TEXT if described[1] in (int, float) else Kind.ANY
-        # The driver gives a name's length in bytes, so one that is not ASCII runs on past its end.
-        return Column(described[0].partition("\0")[0], kind, "")
+        return Column(described[0], kind, "")
 
     def _row_id(self, entry: Entry, columns: tuple[Column, ...], key: tuple[Column, ...]) -> Column | None:
         if key:
@@ -87,7 +86,7 @@ class Sqlite(Dialect):
         # The keys of the last rows tell how far apart keys are.
         last = f"SELECT {ref} AS k {source} ORDER BY {ref} DESC LIMIT 1000"
         spread = f"(max(k) - 1.0 * (SELECT min({ref}) {source})) / (max(k) - min(k))"
-        statement = f"SELECT printf('%.0f', coalesce(1 + {spread} * (count(*) - 1), count(*))) FROM ({last})"
+        statement = f"SELECT printf('%.0f', coalesce(1 + {spread} * (count(*) - 1), count(*))) AS c0 FROM ({last})"
         return int(self.connection.rows(statement)[0][0])
 
     def value(self, column: Column, ref: str) -> Selected:
@@ -126,9 +125,9 @@ class Sqlite(Dialect):
     def as_number(self, ref: str) -> str:
         return f"CAST({ref} AS REAL)"
 
-    def digest(self, refs: Sequence[str]) -> str:
+    def digest(self, refs: Sequence[str]) -> list[str]:
         # There is no hash function.
-        return f"hex(group_concat({' || '.join(refs)}, ''))"
+        return [f"hex(group_concat({' || '.join(refs)}, ''))"]
 
 
 @cache

@@ -184,9 +184,9 @@ class SqlServer(Dialect):
     def as_number(self, ref: str) -> str:
         return f"TRY_CAST({ref} AS float)"
 
-    def digest(self, refs: Sequence[str]) -> str:
+    def digest(self, refs: Sequence[str]) -> list[str]:
         texts = ", ".join(f"CONVERT(nvarchar(100), {ref}, 121)" for ref in refs)
-        return f"SUM(CAST(CAST(SUBSTRING(HASHBYTES('SHA2_256', CONCAT({texts}, '')), 1, 4) AS int) AS bigint))"
+        return [f"SUM(CAST(CAST(SUBSTRING(HASHBYTES('SHA2_256', CONCAT({texts}, '')), 1, 4) AS int) AS bigint))"]
 
     def select(self, what: str, source: str, where: Sql, order: str = "", limit: int = 0, skip: int = 0) -> Sql:
         if skip:

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from headrace_odbc.client.schema import Relation
-from headrace_odbc.init.detect_layout import (
-    MappingGuess,
-)
+from headrace_odbc.init.detect_layout import MappingGuess
 from headrace_odbc.sql.name_hints import spelling
 
 _PARTITION = re.compile(r"(sqlt_data_(\d+)_)\d.*|sqlth_(\d+)_data", re.IGNORECASE)

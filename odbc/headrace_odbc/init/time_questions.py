@@ -5,14 +5,8 @@ from collections.abc import Sequence
 from headrace.timestamps.units import to_datetime
 from headrace_odbc.init.prompts import Dialogue
 from headrace_odbc.init.request import Request
-from headrace_odbc.sql.detect_format import (
-    as_padded,
-    order_of,
-    reader,
-)
-from headrace_odbc.sql.detect_time import (
-    TimeCandidate,
-)
+from headrace_odbc.sql.detect_format import as_padded, order_of, reader
+from headrace_odbc.sql.detect_time import TimeCandidate
 
 
 def settle(candidates: Sequence[TimeCandidate], tables: str, request: Request, dialogue: Dialogue) -> TimeCandidate:

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.connector.contract import Probe
 from headrace_odbc.client.schema import Column
-from headrace_odbc.client.sql_text import Sql, all_of, sql
+from headrace_odbc.client.sql_text import Sql, all_of, select_list, sql
 from headrace_odbc.reader.access_path import AccessPath
 from headrace_odbc.reader.where import Selection
 
@@ -17,10 +17,10 @@ class Prober:
         dialect, column = access.dialect, access.filter.column
         self._refs = list(dict.fromkeys(map(dialect.ref, time_columns)))
         if access.filter.sorted:
-            ends = (dialect.raw(column, f"{end}({self._refs[0]})").expression for end in ("MIN", "MAX"))
-            self._summary = ", ".join(ends)
+            summary = [dialect.raw(column, f"{end}({self._refs[0]})").expression for end in ("MIN", "MAX")]
         else:  # the newest value may be neither the least nor the greatest
-            self._summary = dialect.digest(self._refs)
+            summary = dialect.digest(self._refs)
+        self._summary = select_list(*summary, first=2)
 
     def probe(self, low: int | None, split: int | None) -> Probe:
         access, count = self._access, self._access.dialect.count
@@ -29,7 +29,8 @@ class Prober:
         if split is not None:
             older = sql(f"{count}(CASE WHEN ", access.filter.readable(low, split).where, " THEN 1 END)")
         rows = older_rows = checksum = 0
-        for found in self._summaries(sql(f"SELECT {count}(*), ", older, f", {self._summary} FROM "), selection):
+        head = sql(f"SELECT {count}(*) AS c0, ", older, f" AS c1, {self._summary} FROM ")
+        for found in self._summaries(head, selection):
             if found[0]:
                 rows, older_rows = rows + int(found[0]), older_rows + int(found[1])
                 checksum = zlib.crc32(" ".join(map(str, found[2:])).encode(), checksum)

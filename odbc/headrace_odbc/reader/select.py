@@ -8,6 +8,7 @@ from headrace.base.shared_values import shared
 from headrace.connector.contract import Chunk
 from headrace_odbc.client.connection import Rows
 from headrace_odbc.client.schema import Column
+from headrace_odbc.client.sql_text import select_list
 from headrace_odbc.client.values import Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
@@ -29,8 +30,7 @@ class Projection:
             if column not in bundled
         }
         expressions = [each.expression for each in self._singles.values()] + [each.expression for each in bundles]
-        # Named, or the database would hand back each expression's whole text as its name.
-        self.sql = shared(", ".join(f"{each} AS c{place}" for place, each in enumerate(expressions)) or "1")
+        self.sql = shared(select_list(*expressions) or "1")
         gatherers = [*map(dialect.gather, self._singles), *map(dialect.gather, bundles)]
         aggregates = [each.format(f"c{place}") for place, each in enumerate(gatherers) if each]
         self.gathering = ", ".join(aggregates) if len(aggregates) == len(gatherers) else ""

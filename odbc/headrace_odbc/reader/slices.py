@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from headrace_odbc.client.schema import Column, Relation
-from headrace_odbc.client.sql_text import ALWAYS, Sql, all_of
+from headrace_odbc.client.sql_text import ALWAYS, Sql, all_of, select_list
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.reader.where import Range
 
@@ -66,6 +66,7 @@ class Slicer:
     def _value_after(self, column: Column, where: Sql, direction: str, skip: int) -> object:
         dialect, ref = self._dialect, self._dialect.ref(column)
         raw = dialect.raw(column, ref)
-        statement = dialect.select(raw.expression, self._relation.sql, where, f"{ref} {direction}", limit=1, skip=skip)
+        what, order = select_list(raw.expression), f"{ref} {direction}"
+        statement = dialect.select(what, self._relation.sql, where, order, limit=1, skip=skip)
         found = dialect.fetch(self._relation, statement)
         return raw.one(found[0][0]) if found else None

@@ -8,13 +8,7 @@ from headrace.errors import Fault
 from headrace.timestamps.date_and_time import join_date_and_time
 from headrace.timestamps.units import DAY
 from headrace_odbc.client.schema import DATED, Column, Kind
-from headrace_odbc.sql.detect_format import (
-    ISO,
-    filled,
-    fitting_formats,
-    reader,
-    reads_most,
-)
+from headrace_odbc.sql.detect_format import ISO, filled, fitting_formats, reader, reads_most
 from headrace_odbc.sql.name_hints import has_word, words
 from headrace_odbc.sql.samples import ColumnSamples
 

@@ -5,12 +5,7 @@ It goes by words, so syntax that only the server knows still passes. The account
 
 import re
 
-from headrace_odbc.sql.query_tokens import (
-    PLACEHOLDER,
-    Node,
-    key,
-    levels,
-)
+from headrace_odbc.sql.query_tokens import PLACEHOLDER, Node, key, levels
 
 _WRITING = {"INSERT", "UPDATE", "DELETE", "INTO", "CREATE", "ALTER", "DROP", "GRANT", "REVOKE", "EXEC", "EXECUTE"}
 _ADMINISTERING = {"DBCC", "WAITFOR", "RECONFIGURE", "DECLARE"}

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from headrace_odbc.client.connection import Rows
 from headrace_odbc.client.schema import Column, Relation
-from headrace_odbc.client.sql_text import ALWAYS, Sql
+from headrace_odbc.client.sql_text import ALWAYS, Sql, select_list
 from headrace_odbc.dialects.base import Dialect
 
 ColumnSamples = dict[str, list[object]]
@@ -21,7 +21,7 @@ def take_sample(dialect: Dialect, relation: Relation, columns: Sequence[Column],
     if not columns:
         return {}
     selected = [dialect.raw(column, dialect.ref(column)) for column in columns]
-    what = ", ".join(each.expression for each in selected)
+    what = select_list(*(each.expression for each in selected))
 
     def fetch(what: str, limit: int, order: str = "", where: Sql = ALWAYS) -> Rows:
         return dialect.fetch(relation, dialect.select(what, relation.sql, where, order, limit))
@@ -38,7 +38,7 @@ def take_sample(dialect: Dialect, relation: Relation, columns: Sequence[Column],
     else:
         ref = dialect.ref(key)
         number = dialect.raw(key, ref)
-        keyed = f"{what}, {number.expression}"
+        keyed = f"{what}, {number.expression} AS k"
         found = fetch(keyed, _ROWS_A_PLACE, ref) + fetch(keyed, _ROWS_A_PLACE, f"{ref} DESC")
         ends = [end for row in found if isinstance(end := number.one(row[-1]), int)]
         places = _PLACES // like_tables if len(set(ends)) == 2 * _ROWS_A_PLACE else 0

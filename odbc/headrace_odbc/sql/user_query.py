@@ -7,18 +7,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from headrace_odbc.sql.query_guard import (
-    refuse_harm,
-)
-from headrace_odbc.sql.query_tokens import (
-    Group,
-    Node,
-    Word,
-    grouped,
-    key,
-    levels,
-    spell,
-)
+from headrace_odbc.sql.query_guard import refuse_harm
+from headrace_odbc.sql.query_tokens import Group, Node, Word, grouped, key, levels, spell
 
 _DIALECTS = ("postgres", "tsql", "mysql", "sqlite", "oracle")
 _CURSOR, _BATCH = "%(CURSOR)S", "%(BATCH_SIZE)S"

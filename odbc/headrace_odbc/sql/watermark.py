@@ -14,7 +14,7 @@ from headrace.connector.contract import Changes
 from headrace.errors import Fault
 from headrace_odbc.client.connection import Rows
 from headrace_odbc.client.schema import DATED, Column, Kind, Relation
-from headrace_odbc.client.sql_text import Sql, all_of, sql
+from headrace_odbc.client.sql_text import Sql, all_of, select_list, sql
 from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.reader.select import Projection
@@ -67,7 +67,7 @@ class Watermark:
         since = self._opened(mark)
         if mark and since and self._sign(since[0], since[1][0]) == since[1]:
             return mark
-        what = self._greatest.expression
+        what = select_list(self._greatest.expression)
         found = self._dialect.fetch(self._relation, self._dialect.select(what, self._relation.sql, self._from(None)))
         value = self._storable(found[0][0])
         count = 0 if value is None else self._summary(value)[0]
@@ -88,7 +88,8 @@ class Watermark:
         return [len(rows), _hash(rows)]
 
     def _summary(self, value: object) -> tuple[int, object]:
-        head = f"SELECT {self._dialect.count}(*), {self._greatest.expression} FROM {self._relation.sql} t WHERE "
+        what = select_list(f"{self._dialect.count}(*)", self._greatest.expression)
+        head = f"SELECT {what} FROM {self._relation.sql} t WHERE "
         count, cell = self._dialect.fetch(self._relation, sql(head, self._from(value)))[0]
         return int(count), self._storable(cell)
 

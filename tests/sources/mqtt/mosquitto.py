@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from tests.odbc.test_encryption import certify
+from tests.support.certificates import certify
 from tests.support.servers import LOOPBACK, Server, free_port, is_listening, output_of
 from tests.support.waiting import wait_until
 

@@ -6,7 +6,12 @@ from tests.support.kafka import KafkaServer
 from tests.support.proxy import Proxy
 from tests.support.servers import LOOPBACK, free_port
 from tests.system.faults.rig import Site
-from tests.system.faults.sizes import FORM, SEED
+from tests.system.faults.sizes import FORM, LONG, SEED
+
+
+def pytest_itemcollected(item):
+    if LONG:
+        item.add_marker(pytest.mark.timeout(3600))  # 200 kills, and an outage that outlasts librdkafka's patience
 
 
 @pytest.fixture(scope="session")

@@ -15,15 +15,13 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
-from headrace.base.sqlite import transaction
+from headrace.base.sqlite import is_full, transaction
 from headrace.batches.by_path import BAD
 from headrace.errors import Fault
 from headrace.grpc_kafka.current.arrival import Arrival, BatchLayout
 from headrace.grpc_kafka.current.file import CurrentFile, Kept, in_steps, is_garbled
 from headrace.grpc_kafka.current.rules import PathValue, worth_keeping
-from headrace.grpc_kafka.current.watcher import (
-    Watcher,
-)
+from headrace.grpc_kafka.current.watcher import Watcher
 from headrace.grpc_kafka.spool.file import NoRoom
 from headrace_proto.v1.batch_pb2 import KIND_EVENT, KIND_RETRACT, KIND_TIMESERIES, TRIGGER_TYPE_BACKFILL, Batch
 
@@ -88,12 +86,20 @@ class CurrentValues:
     def tend(self) -> None:
         """Call it every ten seconds or so."""
         with suppress(Fault):
-            if self._file and (count := self._use(lambda file: file.tend(self._max_bytes))):
+            if self._file and (count := self._use(self._tend)):
                 log.warning("%s is full, so the current values of its %d quietest series are gone.", self._path, count)
 
     def close(self) -> None:
         with self._lock:
             self._close()
+
+    def _tend(self, file: CurrentFile) -> int:
+        try:
+            return file.tend(self._max_bytes)
+        except sqlite3.DatabaseError as error:
+            if not is_full(error):
+                raise
+            return 0  # every value is still in the journal, so there is nothing to warn of
 
     def _take(self, arrival: Arrival, file: CurrentFile) -> None:
         with transaction(file.db):

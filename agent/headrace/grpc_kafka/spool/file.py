@@ -11,10 +11,7 @@ from pathlib import Path
 from headrace.base.sqlite import as_damage, is_damage, is_full, keep_damaged, open_store
 from headrace.errors import Fault
 from headrace.grpc_kafka.spool.disk import Disk
-from headrace.grpc_kafka.spool.schema import (
-    FORMAT,
-    check_schema,
-)
+from headrace.grpc_kafka.spool.schema import FORMAT, check_schema
 
 FILE_NAME = "spool.db"
 _SPARE_BYTES = 4 * 2**20

@@ -9,9 +9,7 @@ from pathlib import Path
 
 from headrace.base.sqlite import connect_as
 from headrace.errors import Fault
-from headrace.grpc_kafka.spool.admin import (
-    WANTED_BY,
-)
+from headrace.grpc_kafka.spool.admin import WANTED_BY
 from headrace.grpc_kafka.spool.schema import BATCH_COLUMNS, CONTENT, FORMAT, checked
 
 _PAGE_BYTES = 4096

@@ -21,10 +21,7 @@ from typing import BinaryIO
 from headrace.batches.records import json_lines
 from headrace.errors import Fault
 from headrace.targets.contract import DeliveryResult, SpooledBatch, Worker
-from headrace.targets.file.tail import (
-    batch_starts,
-    start_line,
-)
+from headrace.targets.file.tail import batch_starts, start_line
 
 _VALUES_PER_STEP = 50_000
 _BYTES_PER_WRITE = 256 * 2**10

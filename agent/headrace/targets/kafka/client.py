@@ -9,11 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from headrace.base.secrets import redact, secrets_in
 from headrace.errors import ConfigError, Fault, Unreachable
-from headrace.targets.kafka.security import (
-    file_fault,
-    handshake_failure,
-    security_properties,
-)
+from headrace.targets.kafka.security import file_fault, handshake_failure, security_properties
 from headrace.targets.settings import KafkaTarget
 
 FORMAT_HEADER = "headrace-format"

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from tenacity import Retrying, retry_if_not_result, wait_exponential
 
 from headrace.base.clock import pause
 from headrace.errors import Fault
@@ -119,11 +120,16 @@ class TopicProducer:
 
     def _await_topic(self) -> None:
         started = time.monotonic()
-        while fault := self._diagnose():
-            waited = time.monotonic() - started
-            if waited >= _PATIENCE:  # a broker that creates topics on demand first says that there is none
+
+        def is_there() -> bool:
+            fault = self._diagnose()
+            # A broker that creates topics on demand first says that there is none.
+            if fault and time.monotonic() - started >= _PATIENCE:
                 self._report(fault)
-            pause(min(0.05 + waited / 4, _PATIENCE))
+            return fault is None
+
+        waits = wait_exponential(multiplier=0.05, exp_base=1.25, max=_PATIENCE)
+        Retrying(retry=retry_if_not_result(bool), wait=waits, sleep=pause)(is_there)
         self._kafka.last_error = ""
 
     def _report_delay(self, waited: float) -> None:

@@ -13,11 +13,7 @@ from headrace.batches.split import split
 from headrace.errors import Fault
 from headrace.targets.contract import DeliveryResult, SpooledBatch, Worker
 from headrace.targets.kafka.meter import Meter
-from headrace.targets.kafka.producer import (
-    LARGEST_RECORD,
-    Record,
-    TopicProducer,
-)
+from headrace.targets.kafka.producer import LARGEST_RECORD, Record, TopicProducer
 from headrace.targets.settings import KafkaTarget
 
 _USUAL_LIMIT = 1_000_000

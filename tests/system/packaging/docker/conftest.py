@@ -8,6 +8,10 @@ from tests.support.samples import ROOT
 from tests.system.packaging.docker.box import Box
 
 
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.timeout(1200))  # each starts several containers
+
+
 @pytest.fixture
 def box(tmp_path, monkeypatch):
     """What Compose sees of a fresh clone. The folder's name is the project's, so it is unlike any other."""

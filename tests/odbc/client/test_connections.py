@@ -16,6 +16,7 @@ from headrace.connector.contract import BrokenTable, Context
 from headrace.errors import Busy, Fault, Unreachable
 from headrace_odbc.client.connection_string import make_login, parse_address
 from tests.support.databases import PASSWORD, READER
+from tests.support.samples import ROOT
 from tests.support.servers import LOOPBACK, free_port
 from tests.support.sql_sources import EVERYTHING, make_connector, numbers, only_table, read_column, series
 from tests.support.waiting import wait_until
@@ -112,7 +113,7 @@ def run_with_dsn(tmp_path, dsn, driver, address=""):
         f"print(read_column(only_table(make_connector({driver!r}, {address!r}, series())), 'kw'))"
     )
     environment = os.environ | {"ODBCINI": str(tmp_path / "odbc.ini")}
-    root = Path(__file__).parents[2]
+    root = ROOT
     done = subprocess.run([sys.executable, "-c", script], env=environment, cwd=root, capture_output=True, text=True)
     return done.stdout + done.stderr
 

@@ -10,10 +10,10 @@ from headrace.targets.kafka import bandwidth, budget, producer
 from headrace_launcher.cli.once import run_once
 from headrace_launcher.runtime import delivery
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE
-from tests.agent.grpc_kafka.proxy import Proxy
 from tests.support.delivery import carrying, kafka_target
 from tests.support.grpc_kafka import lines_in, lines_of, make_batch
 from tests.support.plant_tables import series
+from tests.support.proxy import BrokerProxy
 from tests.support.waiting import wait_until
 
 
@@ -21,14 +21,16 @@ from tests.support.waiting import wait_until
 def test_a_live_value_waits_for_few_bytes_of_a_backlog(kafka, tmp_path, form, lane):
     topic = kafka.new_topic(1)
     with (
-        Proxy(kafka.port, bytes_per_second=200_000) as proxy,
+        BrokerProxy(kafka.port, bytes_per_second=200_000) as proxy,
         carrying(tmp_path, kafka_target(proxy.brokers, topic, format=form, bandwidth="100 kB/s")) as carrier,
     ):
         backlog = [carrier.publish(make_batch(n, rows=1500, points=10), lane, age=3600) for n in (1, 2)]
         first = carrier.publish(make_batch(3, rows=1, points=1))
+        proxy.hold_after = 20_000
         carrier.start()
-        wait_until(lambda: proxy.sent > 20_000)
+        proxy.await_hold()
         second, before = carrier.publish(make_batch(4, rows=1, points=1)), proxy.sent
+        proxy.mend()
         carrier.drain()
     lines = lines_in(kafka.read(topic))
     assert sorted(lines) == sorted(lines_of(*backlog, first, second))
@@ -40,13 +42,15 @@ def test_a_live_value_waits_for_few_bytes_of_a_backlog(kafka, tmp_path, form, la
 def test_a_small_live_batch_passes_a_big_one(kafka, tmp_path):
     topic = kafka.new_topic(1)
     with (
-        Proxy(kafka.port) as proxy,
+        BrokerProxy(kafka.port) as proxy,
         carrying(tmp_path, kafka_target(proxy.brokers, topic, bandwidth="100 kB/s")) as carrier,
     ):
         big = carrier.publish(make_batch(1, rows=2500, points=10))
+        proxy.hold_after = 10_000
         carrier.start()
-        wait_until(lambda: proxy.sent > 10_000)
+        proxy.await_hold()
         small = carrier.publish(make_batch(2, rows=1, points=1))
+        proxy.mend()
         carrier.drain()
     messages = kafka.read(topic)
     assert sorted(lines_in(messages)) == sorted(lines_of(big, small))
@@ -62,7 +66,7 @@ def test_a_cap_lets_through_no_more_than_time_has_paid_for(kafka, tmp_path, monk
     monkeypatch.setattr(budget, "time", clock)
     settings = {setting: "40 kB/s", "format": "json"}
     with (
-        Proxy(kafka.port) as proxy,
+        BrokerProxy(kafka.port) as proxy,
         carrying(tmp_path, kafka_target(proxy.brokers, kafka.new_topic(1), **settings)) as carrier,
     ):
         rests, rest = [], bandwidth.Rest
@@ -94,7 +98,7 @@ def test_the_budget_counts_the_wire_and_outlasts_a_restart(kafka, tmp_path, monk
     topic, clock = kafka.new_topic(1), Clock()
     monkeypatch.setattr(bandwidth, "time", clock)
     monkeypatch.setattr(budget, "time", clock)
-    with Proxy(kafka.port) as proxy:
+    with BrokerProxy(kafka.port) as proxy:
         settings = kafka_target(proxy.brokers, topic, format="json", backfillDailyBudget="200 kB")
         with carrying(tmp_path, settings) as carrier:
             batches = [carrier.publish(make_batch(n, rows=100, points=10), LANE_BACKFILL) for n in range(1, 31)]
@@ -158,18 +162,20 @@ def test_a_broker_that_vanishes_for_longer_than_every_time_out_loses_nothing(kaf
     topic, closed, close = kafka.new_topic(1), [], producer.TopicProducer.close
     monkeypatch.setattr(producer.TopicProducer, "close", lambda line: closed.append(close(line)))
     with (
-        Proxy(kafka.port) as proxy,
+        BrokerProxy(kafka.port) as proxy,
         carrying(tmp_path, kafka_target(proxy.brokers, topic, properties=short)) as carrier,
     ):
         carrier.start()
         batches = [carrier.publish(make_batch(1))]
         carrier.drain()
-        proxy.silent, connections = True, proxy.connections
+        proxy.hold()
+        connections = proxy.connections
         batches += [carrier.publish(make_batch(2)), carrier.publish(make_batch(3), LANE_BACKFILL)]
         wait_until(lambda: closed and proxy.connections > connections + 2)
         carrier.await_reason("does not answer")
         assert carrier.status().pending_batches == 2
-        proxy.silent = False
+        proxy.forget()
+        proxy.mend()
         carrier.drain()
     assert set(lines_in(kafka.read(topic))) == set(lines_of(*batches))
 

@@ -18,7 +18,7 @@ from headrace_odbc.sql import on_demand
 from headrace_odbc.sql.connector import SqlConnector
 from headrace_odbc.sql.query_parameters import filled, parameterised
 from headrace_odbc.sql.settings import SqlSettings
-from tests.odbc import test_oracle, test_sqlserver
+from tests.support.scripted_databases import ScriptedOracle, ScriptedSqlServer
 from tests.support.sql_sources import at, make_connector, numbers, read_column, read_rows, series
 
 GUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
@@ -156,10 +156,10 @@ def test_what_only_looks_like_a_parameter(dialect, text):
 def test_statements_parse_for_servers_that_cannot_be_had(server, monkeypatch):
     if server == "oracle":
         dumps = [("Typ=12 Len=7", "Typ=2 Len=1", "Typ=2 Len=1", "Typ=12 Len=7")]
-        connection = test_oracle.ScriptedConnection(DUMP=dumps)
+        connection = ScriptedOracle(DUMP=dumps)
         dialect = open_session(connection)
     else:
-        connection = test_sqlserver.ScriptedConnection("datetime", "view")
+        connection = ScriptedSqlServer("datetime", "view")
         dialect = SqlServer(connection)
         dialect.start_session()
     monkeypatch.setattr(SqlConnector, "_session", lambda _: dialect)

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from pathlib import Path
 
 import orjson
 import psycopg
@@ -23,6 +22,7 @@ from headrace_cloud.ingest.store import Overtaken, Store
 from headrace_proto.v1 import batch_pb2 as pb
 from tests.support.batches import batches, parse
 from tests.support.ingest import SECOND, START, TOPIC, Lander, connected, line, retraction
+from tests.support.samples import ROOT
 from tests.support.waiting import wait_until
 
 MICROS = "(extract(epoch FROM {}) * 1000000)::bigint".format
@@ -321,7 +321,7 @@ def rows_read(plan):
 
 
 def test_the_queries_for_atlas_work_wrapped_as_its_read_only_role_and_by_index(postgres, lander):
-    page = (Path(__file__).parents[2] / "docs/atlas/through-postgresql.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/atlas/through-postgresql.md").read_text(encoding="utf-8")
     role = f"atlas_{postgres.name}"
     grants = re.search(r"```sql\n(.*?)```", page, re.DOTALL)[1]
     postgres.execute(re.sub(r"\batlas\b", role, grants).replace("DATABASE plant", f"DATABASE {postgres.name}"))

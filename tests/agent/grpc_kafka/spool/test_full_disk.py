@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pytest
 
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE
 from tests.support.grpc_kafka import GrpcKafka, lines_of, make_batch
+from tests.support.samples import ROOT
+from tests.support.servers import output_of
 from tests.support.waiting import wait_until
 
 SIZE = 8 * 2**20
@@ -48,6 +51,15 @@ def publish_until_refused(small, lane, taken):
             return error.code()
 
 
+def free_share_at_refusal(small, lane, taken):
+    """The process may free a journal at any moment, so the disk is measured between two refusals in a row."""
+    free, count = None, None
+    while count != len(taken):
+        free, count = shutil.disk_usage(small.disk).free, len(taken)
+        assert publish_until_refused(small, lane, taken) == grpc.StatusCode.RESOURCE_EXHAUSTED
+    return free / SIZE
+
+
 def beat(small, revision):
     return small.publish(make_batch(revision, 1, 1, table=""), number=0, value_count=0)
 
@@ -60,10 +72,8 @@ def test_the_spool_leaves_room_goes_on_delivering_and_gives_the_disk_back(small)
     (small.folder / "out").touch()
     small.start(ELSEWHERE)
     taken = []
-    assert publish_until_refused(small, LANE_BACKFILL, taken) == grpc.StatusCode.RESOURCE_EXHAUSTED
-    assert 0.18 < shutil.disk_usage(small.disk).free / SIZE < 0.25
-    assert publish_until_refused(small, LANE_LIVE, taken) == grpc.StatusCode.RESOURCE_EXHAUSTED
-    assert 0.04 < shutil.disk_usage(small.disk).free / SIZE < 0.1
+    assert 0.18 < free_share_at_refusal(small, LANE_BACKFILL, taken) < 0.25
+    assert 0.04 < free_share_at_refusal(small, LANE_LIVE, taken) < 0.1
     assert "is full" in small.status().warnings[0].reason
 
     fill(small.disk)
@@ -74,6 +84,27 @@ def test_the_spool_leaves_room_goes_on_delivering_and_gives_the_disk_back(small)
     small.drain("out")
     assert written(small) == sorted(lines_of(*taken))
     assert not small.status().warnings
+
+
+SYNC_ON_A_FULL_DISK = """
+import contextlib, pathlib, sys
+from headrace.grpc_kafka.current.values import CurrentValues
+from tests.support.grpc_kafka import make_batch
+
+disk = pathlib.Path(sys.argv[1])
+current = CurrentValues(disk / "current.db")
+current.take(make_batch(1).SerializeToString(), epoch=1)
+with contextlib.suppress(OSError):
+    (disk / "filler").write_bytes(bytes(int(sys.argv[2])))
+current.tend()
+print(current.warning, *dict(current.read(["plant/turbines/p0"])))
+"""
+
+
+def test_a_sync_of_the_current_values_that_finds_the_disk_full_loses_none_and_warns_of_nothing(small):
+    python = [*small.wrapper, "env", f"PYTHONPATH={ROOT}", sys.executable]
+    said = output_of([*python, "-c", SYNC_ON_A_FULL_DISK, small.folder / "data", str(SIZE)])
+    assert said == "None plant/turbines/p0\n"
 
 
 def test_with_no_byte_to_write_all_is_delivered_once_and_heartbeats_get_out(small):

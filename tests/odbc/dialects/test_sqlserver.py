@@ -13,7 +13,6 @@ from pathlib import Path
 
 import pyodbc
 import pytest
-import sqlglot
 
 from headrace.connector.contract import Context, Span
 from headrace.errors import Busy, Fault, Unreachable
@@ -26,59 +25,11 @@ from headrace_odbc.sql.connector import SqlConnector
 from headrace_odbc.sql.settings import SqlSettings
 from headrace_odbc.sql.table import SqlTable
 from headrace_odbc.sql.table_patterns import Listed
+from tests.support.scripted_databases import ScriptedSqlServer
 from tests.support.servers import LOOPBACK
 from tests.support.sql_sources import EVERYTHING, at, make_connector, only_table, read_column, read_rows, series
 
 FREETDS = {"DRIVER": "${{ drivers }}/lib/libtdsodbc.so"}
-TYPES = sorted({*sqlserver._KINDS, *sqlserver._SELECTED, "xml", "ntext", "sql_variant"})
-
-
-class ScriptedConnection:
-    """Parses each statement as T-SQL, and answers just enough for the reader to take each of its ways."""
-
-    command_timeout = 60
-
-    def __init__(self, time_type, way, snapshots=0):
-        self.statements = []
-        key = 1 if way == "key" else None
-        self._answers = {
-            "SERVERPROPERTY": [("16.0.1000.6", "plant", snapshots)],
-            "sys.objects": [("dbo", "a]b", way == "view", 1, 7)],
-            "sys.columns": [("id", "int", key), ("ts", time_type, None), *((name, name, None) for name in TYPES)],
-            "NULL, 0)": [("ts", "datetimeoffset"), ("kw", "real"), ("version", "timestamp")],
-            "SELECT CAST(MAX(t.[version])": [(bytes.fromhex("00000000000007d1"),)],
-            "COUNT_BIG(*), CAST(MAX(": [(0, None)],
-            "SELECT COUNT(*) FROM (": [(1,)],
-            "describe_first_result_set": [("dbo", "base", "ts")],
-            "COL_NAME": [(1,)] if way in ("index", "view") else [],
-            "sys.partitions": [(1,)],
-            "COUNT_BIG": [(0, 0, None, None)],
-            "SELECT TOP (1) t.[id]": [(1,)],
-        }
-
-    def time_out_in_driver(self):
-        pass
-
-    def description(self, statement):
-        self.rows(statement)
-        return [("ts",), ("kw",), ("version",)]
-
-    def rows(self, statement, patiently=False):
-        text, values = (statement, ()) if isinstance(statement, str) else statement
-        self.statements.append(text)
-        if not text.startswith("SET "):
-            parsed = sqlglot.parse_one(text, dialect="tsql")
-            assert isinstance(parsed, sqlglot.exp.Select)
-            # sqlglot takes these, and the server does not.
-            for inner in list(parsed.find_all(sqlglot.exp.Select))[1:]:
-                assert inner.args.get("limit") or not inner.args.get("order"), text
-            assert not re.search(r"\(\s*WITH\b", text)
-            assert len(list(parsed.find_all(sqlglot.exp.Placeholder))) == len(values), text
-        return next((rows for words, rows in self._answers.items() if words in text), [])
-
-    def stream(self, statement, size):
-        self.rows(statement)
-        yield [(1,)]
 
 
 def scripted_table(connection, format=None):
@@ -99,7 +50,7 @@ def scripted_table(connection, format=None):
     ],
 )
 def test_every_statement_is_t_sql(kind, format, way):
-    connection = ScriptedConnection(kind, way)
+    connection = ScriptedSqlServer(kind, way)
     table = scripted_table(connection, format)
     low, high = at("2026-01-05"), at("2026-01-06")
     table.notes()
@@ -113,7 +64,7 @@ def test_every_statement_is_t_sql(kind, format, way):
 
 
 def test_a_query_is_wrapped_and_watermarked_by_a_rowversion(monkeypatch):
-    connection = ScriptedConnection("datetime", "view")
+    connection = ScriptedSqlServer("datetime", "view")
     dialect = SqlServer(connection)
     dialect.start_session()
     monkeypatch.setattr(SqlConnector, "_session", lambda _: dialect)
@@ -139,25 +90,25 @@ def test_a_query_is_wrapped_and_watermarked_by_a_rowversion(monkeypatch):
     ],
 )
 def test_bounds_are_spelled_as_their_type_takes_them(kind, raw, bound):
-    dialect = SqlServer(ScriptedConnection(kind, "index"))
+    dialect = SqlServer(ScriptedSqlServer(kind, "index"))
     assert dialect.bound(Column("ts", sqlserver._KINDS[kind], kind), raw).values == (bound,)
 
 
 def test_a_bound_beyond_bigint_is_a_decimal():
-    dialect = SqlServer(ScriptedConnection("bigint", "index"))
+    dialect = SqlServer(ScriptedSqlServer("bigint", "index"))
     assert "decimal(38, 0)" in dialect.bound(Column("ts", Kind.INTEGER, "bigint"), 2**63).text
 
 
 @pytest.mark.parametrize(("answer", "means"), [([("TRUE",)], "TLS"), ([("FALSE",)], ""), ([], None)])
 def test_encryption(answer, means):
-    connection = ScriptedConnection("datetime", "index")
+    connection = ScriptedSqlServer("datetime", "index")
     connection._answers["dm_exec_connections"] = answer
     assert SqlServer(connection).encryption() == means
 
 
 @pytest.mark.parametrize(("snapshots", "level"), [(0, "READ COMMITTED"), (1, "SNAPSHOT")])
 def test_the_session_gives_way_to_writers(snapshots, level):
-    connection = ScriptedConnection("datetime", "index", snapshots)
+    connection = ScriptedSqlServer("datetime", "index", snapshots)
     scripted_table(connection)
     wanted = {"SET LOCK_TIMEOUT 5000", "SET DEADLOCK_PRIORITY LOW", f"SET TRANSACTION ISOLATION LEVEL {level}"}
     assert wanted <= set(connection.statements)

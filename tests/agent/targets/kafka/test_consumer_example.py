@@ -1,15 +1,15 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 from tests.support.batches import parse
 from tests.support.grpc_kafka import lines_of, make_batch
+from tests.support.samples import ROOT
 from tests.support.waiting import wait_until
 
 
 def test_the_documented_consumer_reads_both_formats(grpc_kafka, kafka, tmp_path):
-    page = Path(__file__).parents[3].joinpath("docs/concepts/records.md").read_text(encoding="utf-8")
+    page = ROOT.joinpath("docs/concepts/records.md").read_text(encoding="utf-8")
     (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     topic = kafka.new_topic()
     target = {"type": "kafka", "brokers": kafka.brokers, "topic": topic}

@@ -80,7 +80,7 @@ def test_spans_are_streamed_in_plain_sql(unknown, open_table, statements, declar
     days, times = zip(*read_rows(table, ["kw", "ts"], span), strict=True)
     stamps = zip(days, local_times_of(table, [times]), strict=True)
     assert sorted(day for day, stamp in stamps if stamp and span.low <= stamp < span.high) == [3, 4, 5]
-    assert (0 not in days) == table._layout.filter.indexable
+    assert (0 not in days) == table._access.filter.indexable
     before = table.probe(span.low, None)
     assert table.probe(span.low, None) == before
     unknown.execute(f"INSERT INTO m VALUES (10, {spelled.format(10)})")

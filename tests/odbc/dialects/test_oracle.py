@@ -5,13 +5,11 @@ import os
 import re
 import secrets
 from contextlib import closing
-from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
 import pyodbc
 import pytest
-import sqlglot
 
 from headrace.connector.contract import Context, Span
 from headrace.errors import Busy, Fault, Unreachable
@@ -21,6 +19,7 @@ from headrace_odbc.client.schema import Column, Kind
 from headrace_odbc.dialects import open_session, oracle
 from headrace_odbc.reader.select import Projection
 from headrace_odbc.sql.connector import SqlConnector
+from tests.support.scripted_databases import INSTANT, ScriptedOracle
 from tests.support.sql_sources import (
     EVERYTHING,
     at,
@@ -33,54 +32,6 @@ from tests.support.sql_sources import (
 )
 
 DRIVER = {"DRIVER": "Oracle 19 ODBC driver"}
-TYPES = sorted({*oracle._SELECTED, "INTERVAL DAY(2) TO SECOND(6)", "ROWID"})
-INSTANT = "TIMESTAMP(6) WITH TIME ZONE"
-
-
-class ScriptedConnection:
-    """Parses each query as Oracle's SQL, and answers just enough for the reader to take each of its ways."""
-
-    command_timeout = 60
-
-    def __init__(self, time_type="DATE", way="index", version="19.00.0000", **answers):
-        self.statements, self._version = [], version
-        leader = ("SYS_NC00004$", 'SYS_EXTRACT_UTC("TS")') if time_type == INSTANT else ("TS", None)
-        self.answers = answers | {
-            "DB_NAME": [("PLANT",)],
-            "all_objects": [("SCADA", "LOG M", "VIEW" if way == "view" else "TABLE", "READER")],
-            "all_tab_columns": [("ID", "INTEGER"), ("TS", time_type), *((name, name) for name in TYPES)],
-            "all_constraints": [("ID",)] if way == "key" else [],
-            "all_indexes": [leader] if way == "index" else [("ID", None)],
-            "all_tables": [("12",)],
-            "COUNT(*)": [(0, 0, None, None)],
-            """*/ TO_CHAR(t."ID", 'TM9') FROM""": [("1",)],
-        }
-
-    def info(self, what):
-        return "Oracle" if what == pyodbc.SQL_DBMS_NAME else self._version
-
-    def time_out_in_driver(self):
-        pass
-
-    def description(self, statement):
-        self.rows(statement)
-        return [("TS", datetime), ("ID", float), ("KW", float), ("CHANGED", datetime), ("TAG", str)]
-
-    def rows(self, statement, patiently=False):
-        text, values = (statement, ()) if isinstance(statement, str) else statement
-        self.statements.append(text)
-        if not text.startswith(("ALTER SESSION SET ", "CALL ")):
-            # sqlglot does not know this clause of JSON_SERIALIZE.
-            parsed = sqlglot.parse_one(text.replace(" RETURNING CLOB", ""), dialect="oracle")
-            assert isinstance(parsed, sqlglot.exp.Select)
-            assert re.search(r"\bFROM\b", text)
-            assert len(parsed.expressions) <= 1000
-            assert len(list(parsed.find_all(sqlglot.exp.Placeholder))) == len(values), text
-            assert all(isinstance(value, str | float) or abs(value) < 2**31 for value in values)  # it has no BIGINT
-        return next((rows for words, rows in self.answers.items() if words in text), [])
-
-    def stream(self, statement, size):
-        yield from filter(None, [self.rows(statement)])
 
 
 @pytest.fixture
@@ -107,10 +58,10 @@ def login(address="db:1521/plant", **driver):
     ],
 )
 def test_every_statement_is_oracle_sql(scripted, kind, format, way):
-    connection = ScriptedConnection(kind, way)
+    connection = ScriptedOracle(kind, way)
     table = scripted(connection, timestampFormat=format)
     low, high = at("2026-01-05"), at("2026-01-06")
-    assert table._layout.seeks == (way == "index")
+    assert table._access.seeks == (way == "index")
     assert table.estimate_rows() == 12
     table.probe(low, high)
     list(table.read(Span(low, high), table.columns))
@@ -123,8 +74,8 @@ def test_every_statement_is_oracle_sql(scripted, kind, format, way):
 
 def test_a_query_is_described_and_watermarked(scripted):
     dumps = [("Typ=181 Len=13: 120,100", "Typ=2 Len=1: 128", "Typ=101 Len=8: 128,0", "Typ=13 Len=8: 208,7")]
-    newest = {"SELECT LTRIM(TO_CHAR(MAX(": [("2026-01-05 10:00:00",)], "COUNT(*), LTRIM": [(0, None)]}
-    connection = ScriptedConnection(DUMP=dumps, **newest)
+    newest = {"SELECT LTRIM(TO_CHAR(MAX(": [("2026-01-05 10:00:00",)], "COUNT(*) AS c0, LTRIM": [(0, None)]}
+    connection = ScriptedOracle(DUMP=dumps, **newest)
     settings = series(watermarkColumn="changed")["timeseries"][0]["settings"]
     query = "WITH w AS (SELECT * FROM m) SELECT * FROM w WHERE ts > %(cursor)s ORDER BY ts;"
     table = scripted(connection, {"timeseries": [{"query": query, "name": "q", "settings": settings}]})
@@ -139,7 +90,7 @@ def test_a_query_is_described_and_watermarked(scripted):
 
 @pytest.mark.parametrize(("version", "read_only"), [("12.01.0020", False), ("23.00.0000", True)])
 def test_the_session_is_named_and_owes_nothing_to_a_locale(version, read_only):
-    connection = ScriptedConnection(version=version)
+    connection = ScriptedOracle(version=version)
     open_session(connection)
     text = "\n".join(connection.statements)
     assert text.index("NLS_TERRITORY") < text.index("NLS_NUMERIC_CHARACTERS = '.,'")
@@ -150,7 +101,7 @@ def test_the_session_is_named_and_owes_nothing_to_a_locale(version, read_only):
 
 def test_an_older_version_is_refused():
     with pytest.raises(Fault, match=r"Oracle 11\.2 is too old"):
-        open_session(ScriptedConnection(version="11.02.0040"))
+        open_session(ScriptedOracle(version="11.02.0040"))
 
 
 @pytest.mark.parametrize(
@@ -168,24 +119,24 @@ def test_an_older_version_is_refused():
     ],
 )
 def test_converters(declared, given, sent):
-    selected = open_session(ScriptedConnection()).value(oracle._column("V", declared), "v")
+    selected = open_session(ScriptedOracle()).value(oracle._column("V", declared), "v")
     assert selected.convert([given, None]) == [sent, None]
     assert type(selected.one(given)) is type(sent)
 
 
 def test_nanoseconds_stay_in_their_second(scripted):
-    table = scripted(ScriptedConnection("TIMESTAMP(9)"))
+    table = scripted(ScriptedOracle("TIMESTAMP(9)"))
     assert local_times_of(table, [["2026-01-05 10:00:00.999999999"]]) == [at("2026-01-05 10:00:00.999999")]
 
 
 def test_a_date_is_compared_with_a_date():
-    bound = open_session(ScriptedConnection()).bound(oracle._column("TS", "DATE"), "2026-01-05 10:00:59.000001")
+    bound = open_session(ScriptedOracle()).bound(oracle._column("TS", "DATE"), "2026-01-05 10:00:59.000001")
     assert bound.text.startswith("TO_DATE(")
     assert bound.values == ("2026-01-05 10:01:00",)
 
 
 def test_a_thousand_columns_fit_a_select_list():
-    connection = ScriptedConnection()
+    connection = ScriptedOracle()
     types = [("NUMBER", Kind.DECIMAL), ("BINARY_DOUBLE", Kind.DOUBLE), ("BINARY_FLOAT", Kind.OTHER)] * 334
     columns = [Column(f"C{number}", kind, name) for number, (name, kind) in enumerate(types[:1000])]
     projection = Projection(open_session(connection), columns, {}, 10)
@@ -205,7 +156,7 @@ def test_a_thousand_columns_fit_a_select_list():
     ],
 )
 def test_encryption(protocol, banner, means):
-    connection = ScriptedConnection(NETWORK_PROTOCOL=[(protocol,)], session_connect_info=[(banner,)])
+    connection = ScriptedOracle(NETWORK_PROTOCOL=[(protocol,)], session_connect_info=[(banner,)])
     assert open_session(connection).encryption() == means
 
 

@@ -1,4 +1,4 @@
-"""What `check` says of a link, on real servers with and without TLS, using the settings of docs/sources/databases.md."""
+"""What `check` says of a link on real servers, with and without TLS, by the settings of docs/sources/databases.md."""
 
 import json
 import re
@@ -13,11 +13,13 @@ from headrace.connector.contract import Context
 from headrace.errors import Fault
 from headrace_odbc.client.connection_string import make_login
 from headrace_odbc.dialects.encryption import encryption_note
+from tests.support.certificates import certify
 from tests.support.databases import READER, MariadbServer, PostgresServer
-from tests.support.servers import LOOPBACK, output_of
+from tests.support.samples import ROOT
+from tests.support.servers import LOOPBACK
 from tests.support.sql_sources import make_connector, only_table, read_column, series
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "sources" / "databases.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "sources" / "databases.md").read_text(encoding="utf-8")
 ROWS = {"postgres": "PostgreSQL", "mariadb": "MariaDB's"}
 ONE_ROW = "CREATE TABLE m (ts VARCHAR(40), kw INTEGER); INSERT INTO m VALUES ('2026-01-05 10:00:00', 7);"
 
@@ -25,11 +27,6 @@ ONE_ROW = "CREATE TABLE m (ts VARCHAR(40), kw INTEGER); INSERT INTO m VALUES ('2
 def documented(row, authority="ca.pem"):
     settings = re.search(rf"^\| {row} \| `(\".*?)`", MANUAL, re.MULTILINE)[1]
     return json.loads("{" + settings.replace("/etc/headrace/ca.pem", str(authority)) + "}")
-
-
-def certify(folder, name, *options):
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
-    output_of(["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem", *options], cwd=folder)
 
 
 class WithCertificate:

@@ -4,8 +4,9 @@ import pytest
 
 from headrace.connector.contract import Span, as_name
 from headrace_odbc.dialects import open_session
+from headrace_odbc.dialects.sqlserver import SqlServer
 from headrace_odbc.sql.connector import SqlConnector
-from tests.odbc import test_oracle, test_sqlserver
+from tests.support.scripted_databases import ScriptedOracle, ScriptedSqlServer
 from tests.support.sql_sources import EVERYTHING, at, make_connector, only_table, read_column, read_rows, series
 
 DAY = Span(at("2026-01-05"), at("2026-01-06"))
@@ -66,11 +67,11 @@ def test_a_lookup_gives_labels_and_ids(database, connect, statements):
 @pytest.mark.parametrize(("server", "column"), [("sqlserver", "varchar"), ("oracle", "CHAR"), ("oracle", "ID")])
 def test_the_condition_parses_for_servers_that_cannot_be_had(server, column, monkeypatch):
     if server == "oracle":
-        connection, name = test_oracle.ScriptedConnection(), "scada.log m"
+        connection, name = ScriptedOracle(), "scada.log m"
         dialect = open_session(connection)
     else:
-        connection, name = test_sqlserver.ScriptedConnection("datetime", "index"), "dbo.a]b"
-        dialect = test_sqlserver.SqlServer(connection)
+        connection, name = ScriptedSqlServer("datetime", "index"), "dbo.a]b"
+        dialect = SqlServer(connection)
         dialect.start_session()
     monkeypatch.setattr(SqlConnector, "_session", lambda _: dialect)
     table = only_table(make_connector({"dsn": "x"}, "", series(name, ["id"], dataPointColumns=column)))

@@ -27,7 +27,7 @@ from headrace_cloud.settings import postgres_settings
 from headrace_launcher.cli import join
 from headrace_launcher.runtime.data_folder import DataFolder
 from headrace_proto.v1.batch_pb2 import Batch
-from tests.cloud.fleet_rig import HOOK_SECRET, Cloud, GuardedKafka, Receiver, install
+from tests.cloud.fleet.rig import HOOK_SECRET, Cloud, GuardedKafka, Receiver, install
 from tests.support.agent import Agent, clean_environment
 from tests.support.databases import READER
 from tests.support.secured_kafka import PASSWORD

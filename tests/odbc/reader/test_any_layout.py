@@ -161,7 +161,7 @@ def check_read(table, rows, span, chunk_limit, label):
 
     wanted = {number for number, (_, stamp) in enumerate(rows) if is_wanted(stamp)}
     assert max(Counter(numbers).values(), default=1) == 1, label
-    exact = table._layout.filter.exact
+    exact = table._access.filter.exact
     if table.selective and span.low is not None:
         high = span.high or math.inf
         assert all(span.low - SECOND <= stamp <= high + SECOND for stamp in stamps if stamp is not None), label

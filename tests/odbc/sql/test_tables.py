@@ -7,6 +7,7 @@ import pytest
 
 from headrace.connector.contract import BrokenTable, Point, Span, TimeColumns
 from headrace.timestamps.units import SECOND
+from headrace_odbc.client.connection import Connection
 from headrace_odbc.reader import slices
 from tests.support.sql_sources import EVERYTHING, at, numbers, only_table, quoted, read_column, read_rows, series
 
@@ -32,6 +33,40 @@ def test_any_name(database, open_table, name):
     assert opened.ordered
     assert read_column(opened, name, Span(0, 9 * SECOND)) == [7]
     assert opened.probe(0, 9 * SECOND).older == 1
+
+
+@pytest.mark.parametrize("format", ["UnixSeconds", "%d/%m/%Y %T"])
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_no_label_holds_a_name_that_a_driver_could_garble(database, connect, monkeypatch, format, key):
+    labels, execute = set(), Connection._execute
+
+    def note_labels(self, cursor, statement):
+        labels.update(column[0] for column in execute(self, cursor, statement).description or ())
+        return cursor
+
+    monkeypatch.setattr(Connection, "_execute", note_labels)
+    number, time, value = (quoted(database, name) for name in ("Nº", "Süd time", "Süd"))
+    kind, cell = ("BIGINT", 5) if format == "UnixSeconds" else ("VARCHAR(19)", "'01/01/1970 00:00:05'")
+    database.execute(
+        f"""CREATE TABLE m ({number} INTEGER {key}, {time} {kind}, {value} INTEGER);
+        INSERT INTO m VALUES (1, {cell}, 7); CREATE INDEX i ON m ({time}); CREATE VIEW v AS SELECT * FROM m"""
+    )
+    config = series(["m", "v"], ["Süd"], timestampColumn="Süd time", timestampFormat=format, watermarkColumn="Nº")
+    connector = connect(database, config)
+    for table in connector.catalog():
+        assert read_column(table, "Süd") == [7]
+        assert table.probe(0, 9 * SECOND).older == 1
+        assert table.estimate_rows() == 1
+        assert table.statements(["Süd"])
+    assert "Süd time" in connector.suggest("timeColumns", "m")
+    assert [label for label in labels if not label.isascii()] == []
+
+
+def test_the_labels_of_a_sqlite_query_end_where_their_names_do(sqlite, connect):
+    names = ["温度温度温度温度", "Süd"]
+    query = "SELECT " + ", ".join(f'1 AS "{name}"' for name in names)
+    described = connect(sqlite)._session().connection.description(query)
+    assert [column[0] for column in described] == names
 
 
 def test_the_shape_keeps_the_names_as_typed(database, open_table):
