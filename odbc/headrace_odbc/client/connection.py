@@ -16,9 +16,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 from headrace.base.clock import pause
 from headrace.errors import Busy, Fault, Unreachable
 from headrace_odbc.client.connection_string import APPLICATION, Login
-from headrace_odbc.client.drivers import Family
 from headrace_odbc.client.faults import CHECK_NETWORK, known_fault, reason
-from headrace_odbc.client.labels import end_labels_at_nul
 from headrace_odbc.client.sql_text import Excerpt, Sql
 
 # A pooled connection would outlive close(), and come back dead after an outage.
@@ -45,8 +43,6 @@ class Connection:
         self._running: tuple[pyodbc.Cursor, float] | None = None
         self._cancelling = threading.Lock()
         self._odbc = _connect(login)
-        if login.family is Family.SQLITE:
-            end_labels_at_nul(self._odbc)
         self._cursor = self._odbc.cursor()
 
     def info(self, what: int) -> str:

@@ -90,11 +90,14 @@ class Dialect(ABC):
         return tuple(self.described_column(query, described) for described in self.described(query))
 
     def described(self, query: Relation) -> list[Any]:
-        described = self.connection.description(f"{query.prelude}SELECT * FROM {query.sql} t WHERE 1 = 0")
+        described = self._description(query)
         for name, count in Counter(each[0] for each in described).items():
             if count > 1:
                 raise Fault(f'The query "{query.entry.name}" gives two columns named "{name}"', "Rename one with AS.")
         return described
+
+    def _description(self, query: Relation) -> list[Any]:
+        return self.connection.description(f"{query.prelude}SELECT * FROM {query.sql} t WHERE 1 = 0")
 
     def described_column(self, query: Relation, described: Any) -> Column:
         """A query's column, from what ODBC says of it."""

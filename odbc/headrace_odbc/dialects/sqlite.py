@@ -13,6 +13,7 @@ from headrace_odbc.client.values import Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
 _ROW_ID_NAMES = ("_rowid_", "rowid", "oid")
+_LONG_LABEL = "c" * 290
 _UNSORTED = re.compile("TEMP B-TREE|MATERIALIZE|CO-ROUTINE|AUTOMATIC")
 
 
@@ -56,6 +57,14 @@ class Sqlite(Dialect):
             cause = f'The query "{query.entry.name}" gives a column with a dot in its name, which the driver cuts off'
             raise Fault(cause, "Give it a name without one, with AS.") from None
         return columns
+
+    def _description(self, query: Relation) -> list[Any]:
+        """The driver gives a label's length in bytes, so one that is not ASCII runs on past its end.
+
+        pyodbc reads all labels through one buffer, and fails on whatever there is no text. A long first label fills it.
+        """
+        statement = f"{query.prelude}SELECT 1 AS {_LONG_LABEL}, * FROM {query.sql} t WHERE 1 = 0"
+        return [(label.partition("\0")[0], *rest) for label, *rest in self.connection.description(statement)[1:]]
 
     def described_column(self, query: Relation, described: Any) -> Column:
         # Only a column that is passed on unchanged has a declared type, and with it an affinity.

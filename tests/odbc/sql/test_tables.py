@@ -1,6 +1,8 @@
 """Names, shapes, the catalog, probes, and how many statements a read takes."""
 
+import os
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -9,6 +11,8 @@ from headrace.connector.contract import BrokenTable, Point, Span, TimeColumns
 from headrace.timestamps.units import SECOND
 from headrace_odbc.client.connection import Connection
 from headrace_odbc.reader import slices
+from tests.support.samples import ROOT
+from tests.support.servers import output_of
 from tests.support.sql_sources import EVERYTHING, at, numbers, only_table, quoted, read_column, read_rows, series
 
 EPOCH = series(timestampFormat="UnixSeconds")
@@ -62,11 +66,22 @@ def test_no_label_holds_a_name_that_a_driver_could_garble(database, connect, mon
     assert [label for label in labels if not label.isascii()] == []
 
 
-def test_the_labels_of_a_sqlite_query_end_where_their_names_do(sqlite, connect):
-    names = ["温度温度温度温度", "Süd"]
-    query = "SELECT " + ", ".join(f'1 AS "{name}"' for name in names)
-    described = connect(sqlite)._session().connection.description(query)
-    assert [column[0] for column in described] == names
+READ_A_QUERY = """
+import sys
+from tests.support.sql_sources import make_connector, only_table, read_rows
+
+query = 'SELECT 1 AS "温度温度温度温度", 2 AS "Süd"'
+config = {"events": [{"name": "q", "query": query, "settings": {"timestampColumn": None}}]}
+table = only_table(make_connector({"DRIVER": sys.argv[1]}, sys.argv[2], config))
+print(table.columns, read_rows(table, table.columns))
+"""
+
+
+def test_the_names_of_a_sqlite_query_do_not_depend_on_what_memory_held(sqlite):
+    # glibc then fills each new block with 0xD8, which is no UTF-16.
+    dirty = {"MALLOC_PERTURB_": str(0xFF - 0xD8), "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0", "PYTHONUTF8": "1"}
+    command = [sys.executable, "-c", READ_A_QUERY, sqlite.driver["DRIVER"], sqlite.address]
+    assert output_of(command, env=os.environ | dirty, cwd=ROOT) == "['温度温度温度温度', 'Süd'] [(1, 2)]\n"
 
 
 def test_the_shape_keeps_the_names_as_typed(database, open_table):
