@@ -1,4 +1,4 @@
-"""A real connector with its real local records in this process, and no spool."""
+"""A real connector with its real ledger in this process, and no spool."""
 
 import json
 import time
@@ -44,14 +44,19 @@ class Hosted:
     def turn(self):
         """Returns how long the host would now wait."""
         self.session.refresh()
-        wait, outbox = self.session.turn(), self.session.outbox
+        wait = self.session.turn()
+        return 0 if self.collect() else wait
+
+    def collect(self):
+        """Takes what waits in the outbox into `records`. Returns whether there was anything."""
+        outbox, found = self.session.outbox, False
         for lane in LANES:
             while request := outbox.first(lane):
                 lines = json_lines(Batch.FromString(request.batch))
                 self.records += [json.loads(line, parse_float=Decimal) for line in lines]
                 outbox.acknowledge(lane)
-                wait = 0
-        return wait
+                found = True
+        return found
 
     def until(self, condition, timeout=60):
         def is_met():

@@ -6,14 +6,16 @@ The tests of a class share one real agent, and pass in any order.
 
 import json
 import re
-from contextlib import contextmanager, suppress
+import sqlite3
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
+from pkgutil import resolve_name
 
 import psutil
 import pytest
 from dotenv import dotenv_values
 
-from headrace.errors import ConfigError
+from headrace.errors import ConfigError, Fault
 from headrace.host import requests
 from headrace.site_config.load import load
 from headrace.timestamps.units import SECOND, iso, to_micros
@@ -137,6 +139,22 @@ class Suite:
         assert any(table.rows for table in report.tables)
         assert not subject.secret or subject.secret not in str(report)
         running.settles()
+
+    def test_a_foreign_exception_is_the_sources_fault_and_it_recovers(self, running, subject, tmp_path, monkeypatch):
+        def read_a_corrupt_file(_connector):
+            (tmp_path / "foreign.db").write_bytes(b"rubbish" * 1000)
+            with closing(sqlite3.connect(tmp_path / "foreign.db")) as db:
+                db.execute("SELECT * FROM sqlite_master")
+
+        with Hosted(tmp_path, subject.type, subject.config(), "answer", subject.address) as source:
+            with monkeypatch.context() as patch:
+                patch.setattr(resolve_name(source.link.settings.connector), "catalog", read_a_corrupt_file)
+                with pytest.raises(Fault, match="file is not a database") as raised:
+                    source.session.refresh()
+            assert raised.value.remedy
+            source.session.disconnect()
+            source.session.refresh()
+            assert source.session.ledgers
 
     def test_the_catalogue_lists_the_point(self, running, subject):
         wait_until(lambda: subject.path in [each["elementId"] for each in running.get("/objects")], PATIENCE)

@@ -1,21 +1,15 @@
-"""Bearer tokens by OAuth 2.0's client-credentials grant.
-
-How an `http` source signs in.
-"""
+"""Signs HTTP requests: with a key, a token, a password, or OAuth 2.0's client-credentials grant."""
 
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Literal, Self
 from urllib.parse import quote_plus, urlencode
-
-from pydantic import BeforeValidator, Field, model_validator
 
 from headrace.clients.http import HttpClient
 from headrace.clients.http_replies import Denied, HttpError
-from headrace.clients.settings import TlsSettings, Url
-from headrace.config.settings import Settings, squeezed
+from headrace.clients.settings import USUAL_KEY_HEADER, HttpAuth, TlsSettings
 from headrace.errors import Fault
 
 _MARGIN = 60.0
@@ -84,62 +78,27 @@ class ClientCredentials:
         self._renew_at = asked_at + max(lifetime - _MARGIN, lifetime / 2)
 
 
-_NEEDED = {
-    "none": (),
-    "apikey": ("api_key",),
-    "bearer": ("token",),
-    "basic": ("username",),
-    "oauth2": ("token_url", "client_id", "client_secret"),
-}
-_OPTIONAL = {"apikey": ("header", "query_parameter"), "basic": ("password",), "oauth2": ("scope", "audience")}
-
-
-def _squeezed(given: object) -> object:
-    return squeezed(given) if isinstance(given, str) else given
-
-
-SQUEEZED = BeforeValidator(_squeezed)
-"""Takes OffsetLimit, offset-limit and "offset limit" alike."""
-
-
-class Auth(Settings):
-    type: Annotated[Literal["none", "apikey", "bearer", "basic", "oauth2"] | None, SQUEEZED] = None
-    """By default the one whose settings are given."""
-    api_key: str = Field("", repr=False)
-    """The API key."""
-    header: str = "X-API-Key"
-    """The header that carries the API key."""
-    query_parameter: str = ""
-    """Carries the API key in place of the header."""
-    token: str = Field("", repr=False)
-    """The bearer token."""
-    username: str = ""
-    """For basic authentication."""
-    password: str = Field("", repr=False)
-    """For basic authentication."""
-    token_url: Url | None = None
-    """Issues OAuth 2.0 tokens by the client-credentials grant."""
-    client_id: str = ""
-    """For OAuth 2.0."""
-    client_secret: str = Field("", repr=False)
-    """For OAuth 2.0."""
-    scope: str = ""
-    """For OAuth 2.0, if the issuer wants one."""
-    audience: str = ""
-    """For OAuth 2.0, if the issuer wants one."""
-
-    @property
-    def scheme(self) -> str:
-        given = (scheme for scheme, names in _NEEDED.items() if self.model_fields_set.intersection(names))
-        return self.type or next(given, "none")
-
-    @model_validator(mode="after")
-    def _fit_the_scheme(self) -> Self:
-        fields, needed = Auth.model_fields, _NEEDED[self.scheme]
-        if lacking := [fields[name].alias for name in needed if not getattr(self, name)]:
-            raise ValueError(f'the type "{self.scheme}" needs {lacking[0]}. Add it, or set its variable.')
-        used = ("type", *needed, *_OPTIONAL.get(self.scheme, ()))
-        given = (name for name, field in fields.items() if getattr(self, name) not in (field.default, ""))
-        if unused := [fields[name].alias for name in given if name not in used]:
-            raise ValueError(f'the type "{self.scheme}" has no use for {unused[0]}. Remove it, or change the type.')
-        return self
+def signed_client(
+    base_url: str,
+    tls: TlsSettings,
+    auth: HttpAuth,
+    *,
+    headers: Mapping[str, str] | None = None,
+    setting: str = "auth",
+    client_setting: str = "auth",
+    timeout: float = 30.0,
+) -> HttpClient:
+    """A refusal by the server says to check `setting`. One by the issuer of tokens names `client_setting`."""
+    signed, credentials = dict(headers or {}), None
+    if auth.scheme == "apikey":
+        signed[auth.header or USUAL_KEY_HEADER] = auth.api_key
+    elif auth.scheme == "bearer":
+        signed["Authorization"] = f"Bearer {auth.token.strip().removeprefix('Bearer ')}"
+    elif auth.scheme == "basic":
+        signed["Authorization"] = f"Basic {b64encode(f'{auth.username}:{auth.password}'.encode()).decode()}"
+    elif auth.scheme == "oauth2" and auth.token_url:
+        more = {"scope": auth.scope, "audience": auth.audience}
+        credentials = ClientCredentials(
+            auth.token_url, tls, auth.client_id, auth.client_secret, more=more, setting=client_setting, timeout=timeout
+        )
+    return HttpClient(base_url, tls, credentials=credentials, headers=signed, setting=setting, timeout=timeout)

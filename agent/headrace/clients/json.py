@@ -1,7 +1,4 @@
-"""JSON whose numbers keep every digit, which those of orjson do not.
-
-What JSON holds, as a value that can be sent.
-"""
+"""Reads and writes JSON whose numbers keep every digit, which those of orjson do not, as values that can be sent."""
 
 import json
 from decimal import Decimal

@@ -4,7 +4,8 @@ import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic.alias_generators import to_camel
 
 from headrace.config.settings import LocalPath, Settings, folded
 
@@ -37,6 +38,53 @@ class TlsSettings(Settings):
     """The authorities to trust, as PEM. The system's by default."""
     tls_verify: Annotated[Literal["full", "issuer", "none"], BeforeValidator(folded)] = "full"
     """What is verified of the server's certificate: its issuer and host name, its issuer alone, or nothing."""
+
+
+Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
+USUAL_KEY_HEADER = "X-API-Key"
+NEEDED_BY_SCHEME = {
+    "none": (),
+    "apikey": ("api_key",),
+    "bearer": ("token",),
+    "basic": ("username",),
+    "oauth2": ("token_url", "client_id", "client_secret"),
+}
+
+
+class HttpAuth(Settings):
+    """How to sign in, for `headrace.clients.auth.signed_client`. A subclass may add a setting that names `scheme`."""
+
+    api_key: Trimmed = Field("", repr=False)
+    """The API key."""
+    header: Trimmed = USUAL_KEY_HEADER
+    """The header that carries the API key."""
+    token: Trimmed = Field("", repr=False)
+    """The bearer token."""
+    username: str = ""
+    """For basic authentication."""
+    password: str = Field("", repr=False)
+    """For basic authentication."""
+    token_url: Annotated[Url | None, UNLESS_EMPTY] = None
+    """Issues OAuth 2.0 tokens by the client-credentials grant."""
+    client_id: Trimmed = ""
+    """For OAuth 2.0."""
+    client_secret: str = Field("", repr=False)
+    """For OAuth 2.0."""
+    scope: str = ""
+    """For OAuth 2.0, if the issuer wants one."""
+    audience: str = ""
+    """For OAuth 2.0, if the issuer wants one."""
+
+    @property
+    def scheme(self) -> str:
+        """A key of `NEEDED_BY_SCHEME`: by default the first whose settings are given."""
+        given = (scheme for scheme, names in NEEDED_BY_SCHEME.items() if self.model_fields_set.intersection(names))
+        return next(given, "none")
+
+    @property
+    def lacking(self) -> list[str]:
+        """The settings that `scheme` needs and does not have."""
+        return [to_camel(name) for name in NEEDED_BY_SCHEME[self.scheme] if not getattr(self, name)]
 
 
 class Endpoint(TlsSettings):

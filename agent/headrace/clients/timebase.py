@@ -101,8 +101,8 @@ class TimebaseClient:
 
     def write(self, dataset: str, samples: Mapping[str, Sequence[Tvq]]) -> None:
         """Success does not mean that they were stored."""
-        stamp = cache(iso)
-        document = {tag: [{"t": stamp(t), "v": v, "q": q} for t, v, q in own] for tag, own in samples.items()}
+        timestamp = cache(iso)
+        document = {tag: [{"t": timestamp(t), "v": v, "q": q} for t, v, q in own] for tag, own in samples.items()}
         with self._calling():
             self._http.request("POST", f"{segment(dataset)}/data", json=document)
 
@@ -194,8 +194,8 @@ def fitting_a_query(tags: Iterable[str]) -> Iterator[list[str]]:
         yield names
 
 
-def _instant(stamp: str) -> int:
-    moment = datetime.fromisoformat(stamp)
+def _instant(timestamp: str) -> int:
+    moment = datetime.fromisoformat(timestamp)
     if moment.utcoffset() is None:  # it would be in the server's zone, which is not known
         raise ValueError
     return to_micros(moment)

@@ -36,6 +36,8 @@ class Settings(BaseModel):
     )
     known_elsewhere_as: ClassVar[dict[str, str]] = {}
     """Other products' names, in lower case, with ours. The closest spelling would be another setting, or none."""
+    without_effect: ClassVar[tuple[str, ...]] = ()
+    """Other products' settings that mean nothing here. They are accepted and dropped, so no form or page lists them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -46,6 +48,8 @@ class Settings(BaseModel):
         matched = {}
         for key, value in given.items():
             name = known.get(key.strip().casefold())
+            if name is None and key.strip().casefold() in map(str.casefold, cls.without_effect):
+                continue
             if name is None:
                 meant = cls.known_elsewhere_as.get(key.strip().casefold()) or key
                 hint = did_you_mean(meant, known.values()) or f"The settings here are {', '.join(known.values())}."

@@ -1,7 +1,4 @@
-"""The `columns` setting, which says which columns of a table or file are sent, and how.
-
-Expands a mapping's `columns` against the columns that a table has.
-"""
+"""The `columns` setting, which says which columns of a table or file are sent, and how it expands."""
 
 from collections.abc import Collection, Sequence
 from typing import Annotated, Generic, NamedTuple, Self

@@ -1,24 +1,34 @@
 """What a connector implements. It holds protocol knowledge and nothing else.
 
-The host calls it from one thread, `stream` apart, and owns retries, state, time zones, comparing and sending. A
-connector reports trouble by raising from `headrace.errors`:
+The host calls it from one thread, its streams apart, and owns retries, time zones, comparing and sending. A connector
+reports a failure by raising from `headrace.errors`:
 
 - `Unreachable`, or any OSError: the host closes the connector, waits, makes a new one, and carries on where it was;
 - `Busy`: the host repeats the call, or the whole read, shortly;
-- any other `Fault`: from `catalog` it is the source's, from a table that table's alone. Both are tried again later.
+- any other `Fault`: from a table it is that table's alone, and otherwise the source's. Both are tried again later.
 
-Times are integer microseconds since 1970. A local time is a reading of the table's own clock, counted as if it were UTC.
+Any other exception counts as such a `Fault`, and its traceback is logged.
+
+Times are integer microseconds since 1970. A local time is what the table's own clock shows, counted as if it were UTC.
 """
 
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from headrace.connector.path_templates import Argument, Template
+from headrace.connector.state import State, StateFormat
+from headrace.connector.troubles import Note as Note
+from headrace.connector.troubles import Troubles
 from headrace.errors import Fault
+
+THROTTLED_PATIENCE = 900.0
+"""For how many seconds a source may go on asking for pauses before that counts as a fault."""
 
 Mode = Literal["run", "once", "answer"]
 Columns = Mapping[str, Sequence[Any]]
@@ -27,7 +37,7 @@ Columns = Mapping[str, Sequence[Any]]
 
 @dataclass(frozen=True)
 class Context:
-    """What agent.json says of the source. A connector is made as `Connector(settings, context)`."""
+    """What the host gives a connector. Each connector gets a new one."""
 
     alias: str
     address: str
@@ -43,6 +53,16 @@ class Context:
     site_name: str = ""
     state_folder: Path = Path()
     """For what the source must be shown again, such as a client certificate. It may not exist yet."""
+    resources: ExitStack = field(default_factory=ExitStack, compare=False)
+    """What `connect` has opened. The host closes it after `Connector.close`, or when `connect` fails."""
+    closed: threading.Event = field(default_factory=threading.Event, compare=False)
+    """Set just before the connector is closed. A stream waits on it in place of sleeping."""
+    troubles: Troubles = field(default_factory=Troubles, compare=False)
+    """As `Table.troubles`, for what concerns the whole source."""
+
+    def state(self, format: StateFormat) -> State:
+        """An SQLite file of the connector's own, which is closed with `resources`. "answer" is a dry run."""
+        return self.resources.enter_context(closing(State(format, self.state_folder, self.mode == "answer")))
 
 
 @dataclass(frozen=True)
@@ -172,9 +192,9 @@ class Probe(NamedTuple):
 
 class Changes(NamedTuple):
     mark: str | None
-    """Kept in the local records, and given back with the next call."""
+    """Kept in the ledger, and given back with the next call."""
     columns: Sequence[Sequence[Any]] | None
-    """The `time.columns` of the rows that changed. None if there are too many to list, which brings on a pass."""
+    """The `time.columns` of the rows that changed. None if there are too many to list, which brings on a full scan."""
 
 
 Purpose = Literal["catalog", "poll", "new rows", "recheck", "pass", "lookup"]
@@ -183,14 +203,6 @@ Purpose = Literal["catalog", "poll", "new rows", "recheck", "pass", "lookup"]
 class Statement(NamedTuple):
     purpose: Purpose
     text: str
-
-
-class Note(NamedTuple):
-    """Something for `check` to print."""
-
-    text: str
-    remedy: str = ""
-    warning: bool = False
 
 
 class Label(NamedTuple):
@@ -213,13 +225,17 @@ class Table:
     labels: Mapping[str, Label] = MappingProxyType({})
     """With series columns: the series that are known to exist. Others are listed once they have had a value.
 
-    This and `troubles` may be replaced at any time, from any thread, but never changed in place."""
+    It may be replaced at any time, from any thread, but never changed in place."""
     pushed: bool = False
     """Its new rows come by `Connector.stream`, so it is not polled. `read` then fills gaps and finds revisions."""
     has_history: bool = True
     """False for a pushed table that cannot be read."""
-    troubles: Sequence[Note | Fault] = ()
-    """What is wrong although reading goes on, for `status` and `check`. A `Fault` fails `check` and `run --once`."""
+    history_lags: bool = False
+    """The stream has values that `read` may lack, such as present ones, so `run --once` needs it too."""
+    troubles: Iterable[Note | Fault] = ()
+    """What is wrong although reading goes on, for `status` and `check`. A `Fault` fails `check` and `run --once`.
+
+    It is a `Troubles`, or a list that is replaced as `labels` is."""
     lookup: Callable[[float], Mapping[str, str]] | None = None
     """With a `lookup_column`: gives the name for each id, by `as_name`, as of at most so many seconds ago.
 
@@ -274,16 +290,36 @@ class Route(NamedTuple):
     description: str = ""
 
 
-Emit = Callable[[Table, Columns], None]
-"""Returns once the rows are on disk, which takes a sync, so give it all that is at hand. It waits while the spool is
-full, and raises `Unreachable` once the connector is closed. A row that was emitted before is not sent again."""
+class Emit(Protocol):
+    """Hands pushed rows to the host, from any thread. A row that was emitted before is not sent again.
+
+    Both calls wait while the spool is full, and raise `Unreachable` once the connector is closed.
+    """
+
+    def __call__(self, table: Table, columns: Columns, /) -> None:
+        """Returns once the rows are on disk, which takes a sync, so give it all that is at hand."""
+
+    def soon(self, table: Table, columns: Columns, on_stored: Callable[[], None] | None = None) -> None:
+        """Returns at once, for rows that come one by one. The host stores each table's about ten times a second.
+
+        It then calls the newest `on_stored` of those rows, which may keep a position. Use one of the two calls for a
+        table, since rows that are given to the other may overtake these.
+        """
 
 
 class Connector:
     """Made as `Connector(settings, context)`, which must not connect yet. A subclass has `catalog`."""
 
+    api_version: ClassVar[int] = 1
+    """Set it to 2. With 1, the host calls neither `connect` nor `streams`, and `run --once` always calls `stream`."""
+    connects_to_suggest: ClassVar[bool] = True
+    """False if `suggest` is to be called without `connect`."""
+
+    def connect(self) -> None:
+        """Called before the first `catalog` or `suggest`. It puts what it opens on `Context.resources`."""
+
     def catalog(self) -> Sequence[Table | BrokenTable]:
-        """Connects if need be, and lists the tables as they are now. Called again about every minute.
+        """Lists the tables as they are now. Called again about every minute.
 
         Reads of tables from an earlier call go on, so it must leave them working.
         """
@@ -293,8 +329,16 @@ class Connector:
         """Called once, on a thread of its own, when `catalog` has given a pushed table. It raises if the link is lost.
 
         Emit for each table as soon as it is subscribed, if only no rows: the host then reads what it has missed.
-        In the mode "once", return when what was at hand has been emitted.
+        In the mode "once", return when what was at hand has been emitted. It is not called in that mode if every
+        pushed table has a history that does not lag.
         """
+
+    def streams(self) -> Mapping[str, Callable[[Emit], None]]:
+        """For several streams, each as `stream` is, by names of your choice. Called after each `catalog`.
+
+        Each name is started once, on a thread of its own. When one raises, the connector is closed.
+        """
+        return {"": self.stream}
 
     def routes(self) -> Sequence[Route]:
         """Called after `catalog`."""
@@ -317,4 +361,4 @@ class Connector:
         return []
 
     def close(self) -> None:
-        """Called once, even if `catalog` never succeeded. `stream` may still be running, and should then end."""
+        """Called once, even if `connect` never succeeded. Streams may still be running, and should then end."""

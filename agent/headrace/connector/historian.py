@@ -1,4 +1,4 @@
-"""What the historian connectors share."""
+"""The settings and the time format that historians share."""
 
 from datetime import datetime
 from typing import Self
@@ -17,7 +17,7 @@ class HistorianSource(SourceSettings):
     recheck_window: Period = 600
     """How much of the newest history is read again each minute, for late and revised values."""
     back_fill_depth: Period = 2 * 86400
-    """How much history a routine pass reads again."""
+    """How much history a routine full scan reads again."""
 
 
 class PolledSource(HistorianSource):
@@ -39,15 +39,6 @@ class PolledSource(HistorianSource):
         if "poll_period" in self.model_fields_set and self.poll_period != self.poll_interval:
             raise ValueError("pollPeriod and pollInterval disagree. Remove one.")
         return self.model_copy(update={"poll_period": self.poll_interval})
-
-
-class PushedSource(HistorianSource):
-    """For a historian that reports its changes."""
-
-    heartbeat_interval: Duration = 5
-    """Has no effect: only recorded values are sent, and a quiet tag keeps its last one."""
-    allowed_latency: Duration = 5
-    """Has no effect: a late value is sent whenever it comes."""
 
 
 class TrustSettings(TlsSettings):

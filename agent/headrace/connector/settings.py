@@ -59,13 +59,13 @@ class SourceSettings(Settings):
     recheck_window: Period = 3600
     """How much of the newest data is read again each minute, for late and changed rows."""
     back_fill_period: Period = 86400
-    """How often a routine pass compares each table with what was sent."""
+    """How often a routine full scan compares each table with what was sent."""
     back_fill_depth: Period | None = None
-    """How far behind a table's newest row routine passes reach. The default is all the way."""
+    """How far behind a table's newest row routine full scans reach. The default is all the way."""
     back_fill_hours: Annotated[tuple[tuple[int, int], ...], BeforeValidator(_hours)] = ()
-    """When routine passes may run, such as "22:00-05:00", in the source's zone. The default is at any time."""
+    """When routine full scans may run, such as "22:00-05:00", in the source's zone. The default is at any time."""
     busy_share: Annotated[float, Field(gt=0, le=1), BeforeValidator(_share)] = 0.1
-    """How much of the time routine passes may keep the source busy, such as 0.1 or "10%"."""
+    """How much of the time routine full scans may keep the source busy, such as 0.1 or "10%"."""
     ambiguous_back_fill_period: Duration = 7200
     """How long after the repeated hour a row may wait for evidence of its instant."""
     chunk_limit: int = Field(1000, ge=1, le=1_000_000)
@@ -78,7 +78,7 @@ class SourceSettings(Settings):
     """How long the source may take over one request."""
 
     def records_file(self) -> Path | None:
-        """Where the local records are kept, if not in the data folder."""
+        """Where the ledger is kept, if not in the data folder."""
         return None
 
     def zone(self) -> str:

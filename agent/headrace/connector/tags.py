@@ -23,6 +23,8 @@ from headrace.connector.contract import (
 )
 from headrace.connector.windows import Windows
 
+PREVIEW_ROWS = 3
+"""How many rows of a table `check` shows, so `peek` need give no more."""
 _CHUNK_ROWS = 10_000
 
 

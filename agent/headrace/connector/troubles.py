@@ -1,45 +1,75 @@
-"""Gathers what is wrong with some tags into a few notes, for `Table.troubles`."""
+"""What is wrong with a source or a table although reading goes on."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.clients.http_replies import quotable
-from headrace.connector.contract import Note
+from headrace.errors import Fault
 
 _EXAMPLES = 3
 
 
+class Note(NamedTuple):
+    """Something for `check` to print."""
+
+    text: str
+    remedy: str = ""
+    warning: bool = False
+
+
 class Trouble(NamedTuple):
+    """One kind of thing that can be wrong with many tags at once."""
+
     what: str
     """In the plural, such as "Tags whose history cannot be read"."""
     remedy: str
+    is_fault: bool = False
+    """It leaves a read incomplete, and so fails `check` and `run --once`."""
 
 
 class Troubles:
-    """One note for each kind. For any thread."""
+    """Keeps one entry for each kind or topic, so that they stay few. For any thread.
 
-    def __init__(self, show: Callable[[list[Note]], None]) -> None:
+    `Context.troubles` is the source's. A table may have one as its `troubles`. `show` is told of every change.
+    """
+
+    def __init__(self, show: Callable[[list[Any]], None] = lambda _: None) -> None:
         self._show = show
         self._lock = threading.RLock()
         self._cases: dict[Trouble, dict[str, str]] = {}
+        self._entries: dict[Hashable, tuple[Note | Fault, ...]] = {}
+
+    def __iter__(self) -> Iterator[Note | Fault]:
+        with self._lock:
+            return iter([entry for entries in self._entries.values() for entry in entries])
+
+    def show(self, topic: Hashable, *entries: Note | Fault) -> None:
+        """These take the place of what was shown for the topic."""
+        with self._lock:
+            self._entries[topic] = entries
+            self._show(list(self))
+
+    def clear(self, topic: Hashable) -> None:
+        self.show(topic)
 
     def update(self, trouble: Trouble, cases: Mapping[str, str], mended: Iterable[str] = ()) -> None:
-        """`cases` holds a detail, which may be empty, for each name."""
+        """Adds names to a kind, and takes others away. `cases` holds a detail, which may be empty, for each name."""
         with self._lock:
             known = self._cases.setdefault(trouble, {})
             for name in mended:
                 known.pop(name, None)
             known |= cases
-            self._show([_note(each, found) for each, found in self._cases.items() if found])
+            self.show(trouble, *([_summary(trouble, known)] if known else []))
 
     def replace(self, trouble: Trouble, cases: Mapping[str, str]) -> None:
         with self._lock:
             self.update(trouble, cases, list(self._cases.get(trouble, ())))
 
 
-def _note(trouble: Trouble, cases: Mapping[str, str]) -> Note:
+def _summary(trouble: Trouble, cases: Mapping[str, str]) -> Note | Fault:
     examples = [f"{name} ({detail})" if detail else name for name, detail in islice(cases.items(), _EXAMPLES)]
     more = f" and {len(cases) - _EXAMPLES:,} more" if len(cases) > _EXAMPLES else ""
-    return Note(f"{trouble.what}: {', '.join(map(quotable, examples))}{more}", trouble.remedy, warning=True)
+    text = f"{trouble.what}: {', '.join(map(quotable, examples))}{more}"
+    return Fault(text, trouble.remedy) if trouble.is_fault else Note(text, trouble.remedy, warning=True)

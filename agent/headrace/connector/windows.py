@@ -28,7 +28,7 @@ class Incomplete(Fault):
 
 
 class Windows(Generic[Row]):
-    """`fetch(low, high)` is a generator of pages that together hold exactly the rows with stamps in [low, high).
+    """`fetch(low, high)` is a generator of pages that together hold exactly the rows with local times in [low, high).
 
     Keep one for as long as the connector lives: it learns how long a window should be.
     """

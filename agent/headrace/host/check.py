@@ -14,6 +14,7 @@ from headrace.batches.values import pack
 from headrace.connector.contract import Chunk, Columns, Schedule, Shape, Span, Statement, Table, as_name
 from headrace.connector.rows import LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
 from headrace.connector.settings import SourceSettings
+from headrace.connector.tags import PREVIEW_ROWS
 from headrace.connector.time_parser import SetAside, TimeParser, quoted
 from headrace.errors import Fault, Unreachable
 from headrace.findings import as_finding
@@ -92,7 +93,6 @@ def _spelled(seconds: float) -> str:
     return f"{seconds / length:g} {unit}"
 
 
-PREVIEW_ROWS = 3
 PREVIEW_VALUES = 4
 _SAMPLE_ROWS = 100_000
 

@@ -13,7 +13,7 @@ from typing import Any
 from headrace.base.clock import wall_clock
 from headrace.base.sqlite import is_damage, is_full, keep_damaged
 from headrace.config.documents import Place, validate
-from headrace.connector.contract import Context, Note
+from headrace.connector.contract import THROTTLED_PATIENCE, Context, Note
 from headrace.connector.registry import settings_model
 from headrace.errors import Busy, Fault, Unreachable
 from headrace.host.connector_handle import ConnectorHandle
@@ -21,9 +21,8 @@ from headrace.host.guard import Watchdog
 from headrace.host.health import Health
 from headrace.host.launch_spec import HostSpec
 from headrace.host.publisher import Publisher
-from headrace.host.scheduled_table import THROTTLED_PATIENCE
 from headrace.host.session import FIRST_ACCOUNT_RETRY, Session
-from headrace.host.status import broken_status, of_note, table_status
+from headrace.host.status import broken_status, of_note, of_trouble, table_status
 from headrace.ledger.context import Step, Steps
 from headrace.ledger.outbox import Revisions
 from headrace_proto.v1 import source_pb2
@@ -256,6 +255,7 @@ class Host:
         for noticed, event in self._notices:
             if time.monotonic() - noticed < _NOTICE_SHOWN:
                 status.findings.append(of_note(Note(event.reason, event.remedy, warning=True)))
+        status.findings.extend(map(of_trouble, self._link.troubles))
         if session := self._session:
             is_once = self._orders.mode == "once"
             status.tables.extend(table_status(tracked, is_once) for tracked in session.scheduler.tables)

@@ -12,7 +12,7 @@ from headrace.host.check import check_table, with_frequency
 from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.scheduled_table import ScheduledTable
 from headrace.host.session import Session
-from headrace.host.status import of_gaps, of_note, of_reach, of_set_aside, of_stranded, of_troubles
+from headrace.host.status import of_gaps, of_reach, of_set_aside, of_stranded, of_trouble, of_troubles
 from headrace.ledger import auditing
 from headrace.ledger.context import Result, Step, Steps
 from headrace.ledger.evidence import rows_behind
@@ -40,7 +40,7 @@ _TRIES_WHEN_BUSY = 5
 
 def check(link: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse]:
     catalog, settings = link.connector.catalog(), link.settings
-    response = CheckResponse(findings=map(of_note, link.connector.check()))
+    response = CheckResponse(findings=map(of_trouble, [*link.connector.check(), *link.troubles]))
     if with_statements:
         response.statements.extend(with_frequency(link.connector.statements(), settings, Schedule()))
     for table in catalog:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
+from headrace.connector.contract import THROTTLED_PATIENCE
 from headrace.errors import Busy, Fault
 from headrace.ledger.following import Follower
 from headrace.timestamps.units import DAY, SECOND
@@ -35,8 +36,6 @@ RECHECK_PERIOD = 60.0
 _QUIET_AFTER, _QUIET_PERIOD = 120.0, 30.0
 _BUSY_RETRY = 0.25
 _BUSY_PATIENCE = 30.0
-THROTTLED_PATIENCE = 900.0
-"""How long a source may go on asking for pauses before that counts as a fault."""
 _FIRST_RETRY = 2.0
 _LONGEST_RETRY = 300.0
 _LOSSES_IN_VAIN = 3

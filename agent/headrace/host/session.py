@@ -7,7 +7,7 @@ from pathlib import Path
 
 from headrace.base.clock import wall_clock
 from headrace.connector.contract import Mode, Route
-from headrace.errors import Fault, Unreachable
+from headrace.errors import Fault
 from headrace.host.catalog import Catalog
 from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.scheduler import Scheduler
@@ -82,8 +82,6 @@ class Session:
     def turn(self) -> float:
         if self._stream:
             self._stream.store(self.scheduler)
-            if self._mode == "run" and self._stream.has_ended:
-                raise Unreachable("The source has ended its stream", "See its log, if this goes on.")
         wait = self.scheduler.turn()
         self.listing.update(self.scheduler, self.routes, now=False)
         if time.monotonic() - self._tidied > _TIDY_PERIOD:

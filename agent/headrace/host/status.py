@@ -17,8 +17,12 @@ def of_note(note: Note) -> Finding:
     return Finding(severity=SEVERITY_WARNING if note.warning else SEVERITY_NOTE, reason=note.text, remedy=note.remedy)
 
 
+def of_trouble(trouble: Note | Fault) -> Finding:
+    return as_finding(trouble) if isinstance(trouble, Fault) else of_note(trouble)
+
+
 def of_troubles(table: Table) -> list[Finding]:
-    return [as_finding(trouble) if isinstance(trouble, Fault) else of_note(trouble) for trouble in table.troubles]
+    return list(map(of_trouble, table.troubles))
 
 
 def of_reach(ledger: TableLedger) -> list[Finding]:

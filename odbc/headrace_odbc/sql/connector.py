@@ -20,11 +20,17 @@ if TYPE_CHECKING:
 
 
 class SqlConnector(Connector):
+    api_version = 2
+    connects_to_suggest = False  # a form asks for the drivers before it has a server
+
     def __init__(self, settings: SqlSettings, context: Context) -> None:
         self._settings, self._context = settings, context
         self._dialect: Dialect | None = None
         self._catalog: Catalog | None = None
         self._on_connecting: list[str] = []
+
+    def connect(self) -> None:
+        self._session()
 
     def catalog(self) -> Sequence[Table | BrokenTable]:
         self._catalog = self._catalog or Catalog(self._session(), self._settings)
@@ -53,8 +59,8 @@ class SqlConnector(Connector):
         return suggestions(what, within, self._session, self._settings.db_locale)
 
     def close(self) -> None:
-        if self._dialect:
-            self._dialect.connection.close()
+        """`init` uses it without a host."""
+        self._context.resources.close()
         self._dialect = self._catalog = None
 
     def _on_demand(self) -> list["SqlRoute"]:
@@ -76,4 +82,5 @@ class SqlConnector(Connector):
             except Fault:
                 connection.close()
                 raise
+            self._context.resources.callback(connection.close)
         return self._dialect

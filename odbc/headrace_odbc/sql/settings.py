@@ -20,12 +20,12 @@ _SERIES: dict[str, Any] = _MAPPINGS | {"initial": [{}]}
 
 
 class LocalRecords(Settings):
+    without_effect: ClassVar[tuple[str, ...]] = ("timeout",)
+
     driver: str = "SQLite"
     """Any other is refused."""
     database: LocalPath
     """The SQLite file."""
-    timeout: str = ""
-    """Has no effect: no other program opens the file."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,7 +1,7 @@
 """The real FreeTDS driver, against a simulated historian."""
 
 import struct
-from contextlib import closing
+from contextlib import contextmanager
 from decimal import Decimal
 from itertools import count
 
@@ -49,8 +49,13 @@ def config_for(port, pair, *filters):
     }
 
 
+@contextmanager
 def connector(config, folder):
-    return closing(AvevaConnector(AvevaSettings.model_validate(config), Context("plant", "", folder, folder)))
+    context = Context("plant", "", folder, folder)
+    with context.resources:
+        source = AvevaConnector(AvevaSettings.model_validate(config), context)
+        source.connect()
+        yield source
 
 
 def read(table, low=THEN, high=THEN + 60 * SECOND):
@@ -183,7 +188,7 @@ def test_a_refused_query_stops_its_topic_alone(historian, pair, tmp_path):
 )
 def test_a_refusal_names_the_setting(historian, pair, tmp_path, change, words):
     config = config_for(historian.port, pair) | {key: text.format(historian.port) for key, text in change.items()}
-    with connector(config, tmp_path) as source, pytest.raises(Fault, match=words):
+    with pytest.raises(Fault, match=words), connector(config, tmp_path) as source:
         source.catalog()
     assert words != "certificate" or historian.logins == []
 
@@ -205,7 +210,7 @@ def test_the_link_is_as_the_settings_say(historian, pair, tmp_path, change, encr
 
 def test_a_server_that_cannot_encrypt_gets_no_password(historian, pair, tmp_path):
     historian.tls = None
-    with connector(config_for(historian.port, pair), tmp_path) as source, pytest.raises(Fault, match="encrypt"):
+    with pytest.raises(Fault, match="encrypt"), connector(config_for(historian.port, pair), tmp_path) as source:
         source.catalog()
     assert historian.logins == []
 
@@ -214,7 +219,7 @@ def test_a_silent_link_is_unreachable(historian, pair, tmp_path):
     historian.define("T")
     with Proxy(historian.port) as proxy, connector(config_for(proxy.port, pair), tmp_path) as source:
         (table,) = source.catalog()
-        connection = source._session().connection
+        connection = source._dialect.connection
         connection.command_timeout = 1
         connection.time_out_in_driver()
         proxy.hold()

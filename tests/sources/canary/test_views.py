@@ -158,7 +158,7 @@ def test_a_silent_link_ends_the_stream(tmp_path, views, then):
             proxy.hold()
 
         with pytest.raises(Unreachable, match="has not answered Keepalive"):
-            connector.stream(fall_silent)
+            connector.streams()[""](fall_silent)
         proxy.cut()
 
 

@@ -1,18 +1,16 @@
 """Timestamps, columns and workbooks."""
 
 import sys
-from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
-from headrace.connector.contract import Context
 from headrace.errors import Fault
-from headrace.sources.files.connector import FilesConnector
-from headrace.sources.files.settings import FilesSettings, locate
-from tests.sources.files.reading import HEADER, once, row, write, write_workbook
+from headrace.sources.files.settings import FilesSettings
+from headrace.sources.files.url import locate
+from tests.sources.files.reading import HEADER, Source, once, row, write, write_workbook
 
 AT = "2024-03-15T14:05:00Z"
 OSLO = {"timeZone": "Europe/Oslo", "ambiguousBackFillPeriod": 0}
@@ -161,9 +159,8 @@ def test_a_setting_by_another_products_name_is_answered_with_ours(typed, ours):
 
 def test_verify_says_why_a_last_line_may_be_missing(tmp_path):
     write(tmp_path / "in/a.csv", HEADER + row(0, 1).strip())
-    context = Context("plant", "", tmp_path, tmp_path, mode="answer")
-    with closing(FilesConnector(FilesSettings.model_validate({"url": "in/*"}), context)) as connector:
-        [table] = connector.catalog()
+    with Source(tmp_path, "answer") as source:
+        [table] = source.link.connector.catalog()
         assert [note.remedy[:22] for note in table.troubles] == ["A run may hold it back"]
 
 

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
-from headrace.sources.modbus.live import Point
+from headrace.sources.modbus.point import Point
 from headrace.sources.modbus.settings import ModbusSettings
 
 

@@ -9,9 +9,11 @@ from pymodbus.constants import ExcCodes
 
 from headrace.base.clock import wall_clock
 from headrace.errors import Fault, Unreachable
-from headrace.sources.modbus.client import Line, Silence
-from headrace.sources.modbus.live import Point, Scanner
-from headrace.sources.modbus.settings import ModbusSettings, Run
+from headrace.sources.modbus.addresses import Run
+from headrace.sources.modbus.client import ModbusClient, Silence
+from headrace.sources.modbus.live import Scanner
+from headrace.sources.modbus.point import Point
+from headrace.sources.modbus.settings import ModbusSettings
 from tests.sources.modbus.device import Device, null_modem
 from tests.support.hosted import Hosted
 from tests.support.proxy import Proxy
@@ -169,7 +171,7 @@ def test_a_link_that_is_open_but_silent_is_unreachable(tmp_path):
 
 
 def open_line(place, pulse=lambda: None, **more):
-    return closing(Line(ModbusSettings.model_validate(config([holding("a", 0)], **more)), place, pulse))
+    return closing(ModbusClient(ModbusSettings.model_validate(config([holding("a", 0)], **more)), place, pulse))
 
 
 @pytest.mark.parametrize(("transport", "late"), [("tcp", 1), ("rtuOverTcp", 1), ("rtuOverTcp", 2)])
@@ -202,7 +204,7 @@ def test_a_silent_unit_stops_no_other_and_is_read_when_it_is_back():
 
     with (
         Device({0: "0007 0000 0008 0000 0009"}, transport="rtu") as device,
-        closing(Line(settings, device.address, lambda: None)) as line,
+        closing(ModbusClient(settings, device.address, lambda: None)) as line,
     ):
         scanner = Scanner(line, [Point(own, settings) for own in settings.points], settings)
         device.filter_reply = lambda frame: b"" if frame[0] == 2 else frame

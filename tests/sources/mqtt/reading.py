@@ -2,10 +2,11 @@
 
 import json
 
+from headrace.base.sqlite import open_store
 from headrace.sources.mqtt.client import Message
-from headrace.sources.mqtt.connector import Intake
+from headrace.sources.mqtt.intake import Intake
 from headrace.sources.mqtt.settings import MqttSettings
-from headrace.sources.mqtt.state import Memory
+from headrace.sources.mqtt.state import FORMAT, MqttState
 
 T = 1_767_225_600_000
 """2026-01-01, in milliseconds."""
@@ -14,7 +15,9 @@ NOW = (T + 60_000) * 1000
 
 class Reader:
     def __init__(self, file=None, **settings):
-        self.intake = Intake(MqttSettings.model_validate({"topics": "#"} | settings), Memory(file))
+        self.intake = Intake(
+            MqttSettings.model_validate({"topics": "#"} | settings), MqttState(open_store(file, FORMAT))
+        )
 
     def read(self, topic, payload, waited=False, **flags):
         """Gives (path, instant, value, quality) for each reading."""

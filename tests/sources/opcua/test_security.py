@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from headrace.clients.certificates import Application, fingerprint, self_signed
 from headrace.errors import Fault
-from headrace.sources.opcua import security
+from headrace.sources.opcua import trust
 from headrace.sources.opcua.settings import OpcUaSettings
 from tests.sources.opcua.reading import Source
 from tests.support.opcua_servers import PASSWORD, SECURITIES, PythonServer
@@ -93,7 +93,7 @@ def test_an_authority_vouches_only_for_a_valid_chain_to_the_right_host(tmp_path)
 
     def verdict(issued, host=LOOPBACK):
         try:
-            return security.verify(issued[0].public_bytes(Encoding.DER), host, settings)[1].text
+            return trust.verify(issued[0].public_bytes(Encoding.DER), host, settings)[1].text
         except Fault as fault:
             return fault.reason
 

@@ -8,7 +8,7 @@ from headrace.clients.certificates import fingerprint
 from headrace.connector.contract import Span
 from headrace.host import session
 from headrace.sources.opcua import history
-from headrace.sources.opcua.client import Link
+from headrace.sources.opcua.client import OpcUaClient
 from headrace.sources.opcua.security import SigningClient
 from headrace.timestamps.units import HOUR, SECOND
 from tests.sources.opcua.reading import Source, this_second
@@ -18,13 +18,13 @@ from tests.support.servers import LOOPBACK
 
 @pytest.fixture
 def requests(monkeypatch):
-    sent, call = [], Link.call
+    sent, call = [], OpcUaClient.call
 
     def noting(link, request, **more):
         sent.append(request)
         return call(link, request, **more)
 
-    monkeypatch.setattr(Link, "call", noting)
+    monkeypatch.setattr(OpcUaClient, "call", noting)
     return sent
 
 

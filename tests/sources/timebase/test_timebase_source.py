@@ -10,7 +10,7 @@ from headrace.clients import timebase as client
 from headrace.errors import Fault, Unreachable
 from headrace.site_config.load import load
 from headrace.sources.timebase import live as streaming
-from headrace.sources.timebase.settings import terms_of
+from headrace.sources.timebase.filters import terms_of
 from headrace.timestamps.units import DAY, MINUTE, SECOND
 from tests.simulators.http import Response
 from tests.simulators.timebase import Historian, Pulse, address_of
@@ -179,7 +179,7 @@ def test_a_link_that_goes_silent_is_an_outage(server):
         return Response(503)
 
     server.handle = never
-    historian = client.Historian(client.HistorianSettings.model_validate(address_of(server)), timeout=0.1)
+    historian = client.TimebaseClient(client.HistorianSettings.model_validate(address_of(server)), timeout=0.1)
     with pytest.raises(Unreachable):
         streaming.Streams(historian, threading.Event()).run(None, list, 1, patience=0)
     historian.close()

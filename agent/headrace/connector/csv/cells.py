@@ -43,7 +43,7 @@ class Typed(str):
         return cell
 
 
-class _Reading(NamedTuple):
+class _Cell(NamedTuple):
     value: Value
     mark: str = ""
     """The decimal mark that it proves."""
@@ -69,20 +69,20 @@ def _number(text: str, mark: str) -> int | Decimal:
     return int(bare) if _INTEGER.fullmatch(bare) else Decimal(bare)
 
 
-def _read(cell: str, marks: str) -> _Reading:
+def _read(cell: str, marks: str) -> _Cell:
     if _INTEGER.fullmatch(cell):
-        return _Reading(int(cell))
+        return _Cell(int(cell))
     text = _plain(cell)
     if len(marks) > 1 and (either := _EITHER.fullmatch(text)):
-        return _Reading(None, either=either[1])
+        return _Cell(None, either=either[1])
     for mark in marks:
         if _NUMBER[mark].fullmatch(text) and not (mark == "," and _ADDRESS.fullmatch(text)):
-            return _Reading(_number(text, mark), mark if "." in text or "," in text else "")
-    return _Reading(_WORDS.get(cell.lower(), cell))
+            return _Cell(_number(text, mark), mark if "." in text or "," in text else "")
+    return _Cell(_WORDS.get(cell.lower(), cell))
 
 
 @dataclass
-class Marks:
+class NumberStyle:
     """What one file has shown of its decimal marks so far, by column. A choice that was made is never changed."""
 
     shown: dict[str, str] = field(default_factory=dict)
@@ -91,7 +91,7 @@ class Marks:
     def typed(
         self, columns: Mapping[str, Sequence[str]], lines: Sequence[int], settings: CsvSettings, separator: str
     ) -> dict[str, list[Value]]:
-        marks, nulls = settings.decimal_mark or ".,", dict.fromkeys(settings.null_values, _Reading(None))
+        marks, nulls = settings.decimal_mark or ".,", dict.fromkeys(settings.null_values, _Cell(None))
         readings = {}
         for name, cells in columns.items():
             texts = {cell for cell in cells if type(cell) is str}

@@ -1,7 +1,4 @@
-"""Sorts the records below a header into rows, and the lines that are not rows.
-
-Reads CSV text, at once or as it grows.
-"""
+"""Reads CSV text, at once or as it grows, into rows and the lines that are not rows."""
 
 import codecs
 import csv
@@ -13,7 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from headrace.batches.values import Value
-from headrace.connector.csv.cells import Marks
+from headrace.connector.csv.cells import NumberStyle
 from headrace.connector.csv.header import (
     Header,
     Record,
@@ -132,7 +129,7 @@ class CsvReader:
     """What the time column is called, if not one of the usual names."""
     separator: str = ""
     grid: Grid | None = None
-    marks: Marks = field(default_factory=Marks)
+    marks: NumberStyle = field(default_factory=NumberStyle)
     lines_done: int = 0
     rest: str = ""
     """Text that is not yet known to be whole records below a header."""

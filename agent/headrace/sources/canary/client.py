@@ -1,89 +1,22 @@
-"""A gRPC channel that trusts what the other clients of Headrace trust.
+"""Calls to the Views service: the token, the client connection id, and what a refusal means."""
 
-gRPC knows neither the system's authorities nor a way to verify less than all. So Python's TLS judges the server's
-certificate first, and the channel then accepts that one alone.
-
-Calls to the Views service: the token, the client connection id, and what a refusal means.
-
-Canary's time, value and quality as a sample.
-"""
-
-import socket
-import ssl
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import grpc
-from cryptography import x509
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
 from headrace.base.secrets import redact
-from headrace.batches.by_path import BAD
-from headrace.batches.values import Value, shortest_single
 from headrace.clients.http_replies import quotable
 from headrace.clients.settings import Endpoint
-from headrace.clients.tls import tls_context, tls_fault
 from headrace.connector.contract import Context
-from headrace.connector.tags import Sample
-from headrace.connector.troubles import Trouble, Troubles
 from headrace.errors import Fault, Unreachable
+from headrace.sources.canary.channel import CHECK_THE_LINK, address_of, open_channel
 from headrace.sources.canary.settings import CanarySettings
-from headrace.timestamps.units import SECOND
 from headrace_proto.v1 import canary_pb2 as wire
-from headrace_proto.v1.canary_pb2 import CanaryTvq
-
-_USUAL_PORT = 55251
-_OPTIONS = [("grpc.max_receive_message_length", 64 * 2**20), ("grpc.enable_http_proxy", 0)]
-# Or a new channel would share the connection, and the wait between attempts, of one that has failed.
-_OPTIONS += [("grpc.use_local_subchannel_pool", 1)]
-CHECK_THE_LINK = "Check that Views is running, host, port, and whether that port speaks TLS."
-
-
-def address_of(endpoint: Endpoint) -> str:
-    return f"{endpoint.host}:{endpoint.port or _USUAL_PORT}"
-
-
-def open_channel(endpoint: Endpoint, timeout: float) -> grpc.Channel:
-    target = f"dns:///{address_of(endpoint)}"
-    if not endpoint.use_tls:
-        return grpc.insecure_channel(target, _OPTIONS)
-    certificate = _accepted_certificate(endpoint, timeout)
-    trust = grpc.ssl_channel_credentials(ssl.DER_cert_to_PEM_cert(certificate).encode())
-    renamed = [] if endpoint.tls_verify == "full" else [("grpc.ssl_target_name_override", _name_in(certificate))]
-    return grpc.secure_channel(target, trust, [*_OPTIONS, *renamed])
-
-
-def _accepted_certificate(endpoint: Endpoint, timeout: float) -> bytes:
-    context, host, address = tls_context(endpoint), endpoint.host.strip("[]"), address_of(endpoint)
-    context.set_alpn_protocols(["h2"])
-    try:
-        with (
-            socket.create_connection((host, endpoint.port or _USUAL_PORT), timeout) as plain,
-            context.wrap_socket(plain, server_hostname=host) as secured,
-        ):
-            return secured.getpeercert(binary_form=True) or b""
-    except (OSError, UnicodeError) as error:
-        words = getattr(error, "strerror", None) or error
-        raise tls_fault(address, error) or Unreachable(
-            f"{address} cannot be reached: {words}", CHECK_THE_LINK
-        ) from None
-
-
-def _name_in(der: bytes) -> str:
-    certificate = x509.load_der_x509_certificate(der)
-    names = [
-        str(name.value)
-        for extension in certificate.extensions
-        if isinstance(extension.value, x509.SubjectAlternativeName)
-        for name in extension.value
-        if isinstance(name, x509.DNSName | x509.IPAddress)
-    ]
-    names += [str(name.value) for name in certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
-    return next(iter(names), "")
-
 
 Reply = TypeVar("Reply", bound=Message)
 _SERVICE = "/canary.views.grpc.api.CanaryViewsApiService/"
@@ -92,7 +25,7 @@ _RELEASE_TIMEOUT = 5.0
 _Code = grpc.StatusCode
 
 
-class Refusal(Fault):
+class CanaryError(Fault):
     """Views has declined one request. `cause` is the reply's extended status, or 0."""
 
     def __init__(self, reason: str, remedy: str, cause: int = 0) -> None:
@@ -100,7 +33,7 @@ class Refusal(Fault):
         self.cause = cause
 
 
-class Link:
+class CanaryClient:
     """For any thread."""
 
     def __init__(self, endpoint: Endpoint, settings: CanarySettings, context: Context) -> None:
@@ -133,7 +66,7 @@ class Link:
         used = self.cci
         try:
             return self.call(method, request(used), kind)
-        except Refusal as refusal:
+        except CanaryError as refusal:
             if refusal.cause:
                 raise
         with self._renewing:
@@ -172,7 +105,7 @@ class Link:
         if reply.status.status_type:
             cause = getattr(reply, "extended_status", 0)
             words = self.quote(reply.status.status_error_message) or f"status {cause}"
-            raise Refusal(f"Canary refuses {method}: {words}", "Check nodePath, and the log of Views.", cause)
+            raise CanaryError(f"Canary refuses {method}: {words}", "Check nodePath, and the log of Views.", cause)
 
     def fault_of(self, method: str, error: grpc.RpcError) -> Fault:
         code, words = error.code(), self.quote(error.details() or error.code().name)
@@ -183,12 +116,12 @@ class Link:
         if code in (_Code.UNAUTHENTICATED, _Code.PERMISSION_DENIED):
             who = "the anonymous user" if self._settings.auth.is_anonymous else "the API token"
             remedy = "Set auth.identityToken to a valid token of a user who may read these views."
-            return Refusal(f"Canary denies {method} to {who}: {words}", remedy)
+            return CanaryError(f"Canary denies {method} to {who}: {words}", remedy)
         remedy = {
             _Code.UNIMPLEMENTED: "Check that port is that of the Views service, of version 24 or later.",
             _Code.RESOURCE_EXHAUSTED: "Lower chunkLimit, or read fewer tags with this source.",
         }.get(code, "See the log of Views.")
-        return Refusal(f"Canary refuses {method}: {words}", remedy)
+        return CanaryError(f"Canary refuses {method}: {words}", remedy)
 
     def _new_id(self) -> int:
         user = f"{self._context.site_name}:{self._context.alias}"
@@ -196,7 +129,7 @@ class Link:
         cci = self.call("GetClientConnectionId", request, wire.CanaryConnectReply).cci
         try:  # with time extension, Views repeats a tag's last value at instants that were never recorded
             self.call("SetVirtualTimeExtensionFlag", wire.CanaryTimeExtension(flag=False, cci=cci), wire.CanaryReply)
-        except Refusal:
+        except CanaryError:
             self._release(cci)
             raise
         return cci
@@ -204,34 +137,3 @@ class Link:
     def _release(self, cci: int) -> None:
         with suppress(Fault):  # it then expires
             self.call("ReleaseClientConnectionId", wire.CanaryConnection(cci=cci), wire.CanaryReply, _RELEASE_TIMEOUT)
-
-
-_NO_DATA = 0x8000
-"""Canary's one addition to OPC's codes."""
-_YEAR_10000 = 253_402_300_800
-_DECIMALS = Trouble("Tags with decimals, which are sent as null", "Canary does not publish their layout. Log doubles.")
-_UNDATED = Trouble(
-    "Tags with values that have no time from 1970 on, and are left out", "Check their collector's clock."
-)
-
-
-def samples_of(tag: str, tvqs: Iterable[CanaryTvq], troubles: Troubles) -> list[Sample]:
-    samples = []
-    for tvq in tvqs:
-        time, kind = tvq.timestamp, None if tvq.quality & _NO_DATA else tvq.value.WhichOneof("kind")
-        if not 0 < time.seconds < _YEAR_10000:
-            if kind:
-                troubles.update(_UNDATED, {tag: ""})
-            continue
-        value: Value = None
-        if kind == "float_value":
-            value = shortest_single(tvq.value.float_value)
-        elif kind == "string_value":
-            value = tvq.value.string_value.decode(errors="replace")
-        elif kind == "decimal_value":
-            troubles.update(_DECIMALS, {tag: ""})
-        elif kind:
-            value = getattr(tvq.value, kind)
-        quality = BAD if tvq.quality & _NO_DATA else tvq.quality & 0xFF
-        samples.append(Sample(tag, time.seconds * SECOND + time.nanos // 1000, value, quality))
-    return samples

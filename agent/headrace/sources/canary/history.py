@@ -11,7 +11,8 @@ from headrace.connector.tags import Sample, TagTable
 from headrace.connector.troubles import Trouble, Troubles
 from headrace.connector.windows import Incomplete
 from headrace.errors import Fault
-from headrace.sources.canary.client import Link, Refusal, samples_of
+from headrace.sources.canary.client import CanaryClient, CanaryError
+from headrace.sources.canary.values import samples_of
 from headrace.timestamps.units import SECOND
 from headrace_proto.v1 import canary_pb2 as wire
 
@@ -25,32 +26,34 @@ _NO_HISTORY = Trouble("Tags whose history cannot be read", "Check the tags, and 
 
 
 class Node(TagTable):
-    def __init__(self, link: Link, path: str, deep: bool, chunk_limit: int) -> None:
+    troubles: Troubles
+
+    def __init__(self, client: CanaryClient, path: str, deep: bool, chunk_limit: int) -> None:
         super().__init__(path, {}, self._history, pushed=True)
         self.path, self.deep = path, deep
-        self.problems = Troubles(partial(setattr, self, "troubles"))
-        self._link, self._chunk_limit = link, chunk_limit
+        self.troubles = Troubles()
+        self._client, self._chunk_limit = client, chunk_limit
         self._view, _, below = path.partition(".")
         self._prefix = below and f"{below}."
         self._described: dict[str, Label] = {}
         self._tags_a_request = _TAGS_A_REQUEST
 
     def refresh(self, pulse: Callable[[], None]) -> None:
-        """Lists its tags anew. Raises Refusal only if it has never had any."""
+        """Lists its tags anew. Raises CanaryError only if it has never had any."""
         try:
             tags = self._browse(pulse)
-        except Refusal as refusal:
+        except CanaryError as refusal:
             if not self.labels:
                 raise
-            self.problems.replace(_UNBROWSED, {self.path: refusal.reason})
+            self.troubles.replace(_UNBROWSED, {self.path: refusal.reason})
             return
-        self.problems.replace(_UNBROWSED, {})
-        self.problems.update(_NO_HISTORY, {}, self.labels.keys() - tags)
+        self.troubles.replace(_UNBROWSED, {})
+        self.troubles.update(_NO_HISTORY, {}, self.labels.keys() - tags)
         try:
             self._describe([tag for tag in tags if tag not in self._described], pulse)
-            self.problems.replace(_UNLABELLED, {})
-        except Refusal as refusal:
-            self.problems.replace(_UNLABELLED, {self.path: refusal.reason})
+            self.troubles.replace(_UNLABELLED, {})
+        except CanaryError as refusal:
+            self.troubles.replace(_UNLABELLED, {self.path: refusal.reason})
         self.labels = {tag: self._described.get(tag, Label()) for tag in tags}
 
     def tag_of(self, full_name: str) -> str | None:
@@ -64,25 +67,25 @@ class Node(TagTable):
             node_id_browse=self.path, max_count=_NAMES_A_REQUEST, include_sub_nodes=self.deep
         )
         while True:
-            reply, before = self._link.call("BrowseTags", request, wire.CanaryBrowseReply), len(tags)
+            reply, before = self._client.call("BrowseTags", request, wire.CanaryBrowseReply), len(tags)
             pulse()
             tags |= dict.fromkeys(reply.tag_names)
             if len(tags) > MOST_TAGS:
-                raise Refusal(f'"{self.path}" has more than {MOST_TAGS:,} tags', "Name nodes further down.")
+                raise CanaryError(f'"{self.path}" has more than {MOST_TAGS:,} tags', "Name nodes further down.")
             if not reply.more_data_available:
                 break
             if len(tags) == before and reply.search_context == request.search_context:
-                raise Refusal(f'Canary repeats a page of the tags of "{self.path}"', "See the log of Views.")
+                raise CanaryError(f'Canary repeats a page of the tags of "{self.path}"', "See the log of Views.")
             request.search_context = reply.search_context
         if not tags:
             remedy = "Check nodePath, which is a view and its nodes with dots between, includeSubNodes and the rights."
-            raise Refusal(f'Canary lists no tag under "{self.path}"', remedy)
+            raise CanaryError(f'Canary lists no tag under "{self.path}"', remedy)
         return tags
 
     def _describe(self, tags: Sequence[str], pulse: Callable[[], None]) -> None:
         for start in range(0, len(tags), _NAMES_A_REQUEST):
             names = {self._prefix + tag: tag for tag in tags[start : start + _NAMES_A_REQUEST]}
-            reply = self._link.call_with_id("GetTagInfo", partial(self._info_request, [*names]), wire.CanaryInfoReply)
+            reply = self._client.call_with_id("GetTagInfo", partial(self._info_request, [*names]), wire.CanaryInfoReply)
             pulse()
             labels = {info.tag_item_id: _label(info) for info in reply.tag_infos}
             for name, tag in names.items():
@@ -111,12 +114,12 @@ class Node(TagTable):
                 number = request.client_data
                 page = pages.get(number, wire.CanaryRawTagData(error_message="it is missing from the reply"))
                 if page.error_code or page.error_message:
-                    failed[tags[number]] = self._link.quote(page.error_message) or f"error {page.error_code}"
+                    failed[tags[number]] = self._client.quote(page.error_message) or f"error {page.error_code}"
                     continue
                 tvqs = list(page.tvqs)
                 if tvqs and tvqs[0] == last.get(number):  # a page may begin with the last value of the one before
                     del tvqs[0]
-                samples += samples_of(tags[number], tvqs, self.problems)
+                samples += samples_of(tags[number], tvqs, self.troubles)
                 if not page.continuation_point:
                     continue
                 if page.continuation_point == request.continuation_point and (not tvqs or tvqs[-1] == last.get(number)):
@@ -125,7 +128,7 @@ class Node(TagTable):
                     last[number] = wire.CanaryTvq.FromString(tvqs[-1].SerializeToString())  # a copy frees the reply
                 request.continuation_point = page.continuation_point
                 waiting.appendleft(request)
-            self.problems.update(_NO_HISTORY, failed, [tags[request.client_data] for request in asked])
+            self.troubles.update(_NO_HISTORY, failed, [tags[request.client_data] for request in asked])
             unread |= failed.keys()
             yield samples
         if unread:
@@ -139,8 +142,8 @@ class Node(TagTable):
             return wire.CanaryRawRequest(view=self._view, requests=asked, max_count_per_tag=most, cci=cci)
 
         try:
-            reply = self._link.call_with_id("GetRawData", request, wire.CanaryRawReply)
-        except Refusal as refusal:
+            reply = self._client.call_with_id("GetRawData", request, wire.CanaryRawReply)
+        except CanaryError as refusal:
             if refusal.cause != _TOO_MANY_TAGS or len(asked) == 1:
                 raise
             self._tags_a_request = len(asked) // 2

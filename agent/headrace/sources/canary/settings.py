@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 
 from headrace.clients.settings import UNLESS_EMPTY, Endpoint
 from headrace.config.settings import Period, Settings, folded
-from headrace.connector.historian import PushedSource
+from headrace.connector.historian import HistorianSource
 
 _ANONYMOUS = "11111111-2222-3333-4444-555555555555"
 """The token that Canary publishes for its anonymous user."""
@@ -54,8 +54,9 @@ class Topic(Settings):
     """Whether the tags of the nodes below it are read too."""
 
 
-class CanarySettings(Endpoint, PushedSource):
+class CanarySettings(Endpoint, HistorianSource):
     connector: ClassVar[str] = "headrace.sources.canary.connector:CanaryConnector"
+    without_effect: ClassVar[tuple[str, ...]] = ("allowedLatency",)
 
     host: str = Field("localhost", json_schema_extra={"first": True})
     """The server's name or address. Left out, `communicationAddress` is used if there is one."""

@@ -12,7 +12,7 @@ from headrace.connector.csv.cells import Typed
 from headrace.connector.csv.header import CLOCKS, DATES, WHOLE_TIMES, Header, bare_name, is_moment
 from headrace.connector.csv.reader import Block
 from headrace.errors import Fault
-from headrace.sources.files.settings import Reading
+from headrace.sources.files.settings import ParseSettings
 
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 
@@ -46,12 +46,12 @@ def _applies(entry: ColumnSettings, names: Names[Column]) -> bool:
     return names.knows(entry.source) or any(names.matching(Pattern(entry.source)))
 
 
-def unmatched(settings: Reading, names: Names[Column]) -> list[str]:
+def unmatched(settings: ParseSettings, names: Names[Column]) -> list[str]:
     return [each.source for each in settings.columns if not is_exclusion(each.source) and not _applies(each, names)]
 
 
 class Mapping:
-    def __init__(self, block: Block, settings: Reading) -> None:
+    def __init__(self, block: Block, settings: ParseSettings) -> None:
         header, names = block.header, column_names(block.header.names)
         self.time = [names.find(name) for name in settings.timestamp_column] or _time_columns(block, names)
         self.series = [names.find(name) for name in settings.data_point_columns]

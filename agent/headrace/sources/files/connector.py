@@ -1,39 +1,46 @@
 """The `files` connector."""
 
-import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from headrace.base.names import is_pattern
-from headrace.base.sqlite import is_damage
 from headrace.base.text import counted
 from headrace.connector.contract import Connector, Context, Note, Table
-from headrace.errors import Fault, Unreachable, did_you_mean, how_to_install
+from headrace.errors import Fault, did_you_mean, how_to_install
 from headrace.sources.files.columns import column_names, unmatched
-from headrace.sources.files.settings import FilesSettings, Reading, locate, server_of
-from headrace.sources.files.state import Cache
+from headrace.sources.files.settings import FilesSettings, ParseSettings
+from headrace.sources.files.state import FORMAT, Cache
 from headrace.sources.files.stores.store import LocalStore, Missing, Store
 from headrace.sources.files.sync import Mirror
 from headrace.sources.files.tables import FilesTable
+from headrace.sources.files.url import locate, server_of
 
 _MOST_TROUBLES = 10
 _NOT_IN_THE_COPY = {"time_zone", "timestamp_marks"}
 
 
 class FilesConnector(Connector):
+    api_version = 2
+
     def __init__(self, settings: FilesSettings, context: Context) -> None:
         self._settings, self._context = settings, context
-        self._held = ExitStack()
-        self._mirror: Mirror | None = None
-        self._file = context.state_folder / "files.db"
         self._tables: dict[tuple[str, ...], FilesTable] = {}
         self._marks: dict[tuple[str, ...], str] = {}
         self._updated, self._described = 0.0, -1
         self._had_files = False
+
+    def connect(self) -> None:
+        store, path = self._open_store()
+        self._context.resources.enter_context(closing(store))
+        self._context.pulse()
+        self._state = self._context.state(FORMAT)  # a dry run's is empty, so `verify` looks at the files themselves
+        parsing = self._settings.model_dump_json(include={*ParseSettings.model_fields, "url"} - _NOT_IN_THE_COPY)
+        with self._state.opened() as db:
+            cache = Cache(db, parsing + self._context.address)
+        self._mirror = Mirror(store, path, cache, self._settings, self._context)
 
     def catalog(self) -> list[Table]:
         with self._opened() as cache:
@@ -49,23 +56,8 @@ class FilesConnector(Connector):
     def check(self) -> list[Note]:
         with self._opened() as cache:
             rows = counted(sum(file.extent.rows for file in cache.files.values()), "row")
-            found = f"{counted(len(cache.files), 'file')} at {self._connected().path}, with {rows}."
-            return [*self._connected().store.notes(), Note(found)]
-
-    def close(self) -> None:
-        self._held.close()
-
-    def _connected(self) -> Mirror:
-        if self._mirror is None:
-            store, path = self._open_store()
-            self._held.enter_context(closing(store))
-            if self._context.mode == "answer":  # `check` and `verify` look at the files themselves
-                self._file = Path(self._held.enter_context(TemporaryDirectory(prefix="headrace-")), "files.db")
-            reading = self._settings.model_dump_json(include={*Reading.model_fields, "url"} - _NOT_IN_THE_COPY)
-            cache = Cache(self._file, reading + self._context.address)
-            self._held.callback(cache.db.close)
-            self._mirror = Mirror(store, path, cache, self._settings, self._context)
-        return self._mirror
+            found = f"{counted(len(cache.files), 'file')} at {self._mirror.path}, with {rows}."
+            return [*self._mirror.store.notes(), Note(found)]
 
     def _open_store(self) -> tuple[Store, str]:
         location = locate(self._settings.url)
@@ -93,21 +85,13 @@ class FilesConnector(Connector):
 
     @contextmanager
     def _opened(self) -> Iterator[Cache]:
-        """The host would take an error of SQLite's for one in the ledger."""
-        try:
-            yield self._connected().cache
-        except sqlite3.Error as error:
-            if is_damage(error):
-                self.close()
-                for ending in ("-wal", "-shm", ""):
-                    Path(f"{self._file}{ending}").unlink(missing_ok=True)
-            remedy = "It is made again." if is_damage(error) else "Check that disk's free space and permissions."
-            raise Unreachable(f"The copy of the files in {self._file} cannot be used: {error}", remedy) from None
+        with self._state.faults():
+            yield self._mirror.cache
 
     def _update(self, even_if_recent: bool = False) -> int:
         """The tables of one source are polled together, and share one look at the files."""
         with self._opened():
-            mirror = self._connected()
+            mirror = self._mirror
             if even_if_recent or time.monotonic() - self._updated > self._settings.poll_period / 2:
                 mirror.update()
                 self._updated = time.monotonic()
@@ -118,17 +102,17 @@ class FilesConnector(Connector):
         if self._marks.get(meta) != mark:
             self._marks[meta] = mark
             if len(self._marks) == len(self._tables):
-                self._connected().cache.drop_changes(self._marks.values())
+                self._mirror.cache.drop_changes(self._marks.values())
 
     def _describe(self) -> None:
-        mirror = self._connected()
+        mirror = self._mirror
         self._had_files |= bool(mirror.cache.files)
         troubles = sorted(self._troubles(mirror), key=lambda trouble: isinstance(trouble, Note))
         if (more := len(troubles) - _MOST_TROUBLES) > 0:
             troubles[_MOST_TROUBLES:] = [Note(f"{more:,} more files have trouble", "Mend those above.", warning=True)]
-        for number, (meta, table) in enumerate(self._tables.items()):
-            table.troubles = () if number else troubles
-            if self._described != mirror.generation:
+        self._context.troubles.show("files", *troubles)
+        if self._described != mirror.generation:
+            for meta, table in self._tables.items():
                 own = "\n".join(meta)
                 table.labels = {series: label for series, (of, label) in mirror.cache.labels.items() if of == own}
         self._described = mirror.generation

@@ -15,7 +15,7 @@ from headrace.connector.csv.cells import Typed
 from headrace.connector.csv.header import Record, find_header, time_column
 from headrace.connector.csv.reader import HEAD_LINES, PIECE, Grid
 from headrace.errors import Fault, how_to_install
-from headrace.sources.files.settings import Reading
+from headrace.sources.files.settings import ParseSettings
 
 if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
@@ -31,7 +31,7 @@ def is_workbook(start: bytes) -> bool:
     return start.startswith((_ZIP, _OLE))
 
 
-def sheets(file: Path, settings: Reading) -> Iterator[tuple[Grid, Iterator[Record]]]:
+def sheets(file: Path, settings: ParseSettings) -> Iterator[tuple[Grid, Iterator[Record]]]:
     """Each wanted sheet that is not empty, with the records below its header."""
     try:
         from python_calamine import CalamineError, CalamineWorkbook
@@ -74,7 +74,7 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
-def _wanted(workbook: "CalamineWorkbook", settings: Reading) -> list[str]:
+def _wanted(workbook: "CalamineWorkbook", settings: ParseSettings) -> list[str]:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     listed = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]

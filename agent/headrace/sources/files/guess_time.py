@@ -9,14 +9,14 @@ from decimal import Decimal
 
 from headrace.connector.csv.cells import Typed
 from headrace.errors import Fault
-from headrace.sources.files.settings import Reading
+from headrace.sources.files.settings import ParseSettings
 from headrace.timestamps.date_and_time import join_date_and_time
 from headrace.timestamps.epochs import EPOCHS
 from headrace.timestamps.locales import fold, vocabulary
 from headrace.timestamps.parse import Parsed, TimestampFormat
 from headrace.timestamps.units import to_datetime
 
-Written = str | tuple[str, str] | None
+TimestampText = str | tuple[str, str] | None
 """A timestamp as the file has it: one cell or two. None is a workbook's date, which no format applies to."""
 
 _REST = r"(?:(?:,? +|t|_| - )(?P<clock>\d\d?:.*))?"
@@ -36,11 +36,11 @@ _COUNTS = {  # by their digits, which no two share between 2001 and 2033
 }
 
 
-def as_value(written: str | tuple[str, str]) -> object:
-    return written if isinstance(written, str) else join_date_and_time(written[:1], written[1:])[0]
+def as_value(timestamp: str | tuple[str, str]) -> object:
+    return timestamp if isinstance(timestamp, str) else join_date_and_time(timestamp[:1], timestamp[1:])[0]
 
 
-def as_written(columns: Sequence[Sequence[str]]) -> list[Written]:
+def as_texts(columns: Sequence[Sequence[str]]) -> list[TimestampText]:
     if len(columns) == 2:
         return [(str(day), str(clock)) for day, clock in zip(*columns, strict=True)]
     return [None if isinstance(cell, Typed) and cell.value == cell else str(cell) for cell in columns[0]]
@@ -52,10 +52,10 @@ class DayOrder:
 
     day_first: bool | None = None
 
-    def parse(self, columns: Sequence[Sequence[str]], lines: Sequence[int], settings: Reading) -> Parsed:
+    def parse(self, columns: Sequence[Sequence[str]], lines: Sequence[int], settings: ParseSettings) -> Parsed:
         format = TimestampFormat(settings.timestamp_format, settings.locale)
-        cells = zip(as_written(columns), columns[0], strict=True)
-        values = [_typed(cell) if written is None else as_value(written) for written, cell in cells]
+        cells = zip(as_texts(columns), columns[0], strict=True)
+        values = [_typed(cell) if timestamp is None else as_value(timestamp) for timestamp, cell in cells]
         parsed = format.parse(values)
         if settings.timestamp_format or not parsed.unreadable:
             return parsed

@@ -11,14 +11,14 @@ from tempfile import TemporaryDirectory
 
 from pydantic import TypeAdapter
 
-from headrace.connector.csv.cells import Marks
+from headrace.connector.csv.cells import NumberStyle
 from headrace.connector.csv.reader import Block, CsvReader, Skipped
 from headrace.errors import Fault
 from headrace.sources.files import excel
 from headrace.sources.files.columns import Mapping
-from headrace.sources.files.guess_time import DayOrder, as_written
-from headrace.sources.files.settings import Reading
-from headrace.sources.files.state import Cache, Extent, Layout
+from headrace.sources.files.guess_time import DayOrder, as_texts
+from headrace.sources.files.settings import ParseSettings
+from headrace.sources.files.state import Cache, Extent, FileColumns
 
 MAX_FILE = 2_000_000_000
 _ENDING = 1024
@@ -58,7 +58,7 @@ def too_large(limit: int) -> Fault:
 @dataclass
 class Loader:
     cache: Cache
-    settings: Reading
+    settings: ParseSettings
     file: int
     progress: Progress
     pulse: Callable[[], None]
@@ -97,19 +97,19 @@ class Loader:
             with copy.open("wb") as stream:
                 stream.writelines(pieces)
             for number, (grid, records) in enumerate(excel.sheets(copy, self.settings)):
-                marks, grid.skipped = Marks(), self.progress.skipped
+                marks, grid.skipped = NumberStyle(), self.progress.skipped
                 while some := list(islice(records, _BLOCK_CELLS // len(grid.header.names))):
                     for block in grid.blocks(some):
                         self._store(block, marks, "", number * _SHEET_LINES)
                     self.pulse()
 
-    def _store(self, block: Block, marks: Marks, separator: str, first_line: int = 0) -> None:
+    def _store(self, block: Block, marks: NumberStyle, separator: str, first_line: int = 0) -> None:
         mapping, progress, lines = Mapping(block, self.settings), self.progress, block.lines
         times = [block.columns[column.place] for column in mapping.time]
         parsed = progress.order.parse(times, lines, self.settings)
         for index, cause in parsed.unreadable.items():
-            written = " ".join(column[index] for column in times)[:40]
-            progress.skipped.add(lines[index], f'has the timestamp "{written}" ({cause})')
+            timestamp = " ".join(column[index] for column in times)[:40]
+            progress.skipped.add(lines[index], f'has the timestamp "{timestamp}" ({cause})')
         texts = {column.name: block.columns[column.place] for column in mapping.stored}
         typed = marks.typed(texts, lines, self.settings, separator).values()
         cells = ([str(each).encode() if type(each) is Decimal else each for each in column] for column in typed)
@@ -117,11 +117,11 @@ class Loader:
         series = [".".join(str(part) or "null" for part in row) for row in zip(*parts, strict=True)] or [""] * len(
             lines
         )
-        stored = map(marshal.dumps, zip(as_written(times), series, *cells, strict=True), repeat(_MARSHAL_VERSION))
-        layout = self.cache.layout_id(Layout(tuple(block.header.names), tuple(mapping.outputs)))
+        stored = map(marshal.dumps, zip(as_texts(times), series, *cells, strict=True), repeat(_MARSHAL_VERSION))
+        layout = self.cache.layout_id(FileColumns(tuple(block.header.names), tuple(mapping.outputs)))
         self.cache.add(
-            (stamp, self.file, first_line + line, parsed.offsets.get(index), layout, row)
-            for index, (stamp, line, row) in enumerate(zip(parsed.local_times, lines, stored, strict=True))
+            (local_time, self.file, first_line + line, parsed.offsets.get(index), layout, row)
+            for index, (local_time, line, row) in enumerate(zip(parsed.local_times, lines, stored, strict=True))
             if index not in parsed.unreadable
         )
         dated = [
@@ -138,8 +138,8 @@ class Loader:
 def _extend(extent: Extent, rows: Sequence[tuple[int, str]]) -> None:
     if not rows:
         return
-    stamps = [stamp for stamp, _ in rows] + ([extent.low, extent.high] if extent.rows else [])
-    extent.low, extent.high, extent.rows = min(stamps), max(stamps), extent.rows + len(rows)
+    local_times = [local_time for local_time, _ in rows] + ([extent.low, extent.high] if extent.rows else [])
+    extent.low, extent.high, extent.rows = min(local_times), max(local_times), extent.rows + len(rows)
     for row in rows:
         if last := extent.last:
             extent.rising += (row[0] > last[0]) - (row[0] < last[0])

@@ -7,18 +7,18 @@ import secrets
 import sqlite3
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from headrace.base.sqlite import Format, as_damage, open_store
+from headrace.base.sqlite import as_damage
 from headrace.connector.contract import Label
 from headrace.connector.csv.reader import Skipped
+from headrace.connector.state import StateFormat
 from headrace.sources.files.columns import Output
 from headrace.timestamps.units import SECOND
 
-_FORMAT = Format(
+FORMAT = StateFormat(
     "copy of files",
     0x48524643,
     1,
@@ -32,6 +32,7 @@ _FORMAT = Format(
     ) WITHOUT ROWID;
     CREATE INDEX rows_of_file ON rows (file, line);
     CREATE TABLE changes (id INTEGER PRIMARY KEY AUTOINCREMENT, second INTEGER)""",
+    file="files.db",
 )
 _CHANGES_A_POLL = 100_000
 STAGE = 0
@@ -49,7 +50,7 @@ class Extent:
     rising: int = 0
     """Steps forward in time, less steps back."""
     repeats: bool = False
-    """Whether one series has two rows on end with one stamp."""
+    """Whether one series has two rows on end with one local time."""
     last: tuple[int, str] | None = None
 
 
@@ -75,39 +76,35 @@ class File:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileColumns:
     columns: tuple[str, ...]
     outputs: tuple[Output, ...]
 
 
-_FILES, _LAYOUTS = TypeAdapter(File), TypeAdapter(Layout)
+_FILES, _LAYOUTS = TypeAdapter(File), TypeAdapter(FileColumns)
 
 
 class Cache:
-    def __init__(self, file: Path, settings: str) -> None:
+    def __init__(self, db: sqlite3.Connection, settings: str) -> None:
         """What was read under other `settings` is dropped."""
-        self.db = open_store(file, _FORMAT)
-        try:
-            self.db.execute("PRAGMA synchronous = NORMAL")
-            if self._fact("settings") != settings:
-                tables = ("facts", "files", "layouts", "labels", "rows", "changes")
-                self.db.executescript(f"BEGIN; {''.join(f'DELETE FROM {table};' for table in tables)} COMMIT")
-                self._set_fact("settings", settings)
-            with as_damage(ValueError):
-                found = self.db.execute("SELECT path, state FROM files")
-                self.files: dict[str, File] = {path: _FILES.validate_json(state) for path, state in found}
-            self.reload_names()
-        except sqlite3.Error:
-            self.db.close()
-            raise
+        self.db = db
+        db.execute("PRAGMA synchronous = NORMAL")
+        if self._fact("settings") != settings:
+            tables = ("facts", "files", "layouts", "labels", "rows", "changes")
+            db.executescript(f"BEGIN; {''.join(f'DELETE FROM {table};' for table in tables)} COMMIT")
+            self._set_fact("settings", settings)
+        with as_damage(ValueError):
+            found = db.execute("SELECT path, state FROM files")
+            self.files: dict[str, File] = {path: _FILES.validate_json(state) for path, state in found}
+        self.reload_names()
         self.lists_changes = False
 
     def reload_names(self) -> None:
         """After a rollback."""
         with as_damage(ValueError):
             found = self.db.execute("SELECT id, layout FROM layouts")
-            self.layouts: dict[int, Layout] = {number: _LAYOUTS.validate_json(layout) for number, layout in found}
-        self._layout_ids: dict[Layout, int] = {layout: number for number, layout in self.layouts.items()}
+            self.layouts: dict[int, FileColumns] = {number: _LAYOUTS.validate_json(layout) for number, layout in found}
+        self._layout_ids: dict[FileColumns, int] = {layout: number for number, layout in self.layouts.items()}
         found = self.db.execute("SELECT * FROM labels")
         self.labels = {series: (meta, Label(*label)) for series, meta, *label in found}
 
@@ -140,7 +137,7 @@ class Cache:
         self.db.execute("DELETE FROM rows WHERE file = ?", [number])
         self.db.execute("DELETE FROM files WHERE id = ?", [number])
 
-    def layout_id(self, layout: Layout) -> int:
+    def layout_id(self, layout: FileColumns) -> int:
         if layout not in self._layout_ids:
             number = self._layout_ids[layout] = len(self.layouts) + 1
             self.db.execute("INSERT INTO layouts VALUES (?, ?)", (number, _LAYOUTS.dump_json(layout)))
@@ -178,7 +175,7 @@ class Cache:
 
     @property
     def is_loaded(self) -> bool:
-        """Whether every file has been looked at once. Until then, a pass is due anyway."""
+        """Whether every file has been looked at once. Until then, a full scan is due anyway."""
         return bool(self._fact("loaded"))
 
     def set_loaded(self) -> None:
@@ -208,7 +205,7 @@ class Cache:
         self.db.execute("DELETE FROM changes WHERE id <= ?", [min(int(mark.partition(":")[2]) for mark in marks)])
 
     def newest(self, low: int, high: int, count: int) -> list[Row]:
-        """About so many of the newest rows in [low, high), with all those of each stamp."""
+        """About so many of the newest rows in [low, high), with all those of each local time."""
         within = "FROM rows WHERE stamp >= ? AND stamp < ? ORDER BY stamp DESC"
         cut = self._one(f"SELECT stamp {within} LIMIT 1 OFFSET ?", low, high, count - 1)
         return self.db.execute(

@@ -1,119 +1,31 @@
-"""Decides which of the rows that several files have for one timestamp are the same row. Pure.
-
-The files' cells as a table with one value a row, so that each file gives only the columns that it has.
-"""
+"""The files' cells as a table with one value a row, so that each file gives only the columns that it has."""
 
 import marshal
-from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timezone
 from decimal import Decimal
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from headrace.connector.contract import Changes, Chunk, Point, Probe, Shape, Span, Table, TimeColumns
 from headrace.connector.rows import BEGINNING, END
 from headrace.sources.files.columns import Output
 from headrace.sources.files.guess_time import as_value
+from headrace.sources.files.overlap import (
+    Observation,
+    merged,
+    merged_in_repeated_hour,
+    position,
+    without_a_place,
+)
 from headrace.sources.files.settings import FilesSettings
-from headrace.sources.files.state import Cache, Extent, File, Row
+from headrace.sources.files.state import Cache, Row
 from headrace.timestamps.parse import TimestampFormat
-from headrace.timestamps.units import MICROSECOND, SECOND, to_datetime
-from headrace.timestamps.zones import Shift, Zone
-
-_LINES = 2**28
-
-
-class Reading(NamedTuple):
-    """What one row says of one series."""
-
-    file: int
-    line: int
-    values: Sequence[Any]
-    """The value and its metaData."""
-    row: Sequence[Any]
-
-
-Keyed = list[tuple[str, Reading]]
-"""The key is the same for a reading and its correction."""
-
-
-def _by_file(readings: Sequence[Reading], files: Mapping[int, File]) -> list[list[Reading]]:
-    """The newest file first, and each one's readings in the order in which they were taken."""
-    found: dict[int, list[Reading]] = {}
-    for reading in sorted(readings, key=lambda each: each.line * _direction(files[each.file].extent)):
-        found.setdefault(reading.file, []).append(reading)
-    newest = sorted(found, key=lambda n: (not files[n].is_rotated, files[n].modified, files[n].extent.high, n))
-    return [found[number] for number in reversed(newest)]
-
-
-def _direction(extent: Extent) -> int:
-    return -1 if extent.rising < -1 else 1
-
-
-def merged(stamp: int, readings: Sequence[Reading], files: Mapping[int, File]) -> Keyed:
-    """The newest file has the last word on a first reading, a second, and so on."""
-    lists = _by_file(readings, files)
-    if len(lists) == 2:
-        (earlier, one), (later, two) = sorted(
-            ((files[each[0].file].extent, each) for each in lists), key=lambda pair: pair[0].low
-        )
-        if earlier.repeats and earlier.low < stamp == earlier.high == later.low:  # rotated within one timestamp
-            lists = [one + _beyond(two, one)]
-    kept: list[Reading] = []
-    for each in lists:
-        kept += each[len(kept) :]
-    return [(str(number), reading) for number, reading in enumerate(kept)]
-
-
-def _beyond(readings: Sequence[Reading], others: Sequence[Reading]) -> list[Reading]:
-    copies, rest = Counter(other.row for other in others), []
-    for reading in readings:
-        copies[reading.row] -= 1
-        rest += [reading] * (copies[reading.row] < 0)
-    return rest
-
-
-def merged_in_repeated_hour(shift: Shift, readings: Sequence[Reading], files: Mapping[int, File]) -> Keyed:
-    """Here another value may be of the other pass, so it corrects only a reading that is surely of its own."""
-    placed: dict[str, Reading] = {}
-    unplaced: list[list[Reading]] = []
-    for each in _by_file(readings, files):
-        extent = files[each[0].file].extent
-        before, after = extent.low < shift.start, extent.high >= shift.end
-        if len(each) == 2 and not extent.repeats:
-            places = ["first", "second"]
-        elif before and after:
-            places = ["first", "second"] if len(each) == 2 else [str(number) for number in range(len(each))]
-        elif len(each) == 1 and (before or after):
-            places = ["first" if before else "second"]
-        else:
-            unplaced.append(each)
-            continue
-        placed = dict(zip(places, each, strict=True)) | placed
-    kept = list(placed.items())
-    for each in unplaced:
-        own = _beyond(each, [reading for _, reading in kept])
-        kept += [(f"{files[reading.file].extent.low} {reading.line} {reading.file}", reading) for reading in own]
-    return kept
-
-
-def position(file: File, line: int) -> int:
-    """Rises from file to file by their first timestamps, and within each as its rows were taken."""
-    return file.extent.low // SECOND * _LINES + _LINES // 2 + line * _direction(file.extent)
-
-
-def without_a_place(shift: Shift, files: Collection[File]) -> set[int]:
-    """The files that lie wholly in a repeated hour which they share. Nothing sound says which came first."""
-    near = [
-        each for each in files if each.extent.rows and each.extent.low < shift.end and each.extent.high >= shift.start
-    ]
-    inside = {each.id for each in near if each.extent.low >= shift.start and each.extent.high < shift.end}
-    return inside if len(near) > 1 else set()
-
+from headrace.timestamps.units import MICROSECOND, to_datetime
+from headrace.timestamps.zones import Zone
 
 _CHUNK_CELLS = 10_000
 _OWN = ("time", "written time", "series", "key", "position", "value")
@@ -186,22 +98,22 @@ class FilesTable(Table):
                 return
             high = rows[-1][0]
 
-    def _cells(self, copy: Cache, rows: Sequence[Row], dated: bool, as_written: bool) -> Iterator[tuple[Any, ...]]:
+    def _cells(self, copy: Cache, rows: Sequence[Row], dated: bool, as_text: bool) -> Iterator[tuple[Any, ...]]:
         files = {file.id: file for file in copy.files.values()}
         outputs = cache(lambda layout: self._outputs(copy.layouts[layout].outputs))
         unplaced = cache(lambda shift: without_a_place(shift, files.values()))
         has_shifts = bool(rows and self._zone.shifts(rows[-1][0], rows[0][0]))
-        for (stamp, offset), group in _by_time(rows):
-            shift = self._zone.shift_at(stamp) if has_shifts and offset is None else None
+        for (local_time, offset), group in _by_time(rows):
+            shift = self._zone.shift_at(local_time) if has_shifts and offset is None else None
             shift = shift if shift and shift.repeated else None
-            readings, written = _readings(group, outputs)
-            moment = _moment(stamp, 0 if self._is_absolute else offset) if dated or written is None else None
-            text = moment if written is None or not as_written else as_value(written)
+            readings, timestamp = _readings(group, outputs)
+            moment = _moment(local_time, 0 if self._is_absolute else offset) if dated or timestamp is None else None
+            text = moment if timestamp is None or not as_text else as_value(timestamp)
             for series, found in readings.items():
                 if shift:
                     kept = merged_in_repeated_hour(shift, found, files)
                 else:
-                    kept = [("0", found[0])] if len(found) == 1 else merged(stamp, found, files)
+                    kept = [("0", found[0])] if len(found) == 1 else merged(local_time, found, files)
                 for key, (file, line, values, _) in reversed(kept):
                     place = None if shift and file in unplaced(shift) else position(files[file], line)
                     yield moment, text, series, key, place, *values
@@ -211,20 +123,20 @@ def _by_time(rows: Sequence[Row]) -> Iterator[tuple[tuple[int, int | None], Iter
     return groupby(sorted(rows, key=lambda row: (-row[0], row[3] is None, row[3])), itemgetter(0, 3))
 
 
-def _readings(rows: Iterator[Row], outputs: Callable[[int], list[Output]]) -> tuple[dict[str, list[Reading]], Any]:
+def _readings(rows: Iterator[Row], outputs: Callable[[int], list[Output]]) -> tuple[dict[str, list[Observation]], Any]:
     """By series, and how the last row spells their timestamp."""
-    readings: dict[str, list[Reading]] = {}
+    readings: dict[str, list[Observation]] = {}
     for _, file, line, _, layout, stored in rows:
-        written, prefix, *cells = marshal.loads(stored)
+        timestamp, prefix, *cells = marshal.loads(stored)
         row = tuple([Decimal(cell.decode()) if type(cell) is bytes else cell for cell in cells])
         for output in outputs(layout):
             value = row[output.cell]
             if value is not None or not output.is_unnamed:
                 values = (value, *(row[cell] for _, cell in output.meta)) if output.meta else (value,)
-                readings.setdefault(prefix + output.name, []).append(Reading(file, line, values, row))
-    return readings, written
+                readings.setdefault(prefix + output.name, []).append(Observation(file, line, values, row))
+    return readings, timestamp
 
 
-def _moment(stamp: int, offset: int | None) -> datetime:
-    moment = to_datetime(stamp)
+def _moment(local_time: int, offset: int | None) -> datetime:
+    moment = to_datetime(local_time)
     return moment if offset is None else moment.replace(tzinfo=timezone(offset * MICROSECOND))

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from base64 import b64encode
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -13,13 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from headrace.base.clock import pause
 from headrace.base.secrets import secrets_in
-from headrace.clients.auth import ClientCredentials
-from headrace.clients.http import HttpClient, segment
+from headrace.clients.auth import signed_client
+from headrace.clients.http import segment
 from headrace.clients.http_replies import Event, Reply, Throttled
-from headrace.clients.settings import Url
+from headrace.clients.settings import HttpAuth, Url
 from headrace.connector.contract import Context, Note
 from headrace.errors import Fault
-from headrace.sources.http.settings import Endpoint, Filling, HttpSettings, filled, filled_json
+from headrace.sources.http.placeholders import Filling, filled, filled_json
+from headrace.sources.http.settings import Endpoint, HttpSettings
 
 Result = TypeVar("Result")
 Waits = Generator[None, None, Result]
@@ -73,35 +73,21 @@ def finished(work: Waits[Result], pulse: Callable[[], None]) -> Result:
         return result
 
 
-class Api:
+class RestClient:
     def __init__(self, settings: HttpSettings, context: Context) -> None:
-        auth, fill = settings.auth, partial(filled, filling=settings.filling)
+        fill = partial(filled, filling=settings.filling)
         headers = {name: fill(value) for name, value in settings.default_headers.items()}
-        credentials = None
-        self._key: dict[str, str] = {}
-        if auth.scheme == "apikey" and auth.query_parameter:
-            self._key[auth.query_parameter] = fill(auth.api_key)
-        elif auth.scheme == "apikey":
-            headers[auth.header] = fill(auth.api_key)
-        elif auth.scheme == "bearer":
-            headers["Authorization"] = f"Bearer {fill(auth.token).strip().removeprefix('Bearer ')}"
-        elif auth.scheme == "basic":
-            pair = f"{fill(auth.username)}:{fill(auth.password)}"
-            headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-        elif auth.token_url:
-            identity = fill(auth.client_id), fill(auth.client_secret)
-            more = {"scope": fill(auth.scope), "audience": fill(auth.audience)}
-            credentials = ClientCredentials(
-                fill(auth.token_url), settings, *identity, more=more, timeout=settings.timeout_seconds
-            )
+        given = settings.auth.model_dump(exclude_unset=True, exclude_none=True)
+        auth = settings.auth.model_copy(update={name: fill(value) for name, value in given.items()})
+        self._key = {auth.query_parameter: auth.api_key} if auth.query_parameter else {}
         base = target_of(settings.base_url or _as_url(context.address), settings.filling)
-        self._client = HttpClient(
-            base, settings, credentials=credentials, headers=headers, timeout=settings.timeout_seconds
+        self._http = signed_client(
+            base, settings, HttpAuth() if self._key else auth, headers=headers, timeout=settings.timeout_seconds
         )
-        self._secrets = [*secrets_in(settings.variables), *self._key.values(), fill(auth.password)]
+        self._secrets = [*secrets_in(settings.variables), *self._key.values(), auth.password]
         self._interval = 1 / settings.requests_per_second
         self._due = self._quiet_until = 0.0
-        self.address = self._client.address
+        self.address = self._http.address
 
     def send(self, call: Call, patience: float) -> Waits[Reply]:
         """Sits out the pauses that the server asks for, up to `patience` seconds, so that a read keeps its place."""
@@ -123,20 +109,18 @@ class Api:
                 return reply
 
     def _request(self, call: Call) -> Reply:
-        return self._client.request(
-            call.method, call.target, json=call.body, headers=call.headers, secrets=self._secrets
-        )
+        return self._http.request(call.method, call.target, json=call.body, headers=call.headers, secrets=self._secrets)
 
     def events(self, call: Call, stop: threading.Event, idle: float) -> AbstractContextManager[Iterator[Event]]:
         target = call.with_query(self._key).target
-        return self._client.events(target, stop, method=call.method, json=call.body, headers=call.headers, idle=idle)
+        return self._http.events(target, stop, method=call.method, json=call.body, headers=call.headers, idle=idle)
 
     def notes(self) -> list[Note]:
         is_paused = time.monotonic() < self._quiet_until
         return [Note("The server has asked for a pause", "If it often does, lower requestsPerSecond.")] * is_paused
 
     def close(self) -> None:
-        self._client.close()
+        self._http.close()
 
 
 def _as_url(address: str) -> str:

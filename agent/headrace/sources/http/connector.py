@@ -1,53 +1,33 @@
-"""The `http` connector.
-
-What a form may offer for an endpoint's settings, from one reply.
-"""
+"""The `http` connector: a table for each endpoint."""
 
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from contextlib import closing
+from functools import partial
 
-from headrace.base.text import counted
-from headrace.clients.http_replies import Denied, Throttled, quotable
-from headrace.connector.contract import BrokenTable, Connector, Context, Emit, Note, Route, Span, Table
+from headrace.clients.http_replies import Denied, Throttled
+from headrace.connector.contract import (
+    THROTTLED_PATIENCE,
+    BrokenTable,
+    Connector,
+    Context,
+    Emit,
+    Note,
+    Route,
+    Span,
+    Table,
+)
 from headrace.connector.path_templates import Argument
 from headrace.errors import Fault, Unreachable
-from headrace.host.scheduled_table import THROTTLED_PATIENCE
-from headrace.sources.http.client import Api, call_of, finished
+from headrace.sources.http.client import RestClient, finished
 from headrace.sources.http.history import Ranges
-from headrace.sources.http.jsonpath import Query, flattened, record_locations
-from headrace.sources.http.live import EventTable, relay
-from headrace.sources.http.pagination import Resource
-from headrace.sources.http.records import Record, csv_records, is_csv
+from headrace.sources.http.live import EventTable, supervise
+from headrace.sources.http.records import Record
+from headrace.sources.http.resource import Resource
 from headrace.sources.http.settings import ANY_FIELD, Endpoint, HttpSettings
+from headrace.sources.http.suggestions import suggestions
 from headrace.sources.http.tables import DemandedTable, EndpointTable
-
-_RECORDS_LOOKED_AT = 20
-
-
-def suggestions(what: str, resource: Resource, pulse: Callable[[], None]) -> dict[str, str]:
-    endpoint = resource.endpoint
-    if "[" in endpoint.binding_path:
-        raise Fault("An endpoint with a [placeholder] cannot be asked without its value", "Type the setting.")
-    filling = {**resource.filling, **(Ranges(resource).last_minute() if endpoint.has_range else {})}
-    reply = finished(resource.pages.first_reply(call_of(endpoint, filling)), pulse)
-    if is_csv(reply, endpoint):
-        if what == "records":
-            raise Fault("The reply is CSV, whose rows are its records", "Leave recordsPath empty.")
-        return _fields(csv_records(reply, endpoint, resource.troubles)[1])
-    document = reply.json()
-    if what == "records":
-        found = {path: counted(count, "record") for path, count in record_locations(document)}
-        return found | ({"$": "The whole reply is one record"} if isinstance(document, dict) else {})
-    matches = Query(endpoint.records_path or "$").values(document)
-    return _fields([record for match in matches for record in (match if isinstance(match, list) else [match])])
-
-
-def _fields(records: list[object] | list[dict[str, object]]) -> dict[str, str]:
-    fields = (field for record in records[:_RECORDS_LOOKED_AT] for field in flattened(record).items())
-    return {name: f"such as {quotable(str(value))[:60]}" for name, value in fields if not isinstance(value, list)}
-
 
 _LONGEST_RETRY = 300.0
 _SHORT_PATIENCE = 20.0
@@ -55,6 +35,8 @@ _SHORT_PATIENCE = 20.0
 
 
 class HttpConnector(Connector):
+    api_version = 2
+
     def __init__(self, settings: HttpSettings, context: Context) -> None:
         self._settings = settings
         self._context = context
@@ -62,11 +44,9 @@ class HttpConnector(Connector):
         self._tables: dict[str, EndpointTable] = {}
         self._broken: dict[str, tuple[Fault, float]] = {}
         """With the time at which each may be tried again."""
-        self._is_streaming = False
 
-    @cached_property
-    def _api(self) -> Api:
-        return Api(self._settings, self._context)
+    def connect(self) -> None:
+        self._client = self._context.resources.enter_context(closing(RestClient(self._settings, self._context)))
 
     def catalog(self) -> list[Table | BrokenTable]:
         """Asks an endpoint only until it has answered once."""
@@ -98,8 +78,6 @@ class HttpConnector(Connector):
             return
         finally:
             self._context.pulse()
-        if table.pushed and self._is_streaming:
-            raise Unreachable(f'"{name}" answers now, so the streams begin anew')
         if self._context.mode != "answer" and table.shape.time.columns:
             resource.pages.patience = THROTTLED_PATIENCE
         self._tables[name] = table
@@ -107,7 +85,7 @@ class HttpConnector(Connector):
 
     def _resource(self, endpoint: Endpoint, arguments: Mapping[str, Argument]) -> Resource:
         filling = {f"params.{name.casefold()}": str(value) for name, value in arguments.items()}
-        resource = Resource(self._api, self._settings, endpoint, filling)
+        resource = Resource(self._client, self._settings, endpoint, filling)
         resource.pages.patience = _SHORT_PATIENCE
         return resource
 
@@ -128,10 +106,16 @@ class HttpConnector(Connector):
         table.list_points(sample)
         return table
 
-    def stream(self, emit: Emit) -> None:
-        self._is_streaming = True
-        tables = [table for table in list(self._tables.values()) if isinstance(table, EventTable)]
-        relay(tables, emit, self._stop, once=self._context.mode == "once")
+    def streams(self) -> Mapping[str, Callable[[Emit], None]]:
+        once = self._context.mode == "once"
+        listeners = {
+            f"endpoint {table.shape.origin}": partial(table.listen, stop=self._stop, once=once)
+            for table in self._event_tables()
+        }
+        return {"supervisor": partial(supervise, self._event_tables, self._stop, once), **listeners}
+
+    def _event_tables(self) -> list[EventTable]:
+        return [table for table in list(self._tables.values()) if isinstance(table, EventTable)]
 
     def routes(self) -> Sequence[Route]:
         return [
@@ -159,15 +143,13 @@ class HttpConnector(Connector):
         return suggestions(what, self._resource(endpoint, {}), self._context.pulse) if endpoint else {}
 
     def check(self) -> list[Note]:
-        settings, notes = self._settings, [Note(f"Reads {self._api.address}")]
+        settings, notes = self._settings, [Note(f"Reads {self._client.address}")]
         if settings.tls_verify == "none":
             notes.append(Note("The server's certificate is not verified", "Set caFile instead.", warning=True))
-        if settings.auth.scheme != "none" and self._api.address.startswith("http:"):
+        if settings.auth.scheme != "none" and self._client.address.startswith("http:"):
             notes.append(Note("The credentials travel unencrypted", "Use https if the server has it.", warning=True))
         on_demand = (endpoint.binding_path for endpoint in settings.endpoints if endpoint.is_on_demand)
         return notes + [Note(f"{path} is read only on demand, and was not tried") for path in on_demand]
 
     def close(self) -> None:
         self._stop.set()
-        if "_api" in vars(self):
-            self._api.close()

@@ -1,7 +1,4 @@
-"""Reads an endpoint by range, within whatever limits the API turns out to have.
-
-Spells [from] and [to] so that the range is covered, whichever of its ends the API includes.
-"""
+"""Reads an endpoint by [from] and [to], within whatever limits the API turns out to have."""
 
 from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass
@@ -14,9 +11,10 @@ from headrace.connector.contract import Note, Span
 from headrace.connector.rows import END, whole_second
 from headrace.connector.windows import TooMany, Windows
 from headrace.sources.http.client import Waits
-from headrace.sources.http.pagination import Resource
-from headrace.sources.http.records import Record, Row, dated, surroundings, with_positions
-from headrace.sources.http.settings import Filling
+from headrace.sources.http.placeholders import Filling
+from headrace.sources.http.records import Record
+from headrace.sources.http.resource import Resource
+from headrace.sources.http.rows import Row, dated, surroundings, with_positions
 from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import DAY, HOUR, MINUTE, SECOND, iso, to_datetime
 from headrace.timestamps.zones import Zone
@@ -79,10 +77,10 @@ class _Answer(NamedTuple):
 
 class Ranges:
     def __init__(self, resource: Resource) -> None:
-        endpoint, dating = resource.endpoint, resource.dating
+        endpoint, time_parser = resource.endpoint, resource.time_parser
         self._resource = resource
-        self._zone = dating.zone
-        format = endpoint.range_format or (endpoint.reply_time_format if dating.format.absolute else None)
+        self._zone = time_parser.zone
+        format = endpoint.range_format or (endpoint.reply_time_format if time_parser.format.absolute else None)
         self._spelling = Spelling(format, resource.zone)
         self._ahead = round(endpoint.look_ahead) * SECOND
         self._allowed = END
@@ -115,7 +113,7 @@ class Ranges:
             self._unreadable = {}
 
     def _offsets(self, time: int) -> list[int]:
-        """What a stamp may exceed its instant by."""
+        """What a local time may exceed its instant by."""
         return [
             offset for is_local in self._are_local for offset in (offsets_near(self._zone, time) if is_local else [0])
         ]
@@ -226,7 +224,7 @@ class Ranges:
         return settled + rows
 
     def _beyond(self, edge: int, low: int, high: int, upwards: bool) -> tuple[int, int]:
-        """What a reply that ends at this stamp may have left out."""
+        """What a reply that ends at this local time may have left out."""
         shift = self._zone.shift_at(edge)
         start, end = (shift.start, shift.end) if shift else (whole_second(edge), whole_second(edge) + SECOND)
         return (max(low, start), high) if upwards else (low, min(high, end))
@@ -238,7 +236,7 @@ class Ranges:
             last, is_tight = min(last, now), True
         filling = self._spelling.around(min(first, last), last, is_tight)
         records = yield from self._resource.records(filling, is_current=last > now - MINUTE)
-        rows, unreadable = dated(records, self._resource.dating)
+        rows, unreadable = dated(records, self._resource.time_parser)
         for row in unreadable[: _MOST_UNREADABLE - len(self._unreadable)]:
             self._unreadable[row.record.identity] = row
         self._are_local = {row.is_local for row in rows} or self._are_local

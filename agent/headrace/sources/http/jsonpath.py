@@ -1,7 +1,4 @@
-"""Gives each record its value of a JSONPath column, by where it lies in the reply and not by its turn.
-
-Finds things in a JSON reply: what a JSONPath selects, a record's fields, and where the records may be.
-"""
+"""Finds records and their fields in a JSON reply, and matches each JSONPath value to its record by place."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,30 +1,27 @@
 """An endpoint that pushes its records as Server-Sent Events."""
 
+import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
-from queue import Empty, Full, Queue
-from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
 from headrace.base.clock import wall_clock
 from headrace.clients import json
 from headrace.clients.http_replies import Event, Throttled
-from headrace.connector.contract import Columns, Context, Emit, Note
+from headrace.connector.contract import THROTTLED_PATIENCE, Columns, Context, Emit, Note
 from headrace.errors import Fault, Unreachable
-from headrace.host.scheduled_table import THROTTLED_PATIENCE
 from headrace.sources.http.client import call_of, target_of
 from headrace.sources.http.jsonpath import Mismatch
-from headrace.sources.http.pagination import Resource
-from headrace.sources.http.records import Row, dated, in_utc
+from headrace.sources.http.resource import Resource
+from headrace.sources.http.rows import Row, dated, in_utc
 from headrace.sources.http.settings import Sse
 from headrace.sources.http.tables import EndpointTable
 
-_WAITING_EVENTS = 500
 _STEP = 0.25
 _REOPEN_AFTER, _RETRY_AFTER = 1.0, 15.0
 _QUIET, _AT_HAND = 1.0, 5.0
@@ -32,14 +29,8 @@ _QUIET, _AT_HAND = 1.0, 5.0
 _PEEK_SECONDS = 3.0
 
 
-class _Heard(NamedTuple):
-    table: "EventTable"
-    rows: list[Row]
-    last_id: str
-
-
 class EventTable(EndpointTable):
-    pushed = True
+    pushed = history_lags = True
 
     def __init__(self, resource: Resource, names: Sequence[str], sse: Sse, context: Context) -> None:
         super().__init__(resource, True, names)
@@ -49,17 +40,18 @@ class EventTable(EndpointTable):
         self.changes = None
         self.outage: Unreachable | None = None
         self.has_tried = False
+        self.last_news = 0.0
         if sse.path:
             endpoint = endpoint.model_copy(update={"path": "", "query": {}, "method": "get", "body": None})
         call = call_of(endpoint, {**resource.filling, "from": "", "to": ""})
         self._call = call._replace(target=target_of(sse.path, resource.filling)) if sse.path else call
-        whose = f"{endpoint.binding_path} {resource.api.address} {self._call.target}"
+        whose = f"{endpoint.binding_path} {resource.client.address} {self._call.target}"
         self._id_file: Path = context.state_folder / f"last-event-{xxh3_64_hexdigest(whose.encode())}"
         self._unread = self._last_arrival = 0
 
     def open(self, stop: threading.Event, last_id: str = "") -> AbstractContextManager[Iterator[Event]]:
         call = self._call._replace(headers={**self._call.headers, "Last-Event-ID": last_id}) if last_id else self._call
-        return self.resource.api.events(call, stop, self._sse.idle_timeout or self.resource.settings.command_timeout)
+        return self.resource.client.events(call, stop, self._sse.idle_timeout or self.resource.settings.command_timeout)
 
     def peek(self) -> Columns | None:
         if self.has_history:
@@ -73,7 +65,7 @@ class EventTable(EndpointTable):
             finally:
                 timer.cancel()
 
-    def listen(self, heard: "Queue[_Heard]", stop: threading.Event, once: bool) -> None:
+    def listen(self, emit: Emit, stop: threading.Event, once: bool) -> None:
         """On a thread of its own. A stream that ends or falls silent is opened again where it was."""
         last_id, give_up = "", time.monotonic() + THROTTLED_PATIENCE
         with suppress(FileNotFoundError):
@@ -84,11 +76,11 @@ class EventTable(EndpointTable):
                 with self.open(stop, last_id) as events:
                     self.outage, is_open = None, True
                     self.resource.troubles.clear("stream")
-                    _put(heard, _Heard(self, [], ""), stop)
+                    self._hand_over(emit, [], "")
                     self.has_tried = True
                     for event in events:
                         last_id = event.id if event.id.isascii() and event.id.isprintable() and event.id else last_id
-                        _put(heard, _Heard(self, self._rows_of(event), last_id), stop)
+                        self._hand_over(emit, self._rows_of(event), last_id)
             except Throttled as throttled:
                 wait = max(wait, throttled.retry_after)
                 self.resource.troubles.show("stream", throttled)
@@ -107,7 +99,14 @@ class EventTable(EndpointTable):
                 return
             stop.wait(wait)
 
-    def remember(self, last_id: str) -> None:
+    def _hand_over(self, emit: Emit, rows: Sequence[Row], last_id: str) -> None:
+        self.last_news = math.inf  # waiting for the host is no sign of a quiet server
+        try:
+            emit.soon(self, self.as_columns(rows), partial(self._remember, last_id) if last_id else None)
+        finally:
+            self.last_news = time.monotonic()
+
+    def _remember(self, last_id: str) -> None:
         """Once the rows are on disk. If this is lost, the server repeats some events, which the ledger knows."""
         self._id_file.parent.mkdir(parents=True, exist_ok=True)
         draft = self._id_file.with_suffix(".new")
@@ -133,49 +132,21 @@ class EventTable(EndpointTable):
             return []
         resource.troubles.clear("last event")
         if resource.reader.time_name:
-            readable, unreadable = dated(records, resource.dating)
+            readable, unreadable = dated(records, resource.time_parser)
             return readable + unreadable
         self._last_arrival = now = max(wall_clock(), self._last_arrival + 1)
         return [Row(now, in_utc(now), record) for record in records]
 
 
-def _put(heard: "Queue[_Heard]", news: _Heard, stop: threading.Event) -> None:
-    while not stop.is_set():
-        with suppress(Full):
-            heard.put(news, timeout=_STEP)
-            return
-
-
-def relay(tables: Sequence[EventTable], emit: Emit, stop: threading.Event, once: bool) -> None:
-    """Emits all that the streams have brought since the last time, until `stop` is set or every one is out of reach."""
-    heard: Queue[_Heard] = Queue(_WAITING_EVENTS)
-    threads = ThreadPoolExecutor(len(tables))
-    listeners = [threads.submit(table.listen, heard, stop, once) for table in tables]
-    threads.shutdown(wait=False)
-    began = last_news = time.monotonic()
-    while not stop.is_set():
-        for ended in (listener for listener in listeners if listener.done()):
-            ended.result()
-        if _emit_waiting(heard, emit):
-            last_news = time.monotonic()
-        elif all(table.outage for table in tables) and (outage := tables[0].outage):
+def supervise(tables: Callable[[], Sequence[EventTable]], stop: threading.Event, once: bool, _emit: Emit) -> None:
+    """Raises when every stream is out of reach. Under `once`, it sets `stop` when they have brought what is at hand."""
+    began = time.monotonic()
+    while not stop.wait(_STEP):
+        current = tables()
+        if all(table.outage for table in current) and (outage := current[0].outage):
             raise outage
-        if not all(table.has_tried for table in tables):
-            began = last_news = time.monotonic()
+        last_news = max(began, *(table.last_news for table in current))
+        if not all(table.has_tried for table in current):
+            began = time.monotonic()
         elif once and time.monotonic() > min(last_news + _QUIET, began + _AT_HAND):
             stop.set()
-            _emit_waiting(heard, emit)
-
-
-def _emit_waiting(heard: "Queue[_Heard]", emit: Emit) -> bool:
-    try:
-        waiting = [heard.get(timeout=_STEP)]
-    except Empty:
-        return False
-    waiting += [heard.get_nowait() for _ in range(heard.qsize())]
-    for table in dict.fromkeys(news.table for news in waiting):
-        own = [news for news in waiting if news.table is table]
-        emit(table, table.as_columns([row for news in own for row in news.rows]))
-        if own[-1].last_id:
-            table.remember(own[-1].last_id)
-    return True

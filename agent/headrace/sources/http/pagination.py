@@ -1,25 +1,18 @@
-"""Reads all the pages of a reply, or none: a caller never sees part of one.
-
-One endpoint, with values for its placeholders: asks for records, and notices when its columns no longer match.
-"""
+"""Reads all the pages of a reply, or none: a caller never sees part of one."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin
 
 from headrace.clients.http_replies import HttpError, Reply, TooLarge
-from headrace.connector.contract import Note, TimeColumns
-from headrace.connector.time_parser import TimeParser
+from headrace.connector.contract import Note
+from headrace.connector.troubles import Troubles
 from headrace.errors import Busy, Fault
-from headrace.sources.http.client import Api, Call, Waits, call_of
-from headrace.sources.http.jsonpath import Mismatch, Query
+from headrace.sources.http.client import Call, RestClient, Waits
+from headrace.sources.http.jsonpath import Query
 from headrace.sources.http.records import MAX_VALUES, Page, Reader, Record, too_many_values
-from headrace.sources.http.settings import Endpoint, Filling, HttpSettings, Pagination
-from headrace.sources.http.troubles import Troubles
-from headrace.timestamps.parse import TimestampFormat
-from headrace.timestamps.zones import Zone
+from headrace.sources.http.settings import Endpoint, Pagination
 
 _USUAL_LIMIT = 100
 _WALKS = 3
@@ -52,8 +45,8 @@ class _Walk:
 
 
 class Pages:
-    def __init__(self, api: Api, reader: Reader, endpoint: Endpoint, troubles: Troubles) -> None:
-        self._api = api
+    def __init__(self, client: RestClient, reader: Reader, endpoint: Endpoint, troubles: Troubles) -> None:
+        self._client = client
         self._reader = reader
         self._settings = endpoint.pagination
         self._empty_status = endpoint.empty_status
@@ -95,7 +88,7 @@ class Pages:
 
     def _send(self, call: Call) -> Waits[Reply]:
         try:
-            return (yield from self._api.send(call, self.patience))
+            return (yield from self._client.send(call, self.patience))
         except HttpError as refusal:
             if refusal.status == self._empty_status:
                 return refusal.reply
@@ -222,53 +215,3 @@ def _next_link(reply: Reply) -> str | None:
 def _says_more(document: Any) -> bool:
     members = document.items() if isinstance(document, dict) else ()
     return any(value and re.sub(r"[\W_]", "", name).lower() in _SAYS_MORE for name, value in members)
-
-
-_TELLING_RECORDS = 10
-"""Fewer may all lack a field by chance."""
-
-
-class Resource:
-    def __init__(self, api: Api, settings: HttpSettings, endpoint: Endpoint, filling: Filling) -> None:
-        self.api = api
-        self.settings = settings
-        self.endpoint = endpoint
-        self.filling = {**settings.filling, **filling}
-        self.troubles = Troubles()
-        self.reader = Reader(endpoint, self.troubles)
-        self.pages = Pages(api, self.reader, endpoint, self.troubles)
-        self.zone = Zone(endpoint.time_zone or settings.time_zone)
-        format, name = endpoint.reply_time_format, "Timestamp"
-        while any(column.name == name for column in endpoint.columns):
-            name += "_"
-        locale = (endpoint.locale or settings.locale) if format and "%" in format else None
-        zone = None if TimestampFormat(format).absolute else self.zone.name
-        self.dating = TimeParser(TimeColumns((name,), format, locale, zone))
-        self._matched: set[str] = set()
-
-    def first_page(self, more: Filling) -> Waits[list[Record]]:
-        return self.pages.first(call_of(self.endpoint, {**self.filling, **more}))
-
-    def records(self, more: Filling, is_current: bool = True) -> Waits[list[Record]]:
-        """Old records may lack a column because it was added later."""
-        records = yield from self.pages.all(call_of(self.endpoint, {**self.filling, **more}))
-        self.note_columns(records, is_current)
-        if is_current and len(records) > self.endpoint.has_range and not any(record.values for record in records):
-            self.refuse_as_empty()
-        return records
-
-    def refuse_as_empty(self) -> None:
-        if needed := [column for column in self.endpoint.columns if not column.optional]:
-            reason = f"No column matches anything in the reply, not even {needed[0].path or needed[0].name}"
-            raise Mismatch(reason, "Compare the columns' paths with what the API gives now.")
-
-    def note_columns(self, records: Sequence[Record], is_current: bool) -> None:
-        for column in self.endpoint.columns if records else ():
-            topic = f"column {column.name}"
-            if column.optional or any(column.name in record.values for record in records):
-                if is_current or column.name not in self._matched:
-                    self.troubles.clear(topic)
-                self._matched.add(column.name)
-            elif column.name not in self._matched or (is_current and len(records) >= _TELLING_RECORDS):
-                reason = f'No record has {column.path or column.name}, so "{column.name}" is sent as null'
-                self.troubles.show(topic, Mismatch(reason, "Mend the column's path, or mark it as optional."))

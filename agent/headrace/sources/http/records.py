@@ -1,18 +1,9 @@
-"""Gives a value from a reply its column's type.
-
-A CSV reply as records.
-
-Turns a reply into records, as an endpoint's settings say.
-
-Gives records their stamps, and near a repeated hour their order.
-"""
+"""Turns a JSON or CSV reply into records with typed values, as an endpoint's settings say."""
 
 import re
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from headrace.batches.values import Value
@@ -22,7 +13,7 @@ from headrace.clients.json import as_text, as_value
 from headrace.connector.contract import Note
 from headrace.connector.csv.header import CLOCKS, DATES, WHOLE_TIMES, bare_name
 from headrace.connector.csv.reader import read_csv
-from headrace.connector.time_parser import TimeParser
+from headrace.connector.troubles import Troubles
 from headrace.errors import Fault, did_you_mean
 from headrace.sources.http.jsonpath import (
     MISSING,
@@ -35,10 +26,6 @@ from headrace.sources.http.jsonpath import (
     where_records_are,
 )
 from headrace.sources.http.settings import Column, Endpoint
-from headrace.sources.http.troubles import Troubles
-from headrace.timestamps.repeated_hour import CONTEXT
-from headrace.timestamps.units import to_datetime
-from headrace.timestamps.zones import Zone
 
 _NUMBER = re.compile(r"([+-]?)0*(\d{1,400}(?:\.\d{1,400})?(?:[eE][+-]?\d{1,3})?)", re.ASCII)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
@@ -249,8 +236,8 @@ class Reader:
                     f'The records have no "{wanted}"', did_you_mean(wanted, names) or "Mend dataPointColumns."
                 )
         return [
-            _record(stamp, {as_text(name): as_value(cell) for name, cell in row.items() if name != time}, row)
-            for stamp, row in zip(times, rows, strict=True)
+            _record(timestamp, {as_text(name): as_value(cell) for name, cell in row.items() if name != time}, row)
+            for timestamp, row in zip(times, rows, strict=True)
         ]
 
     def _of_columns(self, columns: dict[str, list[Any]], sources: Sequence[Any]) -> list[Record]:
@@ -289,56 +276,3 @@ def _cells(path: str, field: str | None, rows: Sequence[dict[str, Any]], documen
         return [row.get(field, MISSING) for row in rows]
     is_of_the_reply = path.startswith("$") and document is not None and not (query := Query(path)).head
     return [query.value_in(document) if is_of_the_reply else MISSING] * len(rows)
-
-
-class Row(NamedTuple):
-    local_time: int
-    time: Value | datetime
-    """For the ledger. A time that states its offset is put in UTC, so that a range of stamps can be asked for."""
-    record: Record
-    position: int | None = None
-
-    @property
-    def is_local(self) -> bool:
-        return not isinstance(self.time, datetime)
-
-
-def in_utc(instant: int) -> datetime:
-    return to_datetime(instant).replace(tzinfo=UTC)
-
-
-def dated(records: Sequence[Record], dating: TimeParser) -> tuple[list[Row], list[Row]]:
-    """The rows whose timestamp is readable, and the others."""
-    parsed = dating.format.parse([record.time for record in records])
-    readable, unreadable = [], []
-    for index, (record, stamp) in enumerate(zip(records, parsed.local_times, strict=True)):
-        if index in parsed.unreadable:
-            unreadable.append(Row(0, record.time, record))
-        elif (offset := parsed.offsets.get(index)) is None:
-            readable.append(Row(stamp, record.time, record))
-        else:
-            readable.append(Row(stamp - offset, in_utc(stamp - offset), record))
-    return readable, unreadable
-
-
-def surroundings(zone: Zone, low: int, high: int) -> list[tuple[int, int]]:
-    """Each repeated hour near these stamps, with the stamps around it that are its evidence."""
-    shifts = zone.shifts(low - CONTEXT, high + CONTEXT)
-    return [(shift.start - CONTEXT, shift.end + CONTEXT) for shift in shifts if shift.repeated]
-
-
-def with_positions(rows: list[Row], zone: Zone, low: int, high: int) -> list[Row]:
-    """Numbers the rows around each repeated hour that lies wholly within the stamps asked for.
-
-    Counting from the start of those surroundings gives a row the same number in every reply.
-    """
-    stamps = [row.local_time for row in rows]
-    for start, end in surroundings(zone, min(stamps), max(stamps)) if rows else ():
-        inside = [index for index, stamp in enumerate(stamps) if start <= stamp < end]
-        steps = [stamps[two] - stamps[one] for one, two in pairwise(inside)]
-        rising, falling = sum(step > 0 for step in steps), sum(step < 0 for step in steps)
-        # A reply that is merely sorted newest first may have like stamps in either order.
-        if low <= start and end <= high and (rising > falling or falling > rising > 0):
-            for position, index in enumerate(inside if rising > falling else reversed(inside)):
-                rows[index] = rows[index]._replace(position=position)
-    return rows

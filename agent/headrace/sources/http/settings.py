@@ -1,59 +1,19 @@
-"""The settings of one endpoint of an `http` source.
-
-Fills {vars.NAME}, [params.NAME], [from] and [to]. What is put in stays text, and is never expanded again.
-
-The settings of an `http` source.
-"""
+"""The settings of an `http` source and its endpoints."""
 
 import json
-import re
-from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from headrace.clients.auth import SQUEEZED, Auth
-from headrace.clients.settings import TlsSettings, Url
-from headrace.config.settings import Duration, Name, Names, Period, Settings
+from headrace.clients.settings import NEEDED_BY_SCHEME, HttpAuth, TlsSettings, Url
+from headrace.config.settings import Duration, Name, Names, Period, Settings, squeezed
 from headrace.connector.csv.settings import CsvSettings
 from headrace.connector.path_templates import Template, refuse_overlaps
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_settings import Format, Locale, Zone
 from headrace.errors import did_you_mean
+from headrace.sources.http.placeholders import Filling, names_in
 from headrace.timestamps.parse import TimestampFormat
-
-_PLACEHOLDER = re.compile(r"\{(vars\.[^{}]+)\}|\[(from|to|params\.[^\[\]]+)\]", re.IGNORECASE)
-
-Filling = Mapping[str, str | int]
-"""By placeholder, in lower case and without its brackets."""
-
-
-def _name(found: re.Match[str]) -> str:
-    return (found[1] or found[2]).casefold()
-
-
-def names_in(document: Any) -> set[str]:
-    if isinstance(document, str):
-        return set(map(_name, _PLACEHOLDER.finditer(document)))
-    members = document.values() if isinstance(document, dict) else document if isinstance(document, list) else ()
-    return {name for member in members for name in names_in(member)}
-
-
-def filled(text: str, filling: Filling, encode: Callable[[str], str] = str) -> str:
-    return _PLACEHOLDER.sub(lambda found: encode(str(filling[_name(found)])), text)
-
-
-def filled_json(document: Any, filling: Filling) -> Any:
-    """A string that is just [from] or [to] becomes a number where the time is spelled as one."""
-    if isinstance(document, dict):
-        return {key: filled_json(member, filling) for key, member in document.items()}
-    if isinstance(document, list):
-        return [filled_json(member, filling) for member in document]
-    if not isinstance(document, str):
-        return document
-    whole = _PLACEHOLDER.fullmatch(document)
-    return filling[_name(whole)] if whole else filled(document, filling)
-
 
 ANY_FIELD = "(field)"
 """The placeholder that stands for a point, in the path of an endpoint that is read on demand and lists no columns."""
@@ -79,6 +39,35 @@ def _as_json(given: object) -> object:
         return json.loads(given) if isinstance(given, str) else given
     except (ValueError, RecursionError):
         raise ValueError('this is not JSON. Write an object, with placeholders in quotes: {"a": "[from]"}.') from None
+
+
+SQUEEZED = BeforeValidator(lambda given: squeezed(given) if isinstance(given, str) else given)
+"""Takes OffsetLimit, offset-limit and "offset limit" alike."""
+_OPTIONAL = {"apikey": ("header", "query_parameter"), "basic": ("password",), "oauth2": ("scope", "audience")}
+
+
+class _AuthType(Settings):
+    type: Annotated[Literal["none", "apikey", "bearer", "basic", "oauth2"] | None, SQUEEZED] = None
+    """By default the one whose settings are given."""
+
+
+class Auth(HttpAuth, _AuthType):
+    query_parameter: str = ""
+    """Carries the API key in place of the header."""
+
+    @property
+    def scheme(self) -> str:
+        return self.type or super().scheme
+
+    @model_validator(mode="after")
+    def _fit_the_scheme(self) -> Self:
+        if self.lacking:
+            raise ValueError(f'the type "{self.scheme}" needs {self.lacking[0]}. Add it, or set its variable.')
+        fields, used = Auth.model_fields, ("type", *NEEDED_BY_SCHEME[self.scheme], *_OPTIONAL.get(self.scheme, ()))
+        given = (name for name, field in fields.items() if getattr(self, name) not in (field.default, ""))
+        if unused := [fields[name].alias for name in given if name not in used]:
+            raise ValueError(f'the type "{self.scheme}" has no use for {unused[0]}. Remove it, or change the type.')
+        return self
 
 
 class Column(Settings):
@@ -295,7 +284,7 @@ class HttpSettings(TlsSettings, SourceSettings):
     subscription: Subscription = Subscription.model_construct()
     """As Timebase Connect has it."""
     back_fill_depth: Period | None = None
-    """How far routine passes reach: by default 7 days where there is a range or a stream, else the whole reply."""
+    """How far routine full scans reach: by default 7 days where there is a range or a stream, else the whole reply."""
     time_zone: Zone = "UTC"
     """The zone of timestamps that state no offset."""
     locale: Locale | None = None

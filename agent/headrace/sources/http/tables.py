@@ -24,8 +24,9 @@ from headrace.connector.rows import BEGINNING, END, whole_second
 from headrace.errors import Fault
 from headrace.sources.http.client import Waits
 from headrace.sources.http.history import Ranges
-from headrace.sources.http.pagination import Resource
-from headrace.sources.http.records import Record, Row, dated, with_positions
+from headrace.sources.http.records import Record
+from headrace.sources.http.resource import Resource
+from headrace.sources.http.rows import Row, dated, with_positions
 from headrace.timestamps.units import SECOND
 
 POINT, VALUE, ORDER = "(point)", "(value)", "(order)"
@@ -50,7 +51,7 @@ class EndpointTable(Table):
         self._changed: set[Any] = set()
         self.ordered = self.selective = endpoint.has_range
         self.changes = self._changes if is_dated and not endpoint.has_range else None
-        times = resource.dating.time if is_dated else TimeColumns(())
+        times = resource.time_parser.time if is_dated else TimeColumns(())
         has_order = times.zone not in (None, "UTC")
         series = tuple(endpoint.data_point_columns) if names else (POINT,)
         units = {column.name: column.unit for column in endpoint.columns}
@@ -72,7 +73,7 @@ class EndpointTable(Table):
 
     @property
     def troubles(self) -> Sequence[Note | Fault]:  # type: ignore[override]
-        return [*self.resource.troubles.shown, *self.resource.api.notes()]
+        return [*self.resource.troubles, *self.resource.client.notes()]
 
     def list_points(self, sample: Sequence[Record]) -> None:
         if not self._names:
@@ -103,8 +104,8 @@ class EndpointTable(Table):
         resource = self.resource
         records = yield from resource.records({})
         if self.shape.time.columns:
-            readable, unreadable = dated(records, resource.dating)
-            rows = with_positions(readable, resource.dating.zone, BEGINNING, END) + unreadable
+            readable, unreadable = dated(records, resource.time_parser)
+            rows = with_positions(readable, resource.time_parser.zone, BEGINNING, END) + unreadable
             self._changed.update(row.time for row in readable if row.record.identity not in self._known)
             self._known = {record.identity for record in records}
         elif resource.reader.time_name:
@@ -118,7 +119,7 @@ class EndpointTable(Table):
         self._kept, self._kept_until = rows, time.monotonic() + min(period / 2, _LONGEST_KEPT)
 
     def _changes(self, mark: str | None) -> Changes:
-        """The whole reply has been fetched anyway, so a change to an old record need not wait for a pass."""
+        """The whole reply has been fetched anyway, so a change to an old record need not wait for a full scan."""
         changed, self._changed = self._changed, set()
         return Changes("followed", [list(changed)])
 
@@ -151,6 +152,6 @@ class DemandedTable(EndpointTable):
         if span.low is None:
             now = whole_second(wall_clock())
             lookback = round(self.resource.settings.default_lookback) * SECOND
-            span = Span(self.resource.dating.zone.local_time(now) - lookback, span.high)
+            span = Span(self.resource.time_parser.zone.local_time(now) - lookback, span.high)
         for rows in super().rows(span):
             yield [row._replace(time=row.record.time) for row in rows]

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from headrace.clients.halving import in_lots
 from headrace.clients.json import as_text
 from headrace.connector.contract import Label
 from headrace.errors import Fault, did_you_mean
-from headrace.sources.i3x.client import Api, in_calls
+from headrace.sources.i3x.client import IDS_A_CALL, I3xClient
 from headrace.sources.i3x.settings import I3xSettings
 
 _MAX_LIST_BYTES = 64 * 2**20
@@ -36,16 +37,16 @@ class Survey(NamedTuple):
 
 
 class Browser:
-    def __init__(self, api: Api, settings: I3xSettings, pulse: Callable[[], None]) -> None:
-        self._api, self._settings, self._pulse = api, settings, pulse
+    def __init__(self, client: I3xClient, settings: I3xSettings, pulse: Callable[[], None]) -> None:
+        self._client, self._settings, self._pulse = client, settings, pulse
 
     def namespaces(self) -> dict[str, str]:
-        with self._api.understood():
-            return {each["uri"]: _text(each.get("displayName")) for each in self._api.get("namespaces").result}
+        with self._client.understood():
+            return {each["uri"]: _text(each.get("displayName")) for each in self._client.get("namespaces").result}
 
     def types(self) -> dict[str, Json]:
-        with self._api.understood():
-            return {each["elementId"]: each for each in self._api.get("objecttypes").result}
+        with self._client.understood():
+            return {each["elementId"]: each for each in self._client.get("objecttypes").result}
 
     def survey(self) -> Survey:
         types, wanted = self.types(), self._settings.type_element_id
@@ -53,8 +54,8 @@ class Browser:
         if wanted not in types:
             wanted = next((name for name in types if name.casefold() == wanted.casefold()), wanted)
         query = {"includeMetadata": "true"} | ({} if wanted in ("", "*") else {"typeElementId": wanted})
-        listed, cut = self._api.get("objects", query, _MAX_LIST_BYTES)
-        with self._api.understood():
+        listed, cut = self._client.get("objects", query, _MAX_LIST_BYTES)
+        with self._client.understood():
             leaves = {name: dict(_declared(each.get("schema"))) for name, each in types.items()}
             chosen = [each for each in listed if self._is_in_namespace(each, types)]
             unnamed = [as_text(each["elementId"]) for each in chosen if not _is_named(each)]
@@ -85,10 +86,10 @@ class Browser:
         """A component is read as an object of its own, since neither history nor updates have a place for it."""
         parents, cut = [name for name, member in members.items() if member.is_composition], ""
         for _ in range(_MAX_DEPTH):
-            calls, parents = in_calls(parents), []
+            calls, parents = in_lots(parents, IDS_A_CALL), []
             for some in calls:
                 asked = {"relationshipType": "HasComponent", "includeMetadata": True}
-                found = self._api.bulk("objects/related", some, asked)
+                found = self._client.bulk("objects/related", some, asked)
                 self._pulse()
                 if found.is_cut or found.failures:
                     cut = f"the components of {next(iter(found.failures), some[0])}"

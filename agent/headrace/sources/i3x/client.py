@@ -1,25 +1,13 @@
-"""The calls of i3X, and the envelopes of their replies.
+"""The calls of i3X, and the envelopes of their replies."""
 
-What is wrong with some objects while the others are read.
-
-i3X's value, quality and timestamp, and the present ones of some objects.
-"""
-
-from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 from headrace.base.secrets import redact
-from headrace.batches.by_path import BAD, GOOD, UNCERTAIN
-from headrace.clients.auth import ClientCredentials
-from headrace.clients.http import HttpClient
+from headrace.clients.auth import signed_client
 from headrace.clients.http_replies import quotable
 from headrace.clients.json import as_text
-from headrace.connector.contract import Note
-from headrace.connector.historian import instant_of
-from headrace.connector.troubles import Trouble, Troubles
 from headrace.errors import Fault
 from headrace.sources.i3x.settings import I3xSettings
 
@@ -47,28 +35,13 @@ class Bulk(NamedTuple):
     is_cut: bool
 
 
-def in_calls(ids: Sequence[str], size: int = IDS_A_CALL) -> list[Sequence[str]]:
-    return [ids[start : start + size] for start in range(0, len(ids), size)]
-
-
-class Api:
+class I3xClient:
     """For any thread. Raises what `HttpClient` does."""
 
     def __init__(self, url: str, settings: I3xSettings) -> None:
-        auth, timeout = settings.auth, settings.command_timeout
-        signed, credentials = {}, None
-        if auth.scheme == "Bearer":
-            signed["Authorization"] = f"Bearer {auth.token.removeprefix('Bearer ')}"
-        elif auth.scheme == "Basic":
-            signed["Authorization"] = f"Basic {b64encode(f'{auth.username}:{auth.password}'.encode()).decode()}"
-        elif auth.scheme == "ApiKey":
-            signed[auth.header or "X-API-Key"] = auth.api_key
-        elif auth.scheme == "OAuth2" and auth.token_url:
-            more = {"scope": auth.scope, "audience": auth.audience}
-            identity = auth.client_id, auth.client_secret
-            credentials = ClientCredentials(auth.token_url, settings, *identity, more=more, timeout=timeout)
+        auth = settings.auth
         self._secrets = [auth.token, auth.password, auth.api_key, auth.client_secret]
-        self.http = HttpClient(url, settings, credentials=credentials, headers=signed, timeout=timeout)
+        self.http = signed_client(url, settings, auth, timeout=settings.command_timeout)
 
     @contextmanager
     def understood(self) -> Iterator[None]:
@@ -121,74 +94,3 @@ class Api:
             quotable(redact(as_text(str(detail.get("detail") or detail.get("title") or "")), self._secrets))
             or otherwise
         )
-
-
-UNLISTED = Trouble("The server lists only some of its objects", "The others are taken up once it lists them.")
-UNNAMED = Trouble("Objects whose id is not valid text", "They are left out. Rename them at the server.")
-CLASHING = Trouble("Paths that two objects would share", "Only the first is sent. Choose another expansion.")
-NO_COLUMN = Trouble(
-    "Leaves that have no column yet", "A running agent adds them within a minute. LeafPaths takes them at once."
-)
-UNREGISTERED = Trouble("Objects that cannot be subscribed to", "They are tried again each minute.")
-NO_PRESENT = Trouble("Objects whose present value was refused", "Check what the server allows that identity.")
-UNREADABLE = Trouble("Objects with a value that cannot be read", "Such values are left out. Check the server.")
-UNGRADED = Trouble("Objects with a quality that i3X does not define", "Such values are sent as uncertain.")
-NO_HISTORY = Trouble("Objects whose history cannot be read", "Check what the server allows that identity, and its log.")
-DROPPED = Trouble(
-    "The server has dropped updates from its queue",
-    "They are read from its history, if it has one. Lower pollPeriod, or raise the server's limit.",
-)
-
-
-class Concerns:
-    """`faults` are those that leave a read incomplete, and so fail `check` and `run --once`."""
-
-    def __init__(self, show: Callable[[list[Note | Fault]], None]) -> None:
-        self._show = show
-        self._notes: dict[bool, list[Note]] = {True: [], False: []}
-        self.faults, self.warnings = Troubles(partial(self._take, True)), Troubles(partial(self._take, False))
-
-    def _take(self, are_faults: bool, notes: list[Note]) -> None:
-        self._notes[are_faults] = notes
-        self._show([*(Fault(note.text, note.remedy) for note in self._notes[True]), *self._notes[False]])
-
-
-_QUALITIES = {"good": GOOD, "uncertain": UNCERTAIN, "bad": BAD}
-
-
-class Update(NamedTuple):
-    element: str
-    instant: int
-    value: Any
-    quality: int
-
-
-def updates_of(readings: Iterable[tuple[str, Any]], warnings: Troubles) -> list[Update]:
-    """From pairs of an id and a reading as the server writes it. GoodNoData is no value."""
-    updates, unreadable, ungraded = [], {}, {}
-    for element, reading in readings:
-        if not isinstance(reading, dict):
-            unreadable[element] = "it is no object"
-        elif (word := str(reading.get("quality")).lower()) == "goodnodata":
-            continue
-        elif (instant := instant_of(reading.get("timestamp"))) is None:
-            unreadable[element] = f"its timestamp is {str(reading.get('timestamp'))[:40]}"
-        else:
-            if word not in _QUALITIES:
-                ungraded[element] = word[:40]
-            updates.append(Update(element, instant, reading.get("value"), _QUALITIES.get(word, UNCERTAIN)))
-    for trouble, cases in ((UNREADABLE, unreadable), (UNGRADED, ungraded)):
-        if cases:
-            warnings.update(trouble, cases)
-    return updates
-
-
-def present(api: Api, ids: Sequence[str], warnings: Troubles, pulse: Callable[[], None] = lambda: None) -> list[Update]:
-    updates = []
-    for some in in_calls(ids):
-        found = api.bulk("objects/value", some, {"maxDepth": 1})
-        failed = {name: failure.text for name, failure in found.failures.items()}
-        warnings.update(NO_PRESENT, failed, mended=found.results)
-        updates += updates_of(found.results.items(), warnings)
-        pulse()
-    return updates

@@ -3,10 +3,14 @@
 from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import NamedTuple
 
+from headrace.clients.halving import in_lots
 from headrace.clients.http_replies import TooLarge
+from headrace.connector.troubles import Troubles
 from headrace.connector.windows import Incomplete, TooMany
 from headrace.errors import Fault
-from headrace.sources.i3x.client import NO_HISTORY, Api, Bulk, Concerns, Failure, Update, in_calls, updates_of
+from headrace.sources.i3x.client import Bulk, Failure, I3xClient
+from headrace.sources.i3x.troubles import NO_HISTORY
+from headrace.sources.i3x.values import Update, updates_of
 from headrace.timestamps.units import SECOND, iso
 
 _IDS_A_CALL = 100
@@ -22,12 +26,12 @@ class _Ask(NamedTuple):
 
 
 class History:
-    def __init__(self, api: Api, concerns: Concerns) -> None:
-        self._api, self._concerns = api, concerns
+    def __init__(self, client: I3xClient, troubles: Troubles) -> None:
+        self._client, self._troubles = client, troubles
         self._listed: Collection[str] = ()
 
     def read(self, ids: Sequence[str], low: int, high: int) -> Generator[list[Update], None, None]:
-        asks, failures = [_Ask(some, low, high) for some in in_calls(ids, _IDS_A_CALL)], dict[str, Failure]()
+        asks, failures = [_Ask(some, low, high) for some in in_lots(ids, _IDS_A_CALL)], dict[str, Failure]()
         while asks:
             ask = asks.pop()
             try:
@@ -38,9 +42,9 @@ class History:
                 asks += _by_ids(ask)
                 yield []
                 continue
-            with self._api.understood():
+            with self._client.understood():
                 readings = [(name, each) for name, own in found.results.items() for each in own["values"] or ()]
-            updates = updates_of(readings, self._concerns.warnings)
+            updates = updates_of(readings, self._troubles)
             updates = [update for update in updates if ask.low <= update.instant < ask.high]
             if found.is_cut:
                 asks += _smaller(ask, updates)
@@ -57,9 +61,9 @@ class History:
             raise Incomplete(unread)
 
     def _show(self, ids: Sequence[str], failures: Mapping[str, Failure]) -> None:
-        for troubles, passing in (self._concerns.faults, True), (self._concerns.warnings, False):
+        for passing in True, False:
             cases = {name: failure.text for name, failure in failures.items() if _may_pass(failure) == passing}
-            troubles.update(NO_HISTORY, cases, mended=ids)
+            self._troubles.update(NO_HISTORY._replace(is_fault=passing), cases, mended=ids)
 
     def keep_to(self, listed: Collection[str]) -> None:
         """An object that has gone is no longer a trouble."""
@@ -69,7 +73,7 @@ class History:
     def _ask(self, ask: _Ask) -> Bulk:
         # The i3X guide does not say whether a range includes its ends.
         times = {"startTime": iso(max(0, ask.low - 1)), "endTime": iso(ask.high), "maxDepth": 1}
-        return self._api.bulk("objects/history", ask.ids, times, _MAX_BYTES)
+        return self._client.bulk("objects/history", ask.ids, times, _MAX_BYTES)
 
 
 def _may_pass(failure: Failure) -> bool:
@@ -94,4 +98,4 @@ def _smaller(ask: _Ask, given: Sequence[Update]) -> list[_Ask]:
 
 
 def _by_ids(ask: _Ask) -> list[_Ask]:
-    return [ask._replace(ids=half) for half in in_calls(ask.ids, (len(ask.ids) + 1) // 2)]
+    return [ask._replace(ids=half) for half in in_lots(ask.ids, (len(ask.ids) + 1) // 2)]

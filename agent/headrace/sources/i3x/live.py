@@ -1,67 +1,24 @@
-"""Gathers a stream's events while the last ones are written to disk, so that a busy stream costs few syncs.
+"""Live values: one subscription, read by its event stream or by `sync`."""
 
-Live values: one subscription, read by its event stream or by `sync`.
-"""
-
-import queue
 import secrets
 import threading
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.base.clock import wall_clock
 from headrace.clients import json
+from headrace.clients.halving import in_lots
 from headrace.clients.http_replies import Event, HttpError, Throttled
 from headrace.connector.troubles import Troubles
 from headrace.errors import Fault, Unreachable
-from headrace.sources.i3x.client import DROPPED, UNREADABLE, UNREGISTERED, Api, Update, in_calls, present, updates_of
+from headrace.sources.i3x.client import IDS_A_CALL, I3xClient
+from headrace.sources.i3x.events import in_batches
 from headrace.sources.i3x.settings import I3xSettings
+from headrace.sources.i3x.troubles import DROPPED, UNREADABLE, UNREGISTERED
+from headrace.sources.i3x.values import Update, present, updates_of
 from headrace.timestamps.units import SECOND, iso
-
-_MOST_BYTES = 2**20
-_WAKE_PERIOD = 0.25
-
-
-def in_batches(events: Iterator[Event], stop: threading.Event) -> Generator[list[Event], None, None]:
-    """A batch at least four times a second, if only an empty one. `stop` must end `events`, and is set at the end."""
-    waiting: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
-    drained = threading.Event()
-
-    def read() -> None:
-        size = 0
-        try:
-            for event in events:
-                waiting.put(event)
-                if (size := size + len(event.data)) > _MOST_BYTES:
-                    drained.clear()
-                    while not (drained.wait(_WAKE_PERIOD) or stop.is_set()):
-                        pass
-                    size = 0
-        except Exception as error:  # noqa: BLE001 (it is raised on the other thread)
-            waiting.put(error)
-        else:
-            waiting.put(None)
-
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    try:
-        while True:
-            taken = []
-            with suppress(queue.Empty):
-                taken.append(waiting.get(timeout=_WAKE_PERIOD))
-                taken += [waiting.get() for _ in range(waiting.qsize())]
-            drained.set()
-            yield [each for each in taken if isinstance(each, Event)]
-            if taken and isinstance(taken[-1], Exception):
-                raise taken[-1]
-            if taken and taken[-1] is None:
-                return
-    finally:
-        stop.set()
-        reader.join()
-
 
 _REOPEN_PAUSE = 0.5
 _DELETE_SECONDS = 2.0
@@ -78,8 +35,8 @@ class Lease:
 
 
 class Live:
-    def __init__(self, api: Api, settings: I3xSettings, lease: Lease, warnings: Troubles) -> None:
-        self._api, self._settings, self._lease, self._warnings = api, settings, lease, warnings
+    def __init__(self, client: I3xClient, settings: I3xSettings, lease: Lease, troubles: Troubles) -> None:
+        self._client, self._settings, self._lease, self._troubles = client, settings, lease, troubles
         self._closed = threading.Event()
         self._followed: Collection[str] | None = None
         self._registered: set[str] = set()
@@ -113,7 +70,7 @@ class Live:
         def give_up(keys: dict[str, str]) -> None:
             with suppress(Fault, RuntimeError):  # httpx raises the second once it is closed
                 body = {"clientId": keys["clientId"], "subscriptionIds": [keys["subscriptionId"]]}
-                self._api.http.post("subscriptions/delete", body)
+                self._client.http.post("subscriptions/delete", body)
 
         self._closed.set()
         if delete and (keys := self._lease.keys):
@@ -124,29 +81,29 @@ class Live:
     def _resume(self) -> None:
         if keys := self._lease.keys:
             body = {"clientId": keys["clientId"], "subscriptionIds": [keys["subscriptionId"]]}
-            with self._api.understood():
-                if not self._api.http.post("subscriptions/list", body)["results"][0]["success"]:
+            with self._client.understood():
+                if not self._client.http.post("subscriptions/list", body)["results"][0]["success"]:
                     self._lease.keys = {}
 
     def _follow(self) -> None:
         """Registers what is wanted and no more. What was refused is tried again after each catalogue."""
         lease, wanted = self._lease, self._wanted()
         if not lease.keys:
-            client = {"clientId": f"headrace-{secrets.token_hex(16)}"}
-            made = self._api.post("subscriptions", client | {"displayName": "Headrace"}).result
-            with self._api.understood():
-                lease.keys, lease.stored = client | {"subscriptionId": made["subscriptionId"]}, None
+            identity = {"clientId": f"headrace-{secrets.token_hex(16)}"}
+            made = self._client.post("subscriptions", identity | {"displayName": "Headrace"}).result
+            with self._client.understood():
+                lease.keys, lease.stored = identity | {"subscriptionId": made["subscriptionId"]}, None
             self._followed, self._registered = None, set()
         if wanted is self._followed:
             return
-        for some in in_calls(sorted(self._registered.difference(wanted))):
-            self._api.bulk("subscriptions/unregister", some, lease.keys)
+        for some in in_lots(sorted(self._registered.difference(wanted)), IDS_A_CALL):
+            self._client.bulk("subscriptions/unregister", some, lease.keys)
         added, refused = list[str](), dict[str, str]()
-        for some in in_calls([name for name in wanted if name not in self._registered]):
-            found = self._api.bulk("subscriptions/register", some, {**lease.keys, "maxDepth": 1})
+        for some in in_lots([name for name in wanted if name not in self._registered], IDS_A_CALL):
+            found = self._client.bulk("subscriptions/register", some, {**lease.keys, "maxDepth": 1})
             added += found.results
             refused |= {name: failure.text for name, failure in found.failures.items()}
-        self._warnings.replace(UNREGISTERED, refused)
+        self._troubles.replace(UNREGISTERED, refused)
         self._store(self._present(added), is_in_step=True)
         self._followed, self._registered = wanted, self._registered.intersection(wanted).union(added)
         lease.last = {name: update for name, update in lease.last.items() if name in wanted}
@@ -154,7 +111,7 @@ class Live:
     def _stream(self) -> bool:
         """Until it ends, breaks or has long been silent. False if this server's stream is of no use."""
         stop, is_open, idle = threading.Event(), False, self._settings.command_timeout / 2
-        call = self._api.http.events("subscriptions/stream", stop, method="POST", json=self._lease.keys, idle=idle)
+        call = self._client.http.events("subscriptions/stream", stop, method="POST", json=self._lease.keys, idle=idle)
         try:
             with call as events, closing(in_batches(events, stop)) as batches:
                 is_open, is_reopened, self._has_streamed = True, self._has_streamed, True
@@ -178,13 +135,13 @@ class Live:
     def _sync(self) -> None:
         lease = self._lease
         acknowledged = {} if lease.stored is None else {"lastSequenceNumber": lease.stored}
-        batches, cut = self._api.post("subscriptions/sync", lease.keys | acknowledged)
-        with self._api.understood():
+        batches, cut = self._client.post("subscriptions/sync", lease.keys | acknowledged)
+        with self._client.understood():
             numbers = [int(batch["sequenceNumber"]) for batch in batches]
             updates = self._updates(reading for batch in batches for reading in batch["updates"])
         self._store(updates)
         if cut:
-            self._warnings.replace(DROPPED, {f"last at {iso(wall_clock() // SECOND * SECOND)}": ""})
+            self._troubles.replace(DROPPED, {f"last at {iso(wall_clock() // SECOND * SECOND)}": ""})
             self._store(self._present(self._registered))
         lease.stored = max(numbers, default=lease.stored)
 
@@ -201,16 +158,16 @@ class Live:
         named, wanted = [], self._wanted()
         for reading in readings:
             if not isinstance(reading, dict) or not isinstance(name := reading.get("elementId"), str):
-                self._warnings.update(UNREADABLE, {"one that the server does not name": ""})
+                self._troubles.update(UNREADABLE, {"one that the server does not name": ""})
             elif name in wanted:
                 named.append((name, reading))
-        return updates_of(named, self._warnings)
+        return updates_of(named, self._troubles)
 
     def _present(self, ids: Collection[str]) -> list[Update]:
-        return present(self._api, list(ids), self._warnings)
+        return present(self._client, list(ids), self._troubles)
 
     def _store(self, updates: list[Update], is_in_step: bool = False) -> None:
-        """An object's last value comes again and again, and may be older than the local records remember."""
+        """An object's last value comes again and again, and may be older than the ledger remembers."""
         last, fresh = dict[str, Update](), []
         for update in updates:
             if update != last.get(update.element, self._lease.last.get(update.element)):

@@ -2,23 +2,15 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from headrace.clients.settings import UNLESS_EMPTY, Url
+from headrace.clients.settings import NEEDED_BY_SCHEME, UNLESS_EMPTY, HttpAuth, Trimmed, Url
 from headrace.config.settings import Period, Settings
 from headrace.connector.historian import HistorianSource, TrustSettings
 
 Mode = Literal["None", "OAuth2", "Bearer", "Basic", "ApiKey"]
 Expansion = Literal["None", "LeafPaths", "CompositeColumns"]
-Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
 
-_NEEDED: dict[Mode, tuple[str, ...]] = {
-    "None": (),
-    "OAuth2": ("token_url", "client_id", "client_secret"),
-    "Bearer": ("token",),
-    "Basic": ("username",),
-    "ApiKey": ("api_key",),
-}
 _OTHER_KEYS = {"type": "mode", "tokenendpoint": "tokenUrl", "headername": "header", "apikeyheader": "header"}
 
 
@@ -27,36 +19,24 @@ def _spelled_as(choices: object, blank: str | None, **others: str) -> BeforeVali
     return BeforeValidator(lambda given: known.get("".join(filter(str.isalnum, str(given or "").lower())), given))
 
 
-class Auth(Settings):
+class _Mode(Settings):
     mode: Annotated[Mode | None, _spelled_as(Mode, None, bearertoken="Bearer", apikeyheader="ApiKey")] = None
     """By default the one whose settings are given. Those of other modes have no effect."""
-    token: Trimmed = Field("", repr=False)
-    """For Bearer."""
-    username: str = ""
-    """For Basic."""
-    password: str = Field("", repr=False)
-    """For Basic."""
-    api_key: Trimmed = Field("", repr=False)
-    """For ApiKey."""
-    header: Trimmed = "X-API-Key"
-    """The header that carries the API key."""
+
+
+class Auth(HttpAuth, _Mode):
     token_url: Annotated[Url | None, UNLESS_EMPTY] = None
-    """For OAuth2: issues tokens by the client-credentials grant. Pulse's is `https://host:4542/auth/token`."""
-    client_id: Trimmed = ""
-    """For OAuth2."""
-    client_secret: str = Field("", repr=False)
-    """For OAuth2."""
-    scope: str = ""
-    """For OAuth2, if the issuer wants one."""
-    audience: str = ""
-    """For OAuth2, if the issuer wants one."""
+    """Issues OAuth 2.0 tokens by the client-credentials grant. Pulse's is `https://host:4542/auth/token`."""
 
     @property
-    def scheme(self) -> Mode:
+    def scheme(self) -> str:
+        return self._chosen().lower()
+
+    def _chosen(self) -> Mode:
         return self.mode or next(iter(self._begun()), "None")
 
     def _begun(self) -> list[Mode]:
-        return [mode for mode, names in _NEEDED.items() if any(getattr(self, name) for name in names)]
+        return [mode for mode in get_args(Mode) if any(getattr(self, name) for name in NEEDED_BY_SCHEME[mode.lower()])]
 
     @model_validator(mode="before")
     @classmethod
@@ -72,8 +52,8 @@ class Auth(Settings):
     def _is_whole(self) -> Self:
         if not self.mode and len(begun := self._begun()) > 1:
             raise ValueError(f"this holds settings for {' and '.join(begun)}. Choose one with mode.")
-        if lacking := [Auth.model_fields[name].alias for name in _NEEDED[self.scheme] if not getattr(self, name)]:
-            raise ValueError(f"the mode {self.scheme} needs {lacking[0]}. Add it, or set its variable.")
+        if self.lacking:
+            raise ValueError(f"the mode {self._chosen()} needs {self.lacking[0]}. Add it, or set its variable.")
         return self
 
 

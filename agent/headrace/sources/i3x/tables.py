@@ -1,7 +1,4 @@
-"""The leaves of structured values.
-
-Lays the objects out as tables, as `expansion` asks, and turns their updates into rows.
-"""
+"""Lays the objects and their leaves out as tables, as `expansion` asks, and turns updates into rows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
@@ -14,14 +11,14 @@ from typing import Any, NamedTuple, cast
 from headrace.batches.values import Value
 from headrace.clients.json import as_text, as_value
 from headrace.connector.contract import Chunk, Columns, Label, Point, Span
-from headrace.connector.tags import Sample, TagTable, as_columns
+from headrace.connector.tags import PREVIEW_ROWS, Sample, TagTable, as_columns
 from headrace.connector.troubles import Troubles
 from headrace.connector.windows import Incomplete
-from headrace.host.check import PREVIEW_ROWS
 from headrace.sources.i3x.browse import Member
-from headrace.sources.i3x.client import CLASHING, NO_COLUMN, Update
 from headrace.sources.i3x.history import History
 from headrace.sources.i3x.settings import Expansion
+from headrace.sources.i3x.troubles import CLASHING, NO_COLUMN
+from headrace.sources.i3x.values import Update
 
 MAX_LEAVES = 2000
 WHOLE = ""
@@ -72,6 +69,8 @@ class _Kind(NamedTuple):
 
 
 class Objects(TagTable):
+    history_lags = True
+
     def __init__(self, kind: _Kind, tables: "Tables") -> None:
         super().__init__("", {}, partial(tables.fetch, self) if tables.history else None, pushed=True)
         self.leaves, self._tables = kind.leaves, tables
@@ -121,10 +120,10 @@ class Tables:
         expansion: Expansion,
         history: History | None,
         present: Callable[[Sequence[str]], list[Update]],
-        warnings: Troubles,
+        troubles: Troubles,
     ) -> None:
         self.history = history
-        self._expansion, self._present, self._warnings = expansion, present, warnings
+        self._expansion, self._present, self._troubles = expansion, present, troubles
         self._leaves = Leaves()
         self._plan = _Plan({}, {}, {})
 
@@ -155,8 +154,8 @@ class Tables:
         for kind, table in plan.tables.items():
             table.labels = labels[kind]
         self._plan = plan
-        self._warnings.replace(CLASHING, dict.fromkeys(clashing, ""))
-        self._warnings.replace(NO_COLUMN, {})
+        self._troubles.replace(CLASHING, dict.fromkeys(clashing, ""))
+        self._troubles.replace(NO_COLUMN, {})
 
     def samples(self, updates: Iterable[Update]) -> dict[Objects, list[Sample]]:
         plan = self._plan
@@ -216,7 +215,7 @@ class Tables:
             return {member.path: as_value(update.value)}
         cells = {leaf or "value": value for leaf, value in cells.items() if value is not None}
         if strays := cells.keys() - table.leaves:
-            self._warnings.update(NO_COLUMN, {member.path: min(strays)})
+            self._troubles.update(NO_COLUMN, {member.path: min(strays)})
         return {member.path: cast("Value", cells)}
 
 

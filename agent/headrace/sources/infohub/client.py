@@ -1,22 +1,18 @@
-"""InfoHub's requests, and what its refusals mean.
+"""InfoHub's requests, and what its refusals mean."""
 
-InfoHub's tree of folders, metrics, events and measures, and what a reference takes in.
-"""
-
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from headrace.clients.http import HttpClient
-from headrace.clients.http_replies import Denied, HttpError, quotable
-from headrace.clients.json import as_text
-from headrace.connector.contract import Context, Label
+from headrace.clients.auth import signed_client
+from headrace.clients.halving import Attempt, halving, in_lots
+from headrace.clients.http_replies import Denied, HttpError
+from headrace.clients.settings import HttpAuth
+from headrace.connector.contract import Context
 from headrace.errors import Fault
-from headrace.sources.infohub.settings import InfoHubSettings, Reference, Server
+from headrace.sources.infohub.settings import InfoHubSettings, Server
 from headrace.timestamps.units import to_datetime
 
 Query = Sequence[tuple[str, str | int]]
@@ -29,16 +25,13 @@ _NO_DATA = (b"sequence contains no elements", b"no valid periods")
 _WHERE = "Check host, port and instanceId."
 
 
-class Api:
+class InfoHubClient:
     def __init__(self, settings: InfoHubSettings, context: Context) -> None:
         server = settings if settings.host else _server_at(context.address, settings)
         self._pulse = context.pulse
-        self._http = HttpClient(
-            server.api_url,
-            settings,
-            headers={"Authorization": f"Bearer {settings.server_key_token.get_secret_value()}"},
-            setting="serverKeyToken",
-            timeout=settings.command_timeout,
+        auth = HttpAuth(token=settings.server_key_token.get_secret_value())
+        self._http = signed_client(
+            server.api_url, settings, auth, setting="serverKeyToken", timeout=settings.command_timeout
         )
         self.address = self._http.address
 
@@ -84,29 +77,17 @@ class Api:
             raise Fault(f"{self.address} does not answer as InfoHub's v1 API does", _WHERE) from None
 
 
-def in_lots(
-    ids: Sequence[int], ask: Callable[[Sequence[int]], Answer]
-) -> Iterator[tuple[Sequence[int], Answer | HttpError | None]]:
-    """Each lot with its answer. One bad id fails a whole request, so a refused lot is halved, and has None.
-
-    A refusal is given for a single id. It is raised where there seems to be nothing else, as the server is at fault.
-    """
-    waiting = [ids[start : start + _IDS_A_REQUEST] for start in range(0, len(ids), _IDS_A_REQUEST)]
-    patience, any_answered = len(waiting) + _HALVES_IN_VAIN, False
-    while waiting:
-        lot = waiting.pop(0)
-        try:
-            answer = ask(lot)
-        except HttpError as refusal:
-            patience -= 1
-            if len(lot) > 1:
-                waiting += [lot[: len(lot) // 2], lot[len(lot) // 2 :]]
-            if refusal.status not in (400, 500) or not (any_answered or (patience and waiting)):
-                raise
-            yield lot, refusal if len(lot) == 1 else None
-        else:
-            any_answered = True
-            yield lot, answer
+def for_all(ids: Sequence[int], ask: Callable[[Sequence[int]], Answer]) -> Iterator[Attempt[int, Answer]]:
+    """One bad id fails a whole request. Where no id at all seems to be answered, the refusal is raised."""
+    lots, unrefused, any_answered = in_lots(ids, _IDS_A_REQUEST), len(ids), False
+    patience = len(lots) + _HALVES_IN_VAIN
+    for attempt in halving(lots, ask, lambda fault: isinstance(fault, HttpError) and fault.status in (400, 500)):
+        any_answered |= not attempt.fault
+        if attempt.fault and not any_answered:
+            patience, unrefused = patience - 1, unrefused - bool(attempt.own_fault)
+            if not (patience and unrefused):
+                raise attempt.fault
+        yield attempt
 
 
 def _utc(instant: int) -> str:
@@ -122,120 +103,3 @@ def _server_at(address: str, settings: InfoHubSettings) -> Server:
         return Server.model_validate(given | {"host": address})
     except ValidationError as error:
         raise Fault(f"communicationAddress: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
-
-
-_EXAMPLES = 10
-
-
-class Node(NamedTuple):
-    name: str
-    folder: int | None
-
-
-class Measure(NamedTuple):
-    id: int
-    label: Label
-    interval: str
-    metric: int | None
-    event: int | None
-
-    @property
-    def is_tag(self) -> bool:
-        return self.interval == "timestamp"
-
-
-class Contexts(NamedTuple):
-    """The calendars and the events by whose periods a measure has values."""
-
-    calendars: Sequence[int] = ()
-    events: Sequence[int] = ()
-
-
-class Model:
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        with api.understood():
-            self.nodes = {
-                "Folder": self._nodes("model/folders", "parent"),
-                "Metric": self._nodes("model/metrics", "folder"),
-                "Event": self._nodes("model/events", "folder"),
-                "Calendar": self._nodes("config/calendars", "folder"),
-            }
-            self._measures = list(map(_measure, api.listed("model/measures")))
-
-    def _nodes(self, path: str, holder: str) -> dict[int, Node]:
-        return {int(item["id"]): Node(_text(item, "name"), _id(item, holder)) for item in self._api.listed(path)}
-
-    def name(self, kind: str, number: int) -> str:
-        return self.nodes[kind][number].name if number in self.nodes[kind] else f"{kind} {number}"
-
-    def examples(self, kind: str) -> str:
-        nodes = self.nodes[kind]
-        some = ", ".join(f"{number} ({quotable(node.name)})" for number, node in islice(nodes.items(), _EXAMPLES))
-        more = f" and {len(nodes) - _EXAMPLES:,} more" if len(nodes) > _EXAMPLES else ""
-        return f"The {kind.lower()}s that serverKeyToken can read: {some or 'none'}{more}."
-
-    def contents(self, reference: Reference) -> tuple[list[Measure], list[int]]:
-        """Its measures, tags included, and its events."""
-        kind, root = reference.kind, reference.id
-        if root not in self.nodes[kind]:
-            raise Fault(f"InfoHub has no {kind.lower()} {root}", f"Check references. {self.examples(kind)}")
-        folders = self._folders_from(root) if kind == "Folder" else set()
-        metrics, events = (
-            {n for n, node in self.nodes[own].items() if node.folder in folders or (own, n) == (kind, root)}
-            for own in ("Metric", "Event")
-        )
-        return [each for each in self._measures if each.metric in metrics or each.event in events], sorted(events)
-
-    def _folders_from(self, root: int) -> set[int]:
-        children = defaultdict(list)
-        for number, node in self.nodes["Folder"].items():
-            children[node.folder].append(number)
-        found, waiting = set(), [root]
-        while waiting:
-            found.add(folder := waiting.pop())
-            waiting += children.pop(folder, ())
-        return found
-
-    def contexts(self, measures: Collection[int]) -> tuple[dict[int, Contexts], dict[int, str]]:
-        """Also why, for those whose contexts InfoHub will not give."""
-
-        def ask(ids: Sequence[int]) -> dict[int, Contexts]:
-            items = self._api.listed("model/measures", [*(("id", each) for each in ids), ("metadata", "true")])
-            return {int(item["id"]): _contexts(item) for item in items}
-
-        found: dict[int, Contexts] = {}
-        refused = {}
-        try:
-            with self._api.understood():
-                for ids, answer in in_lots(sorted(measures), ask):
-                    if isinstance(answer, HttpError):
-                        refused[ids[0]] = f"status {answer.status}"
-                    else:
-                        found |= answer or {}
-        except HttpError as refusal:  # tags and occurrences do without
-            refused = dict.fromkeys(set(measures) - found.keys(), f"status {refusal.status}")
-        return found, refused
-
-
-def _text(item: Any, key: str) -> str:
-    return as_text(str(item.get(key) or ""))
-
-
-def _id(item: Any, key: str) -> int | None:
-    return int(item[key]["id"]) if item.get(key) else None
-
-
-def _measure(item: Any) -> Measure:
-    # A path holds only numbers, so the description begins with the name.
-    description = " - ".join(filter(None, (_text(item, "name"), _text(item, "description"))))
-    label = Label(description, _text(item, "uom"))
-    return Measure(int(item["id"]), label, _text(item, "interval").lower(), _id(item, "metric"), _id(item, "event"))
-
-
-def _contexts(item: Any) -> Contexts:
-    own = [entry.get("data") or {} for entry in item.get("metadata") or () if _text(entry, "type").lower() == "context"]
-    calendars, events = ({int(each) for data in own for each in data.get(key) or ()} for key in ("calendars", "events"))
-    if (owner := _id(item, "event")) is not None:
-        events.add(owner)
-    return Contexts(sorted(calendars), sorted(events))

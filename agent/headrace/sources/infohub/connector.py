@@ -4,12 +4,13 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
+from contextlib import closing
 
 from headrace.connector.contract import BrokenTable, Connector, Context, Label, Note, Table
 from headrace.connector.troubles import Trouble
 from headrace.errors import Fault
-from headrace.sources.infohub.client import Api, Contexts, Measure, Model
+from headrace.sources.infohub.browse import Contexts, Measure, Model
+from headrace.sources.infohub.client import InfoHubClient
 from headrace.sources.infohub.settings import InfoHubSettings
 from headrace.sources.infohub.tables import Periods, Tables, Tags
 
@@ -20,7 +21,9 @@ _Recipe = tuple[Callable[..., Tags | Periods], *tuple[Hashable, ...]]
 """A method of `Tables`, and its arguments."""
 
 
-class InfoHub(Connector):
+class InfoHubConnector(Connector):
+    api_version = 2
+
     def __init__(self, settings: InfoHubSettings, context: Context) -> None:
         self._settings, self._context = settings, context
         self._tables: dict[tuple[str, _Recipe], Tags | Periods] = {}
@@ -28,14 +31,13 @@ class InfoHub(Connector):
         self._catalog: list[Table | BrokenTable] = []
         self._listed = -math.inf
 
-    @cached_property
-    def _api(self) -> Api:
-        return Api(self._settings, self._context)
+    def connect(self) -> None:
+        self._client = self._context.resources.enter_context(closing(InfoHubClient(self._settings, self._context)))
 
     def catalog(self) -> Sequence[Table | BrokenTable]:
-        self._api.validate_token()
+        self._client.validate_token()
         if time.monotonic() - self._listed >= MODEL_KEPT:
-            self._catalog, self._listed = list(self._list(Model(self._api))), time.monotonic()
+            self._catalog, self._listed = list(self._list(Model(self._client))), time.monotonic()
         return self._catalog
 
     def _list(self, model: Model) -> Iterator[Table | BrokenTable]:
@@ -54,7 +56,7 @@ class InfoHub(Connector):
             unread = [m.id for m in measures if not m.is_tag and not any(self._contexts.get(m.id, ()))]
             for table in tables:
                 cases = {str(each): refused.get(each, "") for each in unread if table is tables[0]}
-                table.noted.replace(NO_CONTEXT, cases)
+                table.troubles.replace(NO_CONTEXT, cases)
             if not tables:
                 reason = f"{root} holds no tag, no event, and no measure for which InfoHub names a calendar or an event"
                 yield BrokenTable(root, Fault(reason, "Check references, and what serverKeyToken may read."))
@@ -82,23 +84,19 @@ class InfoHub(Connector):
 
     def _table(self, root: str, recipe: _Recipe, labels: dict[str, Label]) -> Tags | Periods:
         if (root, recipe) not in self._tables:
-            maker = Tables(self._api, self._settings, self._context.alias, root)
+            maker = Tables(self._client, self._settings, self._context.alias, root)
             self._tables[root, recipe] = recipe[0](maker, *recipe[1:])
         table = self._tables[root, recipe]
         table.labels = labels
         return table
 
     def check(self) -> list[Note]:
-        notes = [Note(f"Reads {self._api.address}, which accepts serverKeyToken")]
-        if self._api.address.startswith("http:"):
+        notes = [Note(f"Reads {self._client.address}, which accepts serverKeyToken")]
+        if self._client.address.startswith("http:"):
             notes.append(Note("The token is sent unencrypted", "Set useTls, if InfoHub offers it.", warning=True))
         elif self._settings.tls_verify == "none":
             notes.append(Note("The server's certificate is not verified", "Set caFile instead.", warning=True))
         return notes
-
-    def close(self) -> None:
-        if "_api" in vars(self):
-            self._api.close()
 
 
 def _per(label: Label, context: str) -> Label:

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from headrace.batches.by_path import GOOD
 from headrace.batches.values import Value
-from headrace.clients.http_replies import HttpError, TooLarge, quotable
+from headrace.clients.halving import Attempt
+from headrace.clients.http_replies import TooLarge, quotable
 from headrace.clients.json import as_value
 from headrace.connector.historian import instant_of
 from headrace.connector.tags import Sample
 from headrace.connector.troubles import Trouble, Troubles
 from headrace.connector.windows import Incomplete, TooMany
-from headrace.sources.infohub.client import MILLISECOND, Api, Query, in_lots
+from headrace.sources.infohub.client import MILLISECOND, InfoHubClient, Query, for_all
 from headrace.timestamps.units import SECOND, iso
 
 LIMIT = 10_000
@@ -37,15 +38,15 @@ class Period(NamedTuple):
 class Reader:
     """For one table. The name of a series begins with the id that it is asked for by."""
 
-    def __init__(self, api: Api, troubles: Troubles) -> None:
-        self._api = api
+    def __init__(self, client: InfoHubClient, troubles: Troubles) -> None:
+        self._client = client
         self._troubles = troubles
 
     def samples(self, tags: Sequence[str], low: int, high: int) -> Generator[Sequence[Sample], None, None]:
         refused: list[int] = []
-        with self._api.understood():
-            for ids, reply in in_lots(list(map(int, tags)), lambda ids: self._tag_page(ids, low, high)):
-                yield from self._continued(self._accepted(ids, reply, refused), low, high)
+        with self._client.understood():
+            for attempt in for_all(list(map(int, tags)), lambda ids: self._tag_page(ids, low, high)):
+                yield from self._continued(self._accepted(attempt, refused), low, high)
         if refused:
             raise Incomplete(list(map(str, refused)))
 
@@ -74,9 +75,9 @@ class Reader:
         """Those that begin in the range."""
         names = {int(name.partition("/")[0]): name for name in series}
         refused: list[int] = []
-        with self._api.understood():
-            for ids, reply in in_lots(list(names), lambda ids: self._whole(what, query, ids, low, high)):
-                dated = self._dated(self._accepted(ids, reply, refused))
+        with self._client.understood():
+            for attempt in for_all(list(names), lambda ids: self._whole(what, query, ids, low, high)):
+                dated = self._dated(self._accepted(attempt, refused))
                 yield [_period(names[own], start, item) for own, start, item in dated if low <= start < high]
         if refused:
             raise Incomplete([names[each] for each in refused])
@@ -84,7 +85,7 @@ class Reader:
     def running_at(self, event: int, instant: int) -> list[int]:
         """The starts of the occurrences that had begun by then, and had not ended."""
         low, reach = instant, SECOND
-        with self._api.understood():
+        with self._client.understood():
             while True:
                 found = self._dated(self._whole("events", (), [event], low, instant + SECOND))
                 starts = [start for _, start, item in found if (instant_of(item.get("end")) or instant) >= instant]
@@ -97,7 +98,7 @@ class Reader:
         """What began earlier is dated at the start that was asked for. That lies before `low`, so it can be told."""
         query = [*query, *(("tagid" if what == "tags" else "id", each) for each in ids)]
         try:
-            reply = self._api.data(what, query, low - MILLISECOND, high)
+            reply = self._client.data(what, query, low - MILLISECOND, high)
         except TooLarge:
             raise TooMany from None
         lot, errors = f"ids from {ids[0]}", reply.get("errors")
@@ -111,14 +112,13 @@ class Reader:
             raise TooMany
         return reply
 
-    def _accepted(self, ids: Sequence[int], reply: Any, refused: list[int]) -> Any:
-        if isinstance(reply, HttpError):
-            refused += ids
-            self._troubles.update(REFUSED, {str(ids[0]): reply.reason.partition(" answered ")[2]})
-            return {}
-        if reply is not None:
-            self._troubles.update(REFUSED, {}, map(str, ids))
-        return reply or {}
+    def _accepted(self, attempt: Attempt[int, Any], refused: list[int]) -> Any:
+        if fault := attempt.own_fault:
+            refused += attempt.keys
+            self._troubles.update(REFUSED, {str(attempt.keys[0]): fault.reason.partition(" answered ")[2]})
+        elif not attempt.fault:
+            self._troubles.update(REFUSED, {}, map(str, attempt.keys))
+        return attempt.answer or {}
 
     def _dated(self, reply: Any) -> Iterator[tuple[int, int, Any]]:
         """Each item, after the id of its series and its start."""

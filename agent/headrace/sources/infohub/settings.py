@@ -67,7 +67,7 @@ class Server(Endpoint):
 
 
 class InfoHubSettings(Server, PolledSource):
-    connector: ClassVar[str] = "headrace.sources.infohub.connector:InfoHub"
+    connector: ClassVar[str] = "headrace.sources.infohub.connector:InfoHubConnector"
 
     server_key_token: Annotated[SecretStr, BeforeValidator(_token)]
     """Issued by InfoHub's administrator. It is sent as it is, and never renewed."""

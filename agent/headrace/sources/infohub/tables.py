@@ -3,7 +3,6 @@
 from collections.abc import Collection, Generator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from operator import attrgetter
 
 from xxhash import xxh3_64_hexdigest
@@ -13,7 +12,7 @@ from headrace.connector.contract import Changes, Chunk, Gap, Point, Quality, Sch
 from headrace.connector.tags import TagTable
 from headrace.connector.troubles import Troubles
 from headrace.connector.windows import TooMany, Windows
-from headrace.sources.infohub.client import Api, Query
+from headrace.sources.infohub.client import InfoHubClient, Query
 from headrace.sources.infohub.history import Period, Reader
 from headrace.sources.infohub.settings import InfoHubSettings
 from headrace.timestamps.units import DAY, HOUR, SECOND
@@ -33,19 +32,22 @@ _END, _ATTRIBUTES = ("end", "end"), ("attributes", "attributes")
 
 
 class Tags(TagTable):
-    def __init__(self, api: Api, settings: InfoHubSettings, root: str) -> None:
-        self.noted = Troubles(partial(setattr, self, "troubles"))
-        super().__init__(root, {}, Reader(api, self.noted).samples, overlap=settings.overlap)
+    troubles: Troubles
+
+    def __init__(self, client: InfoHubClient, settings: InfoHubSettings, root: str) -> None:
+        self.troubles = Troubles()
+        super().__init__(root, {}, Reader(client, self.troubles).samples, overlap=settings.overlap)
 
 
 class Periods(Table):
     columns = ("series", "start", "end", "value", "quality", "attributes", "periodId")
     ordered = selective = True
+    troubles: Troubles
 
-    def __init__(self, api: Api, shape: Shape, what: str, query: Query) -> None:
+    def __init__(self, client: InfoHubClient, shape: Shape, what: str, query: Query) -> None:
         self.shape = shape
-        self.noted = Troubles(partial(setattr, self, "troubles"))
-        self._reader = Reader(api, self.noted)
+        self.troubles = Troubles()
+        self._reader = Reader(client, self.troubles)
         self._what, self._query = what, query
         self._windows = Windows(self._fetch, len(self.columns))
 
@@ -70,8 +72,8 @@ class Periods(Table):
 class EventPeriods(Periods):
     """An occurrence may last any time. So the ledger forgets none, and is told of those that reach into its window."""
 
-    def __init__(self, api: Api, shape: Shape, what: str, query: Query, event: int) -> None:
-        super().__init__(api, shape, what, query)
+    def __init__(self, client: InfoHubClient, shape: Shape, what: str, query: Query, event: int) -> None:
+        super().__init__(client, shape, what, query)
         self._event = event
         self.changes = self._long_running
 
@@ -92,11 +94,11 @@ class EventPeriods(Periods):
 class Tables:
     """Makes the tables whose paths begin with `root`, such as Folder/3."""
 
-    def __init__(self, api: Api, settings: InfoHubSettings, alias: str, root: str) -> None:
-        self._api, self._settings, self._alias, self._root = api, settings, alias, root
+    def __init__(self, client: InfoHubClient, settings: InfoHubSettings, alias: str, root: str) -> None:
+        self._client, self._settings, self._alias, self._root = client, settings, alias, root
 
     def tags(self) -> Tags:
-        return Tags(self._api, self._settings, self._root)
+        return Tags(self._client, self._settings, self._root)
 
     def by_calendar(self, calendar: int, interval: str, is_split: bool) -> Periods:
         settings, longest = self._settings, _LONGEST.get(interval, _LONGEST["yearly"]) / SECOND
@@ -107,17 +109,17 @@ class Tables:
         if is_split:
             shape = replace(shape, key_columns=("series", "attributes"))
         query: Query = [("calendarid", calendar), ("attributes", str(is_split).lower())]
-        return Periods(self._api, shape, "measures", query)
+        return Periods(self._client, shape, "measures", query)
 
     def by_event(self, event: int) -> Periods:
         shape = self._shape(f"Event/{event}", Point("", ("value",), (_END, _ATTRIBUTES)), self._schedule())
         query: Query = [("eventid", event), ("eventPeriods", "true"), ("attributes", "true")]
-        return EventPeriods(self._api, shape, "measures", query, event)
+        return EventPeriods(self._client, shape, "measures", query, event)
 
     def occurrences(self, event: int) -> Periods:
         shape = self._shape(f"Occurrences/{event}", Point("", ("periodId", "end", "attributes")), self._schedule())
         shape = replace(shape, kind="event", quality=None, folder=f"{shape.folder}/Occurrences")
-        return EventPeriods(self._api, shape, "events", [("attributes", "true")], event)
+        return EventPeriods(self._client, shape, "events", [("attributes", "true")], event)
 
     def _schedule(self, longest: float = 0) -> Schedule:
         """Each poll reads the whole window."""

@@ -1,98 +1,22 @@
 """One request at a time, each matched with its own reply. It can send nothing but the four read functions.
 
 pymodbus makes the frames. Its clients are not used, since they take any RTU frame of the right unit for the reply.
-
-A TCP connection and a serial port, as the same plain stream of bytes. Both raise OSError.
 """
 
-import errno
-import select
-import socket
 import struct
-import sys
 import threading
 import time
 from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
-import serial
 from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import DecodePDU
 
 from headrace.errors import Fault, Unreachable
-from headrace.sources.modbus.settings import BIT_AREAS, Area, ModbusSettings, Run, server
-
-if sys.platform == "win32":
-    _REFUSED_SETTING = ValueError
-else:
-    import termios
-
-    _REFUSED_SETTING = (ValueError, termios.error)
-
-_GLANCE = 0.05
-"""The longest that `receive` waits, so that closing never waits for a silent device."""
-_MOST_BYTES = 4096
-
-
-class Socket:
-    def __init__(self, server: tuple[str, int], timeout: float) -> None:
-        self._socket = socket.create_connection(server, timeout)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def drain(self) -> None:
-        self.receive(0)
-
-    def send(self, frame: bytes) -> None:
-        self._socket.sendall(frame)
-
-    def receive(self, wait: float = _GLANCE) -> bytes:
-        if not select.select([self._socket], [], [], wait)[0]:
-            return b""
-        if data := self._socket.recv(_MOST_BYTES):
-            return data
-        raise ConnectionResetError(errno.ECONNRESET, "it closed the connection")
-
-    def close(self) -> None:
-        self._socket.close()
-
-
-class SerialPort:
-    def __init__(self, name: str, settings: ModbusSettings) -> None:
-        try:
-            self._port = serial.Serial(
-                name,
-                settings.baud_rate,
-                parity=settings.parity[0].upper(),
-                stopbits=settings.stop_bits,
-                timeout=_GLANCE,
-                write_timeout=settings.command_timeout,
-                exclusive=True,  # two askers on one line would take each other's replies
-            )
-        except _REFUSED_SETTING:
-            raise Fault(f"{name} does not take these line settings", "Check baudRate, parity and stopBits.") from None
-        except OSError as error:
-            if error.errno == errno.EAGAIN:
-                raise Fault(
-                    f"{name} is in use by another source or program, such as the running agent",
-                    "Stop that one first. All the units of one line belong in one source.",
-                ) from None
-            if error.errno == errno.EACCES:
-                raise Fault(f"This account may not open {name}", "Add it to the port's group, often dialout.") from None
-            raise
-
-    def drain(self) -> None:
-        self._port.read(self._port.in_waiting)
-
-    def send(self, frame: bytes) -> None:
-        self._port.write(frame)
-
-    def receive(self) -> bytes:
-        return bytes(self._port.read(self._port.in_waiting or 1))
-
-    def close(self) -> None:
-        self._port.close()
-
+from headrace.sources.modbus.addresses import BIT_AREAS, Area, Run, server
+from headrace.sources.modbus.settings import ModbusSettings
+from headrace.sources.modbus.transport import SerialPort, Socket
 
 _FUNCTIONS = {"coil": 1, "discrete": 2, "holding": 3, "input": 4}
 _GATEWAY_CODES = (10, 11)
@@ -105,7 +29,7 @@ class Silence(Exception):
     """The unit gave no reply, although the link is open."""
 
 
-class Refusal(Exception):
+class ModbusException(Exception):
     def __init__(self, code: int) -> None:
         super().__init__(code)
         self.code = code
@@ -126,7 +50,7 @@ _owed: dict[tuple[str, int], _Owed] = {}
 """By place and unit."""
 
 
-class Line:
+class ModbusClient:
     def __init__(self, settings: ModbusSettings, place: str, pulse: Callable[[], None]) -> None:
         self.place = place
         self.closed = threading.Event()
@@ -142,7 +66,7 @@ class Line:
         self._quiet_until = 0.0
 
     def read(self, run: Run) -> bytes:
-        """The data of the reply. Raises Silence, Refusal, or a Fault of the whole link."""
+        """The data of the reply. Raises Silence, ModbusException, or a Fault of the whole link."""
         with self._lock:
             key = (self.place, run.unit)
             self._outwait_late_replies(key, run.area)
@@ -154,7 +78,7 @@ class Line:
             return reply[2:]
         if reply[1] in _GATEWAY_CODES:
             raise Silence("the gateway cannot reach it")
-        raise Refusal(reply[1])
+        raise ModbusException(reply[1])
 
     def close(self) -> None:
         self.closed.set()

@@ -8,8 +8,9 @@ from headrace.batches.by_path import BAD, GOOD
 from headrace.connector.contract import Columns, Connector, Context, Emit, Label, Note, Table
 from headrace.connector.tags import Sample, TagTable, as_columns
 from headrace.errors import Fault
-from headrace.sources.modbus.client import Line
-from headrace.sources.modbus.live import Failure, Point, Result, Scanner
+from headrace.sources.modbus.client import ModbusClient
+from headrace.sources.modbus.live import Failure, Result, Scanner
+from headrace.sources.modbus.point import Point
 from headrace.sources.modbus.settings import ModbusSettings
 
 _MOST_TROUBLES = 20
@@ -25,34 +26,38 @@ class _Points(TagTable):
 
 
 class ModbusConnector(Connector):
+    api_version = 2
+
     def __init__(self, settings: ModbusSettings, context: Context) -> None:
-        self._settings, self._mode = settings, context.mode
+        self._settings = settings
         self._points = [Point(own, settings) for own in settings.points]
         labels = {own.name.strip(): Label(own.description, own.unit) for own in settings.points}
         self._table = _Points("", labels, pushed=True)
-        self._host_pulse = context.pulse
-        self._line = Line(settings, (settings.device or context.address).strip(), self._pulse)
-        self._scanner = Scanner(self._line, self._points, settings)
+        self._context = context
+        self._client = ModbusClient(settings, (settings.device or context.address).strip(), self._pulse)
+        self._scanner = Scanner(self._client, self._points, settings)
+
+    def connect(self) -> None:
+        """Reads every point once. From then on the client is the stream's."""
+        if not self._client.place:
+            raise Fault("No device is named", 'Give communicationAddress, such as "10.0.0.7:502" or "COM3".')
+        self._table.first_scan = list(self._scanner.scan())
+        self._table.troubles = _troubles(self._table.first_scan)
 
     def catalog(self) -> list[Table]:
-        if not self._line.place:
-            raise Fault("No device is named", 'Give communicationAddress, such as "10.0.0.7:502" or "COM3".')
-        if not self._table.first_scan:  # from then on the line is the stream's
-            self._table.first_scan = list(self._scanner.scan())
-            self._table.troubles = _troubles(self._table.first_scan)
         return [self._table]
 
     def stream(self, emit: Emit) -> None:
         due = time.monotonic()
         self._send(self._table.first_scan, emit)
-        while self._mode == "run":
+        while self._context.mode == "run":
             due = max(due + self._settings.poll_period, time.monotonic())
-            if self._line.closed.wait(max(0, due - time.monotonic())):
+            if self._client.closed.wait(max(0, due - time.monotonic())):
                 return
             self._poll(emit)
 
     def check(self) -> list[Note]:
-        place, requests = self._line.place, self._scanner.requests
+        place, requests = self._client.place, self._scanner.requests
         notes = [Note(f"{place} is read with no sign-in or encryption. Requests in each poll: {requests:,}.")]
         by_name = {result.point.name: result for result in self._table.first_scan}
         for point in self._points[:_NOTED_POINTS]:
@@ -61,7 +66,7 @@ class ModbusConnector(Connector):
         return notes
 
     def close(self) -> None:
-        self._line.close()
+        self._client.close()
 
     def _poll(self, emit: Emit) -> None:
         results: list[Result] = []
@@ -81,7 +86,7 @@ class ModbusConnector(Connector):
 
     def _pulse(self) -> None:
         if not self._table.first_scan:  # the stream's requests say nothing of the host's own calls
-            self._host_pulse()
+            self._context.pulse()
 
 
 def _sample(result: Result) -> Sample:

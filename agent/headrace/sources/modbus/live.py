@@ -1,87 +1,18 @@
-"""One point: its value in a reply, and whether that is worth sending.
+"""Reads every point once, in few requests, and keeps a point's or a unit's failure from the others."""
 
-Reads every point once, in few requests, and keeps a point's or a unit's failure from the others.
-"""
-
-import math
-import struct
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from decimal import Context, Decimal
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from headrace.base.clock import wall_clock
-from headrace.batches.values import Value, shortest_single
+from headrace.batches.values import Value
 from headrace.errors import Unreachable
-from headrace.sources.modbus.client import Line, Refusal, Silence
-from headrace.sources.modbus.settings import BIT_AREAS, ModbusSettings, PointSettings
-
-_EXACT = Context(prec=1000)  # more digits than any double, scale and offset can have together
-
-
-class Point:
-    def __init__(self, own: PointSettings, source: ModbusSettings) -> None:
-        self.name = own.name.strip()
-        self.run = source.run_of(own)
-        self._own = own
-        self._type = own.type_in(self.run.area)
-        self._swaps_bytes = (own.byte_order or source.byte_order) == "little"
-        self._swaps_words = (own.word_order or source.word_order) == "little" and self._type != "string"
-        trigger, _, amount = (own.trigger_type or source.trigger_type).partition("-")
-        self._cycle = float(amount) if trigger == "cyclic" else 0
-        self._share = Decimal(amount) / 100 if trigger == "percentage" else 0
-        self._slack = min(source.poll_period, self._cycle) / 2  # or a poll that is a little early would miss its turn
-        self._sent: Value = None
-        self._due: float | None = None
-
-    def value(self, data: bytes, start: int) -> Value:
-        """From a reply that begins at the address `start`. Raises ValueError if it holds none."""
-        at = self.run.start - start
-        if self.run.area in BIT_AREAS:
-            return bool(data[at // 8] >> at % 8 & 1)
-        words = [data[2 * index : 2 * index + 2] for index in range(at, at + self.run.size)]
-        if self._swaps_words:
-            words.reverse()
-        raw = b"".join(word[::-1] if self._swaps_bytes else word for word in words)
-        if self._type == "string":
-            try:
-                return raw.partition(b"\0")[0].decode(self._own.encoding)
-            except UnicodeDecodeError:
-                raise ValueError("the text is not UTF-8") from None
-        if self._type == "bool":
-            return bool(int.from_bytes(raw) & (0xFFFF if self._own.bit is None else 1 << self._own.bit))
-        number = self._number(raw)
-        if self._own.scale is None and self._own.offset is None:
-            return number
-        return _EXACT.fma(Decimal(str(number)), self._own.scale or 1, self._own.offset or 0)
-
-    def takes(self, value: Value, now: float) -> bool:
-        """Whether to send this value, which then counts as sent. None is a failure, and `now` is in seconds."""
-        if self._due is None or (value is None) != (self._sent is None):
-            self._due = now + self._cycle
-        elif self._cycle and value is not None and now >= self._due - self._slack:
-            self._due = max(self._due + self._cycle, now + self._slack)
-        elif self._cycle or not self._has_moved(value):
-            return False
-        self._sent = value
-        return True
-
-    def _number(self, raw: bytes) -> int | float:
-        if not self._type.startswith("float"):
-            return int.from_bytes(raw, signed=self._type.startswith("int"))
-        number: float = struct.unpack(">f" if self._type == "float32" else ">d", raw)[0]
-        if not math.isfinite(number):
-            raise ValueError("the value is NaN or infinite")
-        return shortest_single(number) if self._type == "float32" else number
-
-    def _has_moved(self, value: Value) -> bool:
-        if value == self._sent or self._type in ("bool", "string"):
-            return value != self._sent
-        new, old = Decimal(str(value)), Decimal(str(self._sent))
-        return abs(new - old) >= max(self._own.deadband or 0, abs(old) * self._share)
-
+from headrace.sources.modbus.addresses import BIT_AREAS
+from headrace.sources.modbus.client import ModbusClient, ModbusException, Silence
+from headrace.sources.modbus.point import Point
+from headrace.sources.modbus.settings import ModbusSettings
 
 _CODES = {1: "illegal function", 2: "illegal address", 3: "illegal value", 4: "device failure", 5: "busy", 6: "busy"}
 _MAY_BE_ONE_ADDRESS = (2, 3, 4)
@@ -144,8 +75,8 @@ def coalesce(points: Sequence[Point], settings: ModbusSettings) -> Iterator[Bloc
 
 
 class Scanner:
-    def __init__(self, line: Line, points: Sequence[Point], settings: ModbusSettings) -> None:
-        self._line, self._settings = line, settings
+    def __init__(self, client: ModbusClient, points: Sequence[Point], settings: ModbusSettings) -> None:
+        self._client, self._settings = client, settings
         self._units: dict[int, list[Block]] = {}
         for block in coalesce(points, settings):
             self._units.setdefault(block.run.unit, []).append(block)
@@ -162,7 +93,7 @@ class Scanner:
         if not any(block.is_answered for block in blocks):
             line = ", baudRate, parity" if self._settings.transport == "rtu" else ", transport"
             raise Unreachable(
-                f"At {self._line.place}, {blocks[0].silence.cause}", f"Check unitId{line} and the link to the device."
+                f"At {self._client.place}, {blocks[0].silence.cause}", f"Check unitId{line} and the link to the device."
             )
 
     def _scan_unit(self, unit: int) -> Iterator[Result]:
@@ -184,7 +115,7 @@ class Scanner:
                     block.timeouts += 1
                     cause = f"unit {unit} does not answer: {silence}"
                     yield from self._rest(block, Failure(cause, "Check the device and its unitId."))
-                except Refusal as refusal:
+                except ModbusException as refusal:
                     if refusal.code in _MAY_BE_ONE_ADDRESS and (halves := block.halves()):
                         waiting.extendleft(reversed(halves))
                         continue
@@ -205,11 +136,11 @@ class Scanner:
 
     def _read(self, block: Block, twice: bool) -> bytes:
         try:
-            return self._line.read(block.run)
+            return self._client.read(block.run)
         except Silence:
             if not twice:
                 raise
-        return self._line.read(block.run)
+        return self._client.read(block.run)
 
     def _rest(self, block: Block, silence: Failure) -> list[Result]:
         """Each wait for a dead unit holds up the live ones, so it is asked less and less often."""

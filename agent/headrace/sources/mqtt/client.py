@@ -18,7 +18,8 @@ from pydantic import ValidationError
 from headrace.base.clock import wall_clock
 from headrace.clients.tls import tls_context
 from headrace.errors import Fault, Unreachable
-from headrace.sources.mqtt.settings import MAX_PAYLOAD_BYTES, Broker, MqttSettings
+from headrace.sources.mqtt.limits import MAX_PAYLOAD_BYTES
+from headrace.sources.mqtt.settings import Broker, MqttSettings
 
 _IN_FLIGHT = 1000
 _WAITING_BYTES, _BATCH_BYTES, _MESSAGE_OVERHEAD = 32 * 2**20, 2**20, 300
@@ -68,14 +69,14 @@ def broker_of(settings: MqttSettings, address: str) -> Broker:
         raise Fault(f"communicationAddress cannot stand for host: {cause}") from None
 
 
-def connect(settings: MqttSettings, broker: Broker, client_id: str, persistent: bool) -> "Link":
+def connect(settings: MqttSettings, broker: Broker, client_id: str, persistent: bool) -> "MqttClient":
     if settings.protocol_version != "3.1.1":
         try:
-            return Link(settings, broker, client_id, persistent, MQTTProtocolVersion.MQTTv5)
+            return MqttClient(settings, broker, client_id, persistent, MQTTProtocolVersion.MQTTv5)
         except _Unwelcome:
             if settings.protocol_version == "5":
                 raise
-    return Link(settings, broker, client_id, persistent, MQTTProtocolVersion.MQTTv311)
+    return MqttClient(settings, broker, client_id, persistent, MQTTProtocolVersion.MQTTv311)
 
 
 def _tls(settings: MqttSettings) -> ssl.SSLContext:
@@ -91,7 +92,7 @@ def _tls(settings: MqttSettings) -> ssl.SSLContext:
     return context
 
 
-class Link:
+class MqttClient:
     def __init__(
         self, settings: MqttSettings, broker: Broker, client_id: str, persistent: bool, version: MQTTProtocolVersion
     ) -> None:

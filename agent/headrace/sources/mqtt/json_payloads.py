@@ -1,7 +1,4 @@
-"""JSON, Telegraf's JSON, and bare numbers or text.
-
-Reads the timestamp of a JSON record.
-"""
+"""Reads the values and timestamps of JSON, Telegraf's JSON, and bare numbers or text."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,9 +11,10 @@ from headrace.clients import json
 from headrace.clients.json import as_text
 from headrace.connector.contract import as_name
 from headrace.sources.mqtt.client import Message
-from headrace.sources.mqtt.settings import MAX_DEPTH, MAX_VALUES, BadPayload, Payloads, below
-from headrace.sources.mqtt.state import Trouble, Troubles
-from headrace.sources.mqtt.tables import Reading, When
+from headrace.sources.mqtt.incidents import Incident, IncidentCounts
+from headrace.sources.mqtt.limits import MAX_DEPTH, MAX_VALUES, BadPayload, below
+from headrace.sources.mqtt.settings import Payloads
+from headrace.sources.mqtt.tables import PathValue, When
 from headrace.timestamps.epochs import Epoch
 from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import DAY, SECOND
@@ -45,10 +43,10 @@ class Times:
         parsed = self._format.parse([stated])
         if parsed.unreadable:
             return parsed.unreadable[0]
-        stamp, offset = parsed.local_times[0], parsed.offsets.get(0)
-        if self._format.absolute and not 366 * DAY <= stamp < now + LEAD:
+        local_time, offset = parsed.local_times[0], parsed.offsets.get(0)
+        if self._format.absolute and not 366 * DAY <= local_time < now + LEAD:
             return "timestampFormat has the wrong unit, or the clock is not set"
-        return When(stamp - (offset or 0), is_local=offset is None and not self._format.absolute)
+        return When(local_time - (offset or 0), is_local=offset is None and not self._format.absolute)
 
 
 _TIME_NAMES = ("timestamp", "@timestamp", "time_stamp", "ts", "datetime", "date_time", "time", "_time")
@@ -56,13 +54,13 @@ _Keys = tuple[str, ...]
 
 
 class JsonReader:
-    def __init__(self, settings: Payloads, has_zone: bool, troubles: Troubles) -> None:
+    def __init__(self, settings: Payloads, has_zone: bool, incidents: IncidentCounts) -> None:
         self._settings = settings
         self._times = Times(settings.timestamp_format)
         self._has_zone = has_zone
-        self._troubles = troubles
+        self._incidents = incidents
 
-    def read(self, message: Message) -> list[Reading]:
+    def read(self, message: Message) -> list[PathValue]:
         document = _parsed(message.payload)
         # A retained message may be of any age.
         receipt = When(message.received, is_own=False, quality=UNCERTAIN if message.retained else GOOD)
@@ -74,11 +72,11 @@ class JsonReader:
         if len(readings) > MAX_VALUES:
             raise BadPayload(f"it has over {MAX_VALUES:,} values")
         if self._settings.timestamp_field and not all(when.is_own or when.quality < GOOD for _, when, _ in readings):
-            self._troubles.add(Trouble.BAD_TIME, message.topic, "timestampField is missing")
+            self._incidents.add(Incident.BAD_TIME, message.topic, "timestampField is missing")
             return [r if r.when.is_own else r._replace(when=receipt._replace(quality=UNCERTAIN)) for r in readings]
         return readings
 
-    def _telegraf(self, message: Message, metrics: Sequence[dict[str, Any]]) -> Iterator[Reading]:
+    def _telegraf(self, message: Message, metrics: Sequence[dict[str, Any]]) -> Iterator[PathValue]:
         for metric in metrics:
             path = below(message.topic, as_text(metric["name"]))
             for tag, value in sorted(metric.get("tags", {}).items()):
@@ -86,19 +84,21 @@ class JsonReader:
             when = self._when(path, metric["timestamp"], message.received, any_power_of_ten=True)
             yield from self._members(path, metric["fields"], when, message.received, 1)
 
-    def _plain(self, topic: str, document: Any, receipt: When) -> Iterator[Reading]:
+    def _plain(self, topic: str, document: Any, receipt: When) -> Iterator[PathValue]:
         if isinstance(document, dict):
             path, when, rest = self._record(topic, document, receipt, receipt.local_time)
             return self._members(path, rest, when, receipt.local_time, 1)
         return self._walk(topic, document, receipt, receipt.local_time, 0)
 
-    def _members(self, path: str, members: dict[str, Any], when: When, received: int, depth: int) -> Iterator[Reading]:
+    def _members(
+        self, path: str, members: dict[str, Any], when: When, received: int, depth: int
+    ) -> Iterator[PathValue]:
         for name, member in members.items():
             yield from self._walk(below(path, as_text(name)), member, when, received, depth)
 
-    def _walk(self, path: str, node: Any, when: When, received: int, depth: int) -> Iterator[Reading]:
+    def _walk(self, path: str, node: Any, when: When, received: int, depth: int) -> Iterator[PathValue]:
         if not isinstance(node, dict | list):
-            yield Reading(path, when, as_text(node) if isinstance(node, str) else node)
+            yield PathValue(path, when, as_text(node) if isinstance(node, str) else node)
         elif depth >= MAX_DEPTH:
             raise BadPayload(f"it is nested more than {MAX_DEPTH} levels deep")
         elif isinstance(node, list):
@@ -108,7 +108,7 @@ class JsonReader:
                 path, when, node = self._record(path, node, when, received)
             yield from self._members(path, node, when, received, depth + 1)
 
-    def _array(self, path: str, items: list[Any], when: When, received: int, depth: int) -> Iterator[Reading]:
+    def _array(self, path: str, items: list[Any], when: When, received: int, depth: int) -> Iterator[PathValue]:
         """A record with a time or a name of its own needs no index in its path."""
         seen = set()
         for index, item in enumerate(items):
@@ -119,7 +119,7 @@ class JsonReader:
             if own_path == path and own_when is when:
                 own_path = below(path, str(index))
             elif (identity := (own_path, own_when, *rest)) in seen and own_when.is_own:
-                self._troubles.add(Trouble.SAME_INSTANT, own_path)
+                self._incidents.add(Incident.SAME_INSTANT, own_path)
             else:
                 seen.add(identity)
             yield from self._members(own_path, rest, own_when, received, depth + 1)
@@ -140,10 +140,10 @@ class JsonReader:
     def _when(self, path: str, stated: object, received: int, any_power_of_ten: bool = False) -> When:
         when = self._times.read(stated, received, any_power_of_ten)
         if isinstance(when, str):
-            self._troubles.add(Trouble.BAD_TIME, f"{path} has {stated}", when)
+            self._incidents.add(Incident.BAD_TIME, f"{path} has {stated}", when)
             return When(received, is_own=False, quality=UNCERTAIN)
         if when.is_local and not self._has_zone:
-            self._troubles.add(Trouble.NO_ZONE, f"{path} has {stated}")
+            self._incidents.add(Incident.NO_ZONE, f"{path} has {stated}")
         return when
 
 

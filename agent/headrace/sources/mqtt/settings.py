@@ -1,13 +1,7 @@
-"""Topic filters, in which + is one level and # is all the rest.
-
-What one message, and one source, may hold.
-
-The settings of an `mqtt` source.
-"""
+"""The settings of an `mqtt` source."""
 
 import re
-from collections.abc import Collection
-from itertools import combinations, zip_longest
+from itertools import combinations
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
@@ -16,74 +10,7 @@ from headrace.clients.settings import UNLESS_EMPTY, Endpoint
 from headrace.config.settings import LocalPath, Names, Period, Settings, folded
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_settings import Format, Zone
-from headrace.sources.mqtt import settings
-
-_MAX_BYTES = 65535
-
-
-def checked(text: str) -> str:
-    text = text.strip()
-    levels = text.split("/")
-    if not text or not text.isprintable() or len(text.encode()) > _MAX_BYTES:
-        raise ValueError('this is not a topic. Write it like "plant/+/temperature" or "plant/#".')
-    if "*" in levels:
-        raise ValueError(f'"{text}" has a *, which is no wildcard in MQTT. Use + for one level, or # for the rest.')
-    if "#" in levels[:-1] or any(len(level) > 1 and ("+" in level or "#" in level) for level in levels):
-        raise ValueError(f'"{text}" is not a topic filter: + must be a whole level, and # the whole last one.')
-    if levels[0] == "$share":
-        raise ValueError(f'"{text}" is shared, so other clients would take some of its messages. Leave out $share.')
-    return text
-
-
-def covers(wide: str, narrow: str) -> bool:
-    """Whether all that matches `narrow`, a topic or a filter, also matches `wide`."""
-    if _hides_system_topics(wide, narrow):
-        return False
-    for own, other in zip_longest(wide.split("/"), narrow.split("/")):
-        if own == "#":
-            return True
-        if other in (None, "#") or own not in ("+", other):
-            return False
-    return True
-
-
-def overlap(one: str, other: str) -> bool:
-    if _hides_system_topics(one, other) or _hides_system_topics(other, one):
-        return False
-    for pair in zip_longest(one.split("/"), other.split("/")):
-        if "#" in pair:
-            return True
-        if None in pair or (pair[0] != pair[1] and "+" not in pair):
-            return False
-    return True
-
-
-def widest(filters: Collection[str]) -> list[str]:
-    """A broker may send a message once for each subscription that it matches, so only these are made."""
-    return [own for own in filters if not any(other != own and covers(other, own) for other in filters)]
-
-
-def _hides_system_topics(wide: str, narrow: str) -> bool:
-    return narrow.startswith("$") and wide.startswith(("+", "#"))
-
-
-MAX_PAYLOAD_BYTES = 8 * 2**20
-MAX_VALUES = 200_000
-MAX_DEPTH = 32
-MAX_PATH_LENGTH = 1000
-MAX_PATHS = 100_000
-MAX_HELD_BYTES = 16 * 2**20
-
-
-class BadPayload(Exception):
-    """Says why, in words that are the same for every payload with that flaw."""
-
-
-def below(path: str, name: str) -> str:
-    if len(path) + len(name) >= MAX_PATH_LENGTH:
-        raise BadPayload(f"a path would have over {MAX_PATH_LENGTH:,} characters")
-    return f"{path}/{name}"
-
+from headrace.sources.mqtt.topics import checked, covers, overlap
 
 _WEB_SCHEMES = {"mqtt": "http", "tcp": "http", "mqtts": "https", "ssl": "https", "tls": "https"}
 _MAX_TOPICS = 1000
@@ -133,13 +60,14 @@ class Payloads(Settings):
     timestamp_field: str | None = None
     """The JSON field that dates a record, such as `meta/at`. By default it is found by name; "" dates on receipt."""
     timestamp_format: Annotated[Format | None, UNLESS_EMPTY] = None
-    """As in [timestamps](../concepts/timestamps.md). By default ISO 8601, or Unix time in the unit that its size shows."""
+    """As in [timestamps](../concepts/timestamps.md). By default ISO 8601, or Unix time in the unit that its size
+    shows."""
     name_fields: Names = Field(default_factory=list)
     """JSON fields whose values go into the path, such as a sensor's id."""
 
 
 class Topic(Payloads):
-    topic: Annotated[str, AfterValidator(settings.checked)]
+    topic: Annotated[str, AfterValidator(checked)]
     """A topic, or a filter with + and #."""
 
 
@@ -181,7 +109,7 @@ class MqttSettings(SourceSettings, Payloads, Broker):
         for one, other in combinations([each.topic for each in self.topics], 2):
             if one == other:
                 raise ValueError(f'topics has "{one}" twice. Remove one.')
-            if settings.overlap(one, other) and not (settings.covers(one, other) or settings.covers(other, one)):
+            if overlap(one, other) and not (covers(one, other) or covers(other, one)):
                 raise ValueError(f'"{one}" and "{other}" overlap, so some messages would come twice. Make one wider.')
         return self
 

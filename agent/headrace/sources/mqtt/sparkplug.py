@@ -1,137 +1,26 @@
-"""What is known of each Sparkplug node and device. An owner is "group/node" or "group/node/device".
-
-Follows Sparkplug B nodes and devices through their births, data and deaths.
-"""
+"""Follows Sparkplug B nodes and devices through their births, data and deaths."""
 
 import time
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from headrace.batches.by_path import BAD, UNCERTAIN
-from headrace.connector.contract import Label, Note
+from headrace.connector.contract import Note
 from headrace.sources.mqtt import sparkplug_decode as values
 from headrace.sources.mqtt.client import Message
+from headrace.sources.mqtt.incidents import Incident, IncidentCounts
 from headrace.sources.mqtt.json_payloads import LEAD
-from headrace.sources.mqtt.settings import MAX_PATHS, BadPayload, below
-from headrace.sources.mqtt.state import Memory, Trouble, Troubles
-from headrace.sources.mqtt.tables import Reading, When
+from headrace.sources.mqtt.limits import BadPayload, below
+from headrace.sources.mqtt.sparkplug_births import (
+    Births,
+    Definition,
+    Life,
+    Owner,
+    node_of,
+)
+from headrace.sources.mqtt.state import MqttState
+from headrace.sources.mqtt.tables import PathValue, When
 from headrace.timestamps.units import DAY
 from headrace_proto.v1.sparkplug_pb2 import SparkplugMetric, SparkplugPayload
-
-_MAX_OWNERS = 50_000
-_MAX_DEFINITIONS = 2 * MAX_PATHS
-"""Commands and templates are defined too, and have no path."""
-
-
-class Definition(NamedTuple):
-    alias: int | None
-    datatype: int
-    description: str = ""
-    unit: str = ""
-    has_path: bool = True
-
-
-@dataclass
-class Life:
-    is_born: bool = False
-    """The birth that is kept is the one in force, so its aliases hold."""
-    is_alive: bool = False
-    died: int = 0
-    """The instant of the death that its next birth must overrule."""
-    # The rest is a node's alone.
-    bd_seq: int | None = None
-    seq: int | None = None
-    last_heard: int = 0
-    """By its own clock."""
-    was_asked: bool = False
-    """Someone has asked for a rebirth, so the next births are likely to repeat the last."""
-
-
-@dataclass
-class Owner:
-    path: str
-    life: Life = field(default_factory=Life)
-    definitions: dict[str, Definition] = field(default_factory=dict)
-    names: dict[int, str] = field(default_factory=dict)
-
-    def define(self, definitions: dict[str, Definition]) -> None:
-        uses = Counter(definition.alias for definition in definitions.values())
-        self.definitions = definitions
-        self.names = {d.alias: name for name, d in definitions.items() if d.alias is not None and uses[d.alias] == 1}
-
-
-def node_of(path: str) -> str:
-    return "/".join(path.split("/")[:2])
-
-
-class Births:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
-        self._owners: dict[str, Owner] = {}
-        self._families: defaultdict[str, list[Owner]] = defaultdict(list)
-        self._touched: set[str] = set()
-        self._redefined: set[str] = set()
-        for path, life in memory.facts("life").items():
-            self.owner(path).life = Life(**life)
-        for path, kept in memory.facts("birth").items():
-            self.owner(path).define({name: Definition(*fields) for name, *fields in kept})
-        self._touched.clear()
-        self._defined = sum(len(owner.definitions) for owner in self._owners.values())
-        self.labels: dict[str, Label] = {}
-        self._label(set(self._owners))
-
-    def owner(self, path: str) -> Owner:
-        """What is changed in its `life` is kept by the next `save`."""
-        if path not in self._owners:
-            if len(self._owners) >= _MAX_OWNERS:
-                raise BadPayload(f"the source has {_MAX_OWNERS:,} Sparkplug nodes and devices")
-            self._owners[path] = Owner(path)
-            self._families[node_of(path)].append(self._owners[path])
-        self._touched.add(path)
-        return self._owners[path]
-
-    def family(self, node: str) -> list[Owner]:
-        """A node and its devices."""
-        return [self.owner(member.path) for member in self._families[node]]
-
-    def everyone(self) -> list[Owner]:
-        return list(map(self.owner, self._owners))
-
-    def define(self, owner: Owner, definitions: dict[str, Definition]) -> None:
-        self._grow(len(definitions) - len(owner.definitions))
-        owner.define(definitions)
-        self._redefined.add(owner.path)
-
-    def learn(self, owner: Owner, name: str, datatype: int) -> None:
-        """A metric that came by name with no birth. A death must reach it too."""
-        self._grow(1)
-        owner.definitions[name] = Definition(None, datatype)
-        self._redefined.add(owner.path)
-
-    def _grow(self, by: int) -> None:
-        if self._defined + by > _MAX_DEFINITIONS:
-            raise BadPayload(f"the source's births would define over {_MAX_DEFINITIONS:,} metrics")
-        self._defined += by
-
-    def save(self) -> None:
-        for path in self._touched:
-            self._memory.set_fact("life", path, self._owners[path].life)
-        for path in self._redefined:
-            self._memory.set_fact("birth", path, [(name, *d) for name, d in self._owners[path].definitions.items()])
-        if self._redefined:
-            self._label(self._redefined)
-        self._touched, self._redefined = set(), set()
-
-    def _label(self, paths: set[str]) -> None:
-        self.labels = self.labels | {
-            f"{path}/{name}": Label(definition.description, definition.unit)
-            for path in paths
-            for name, definition in self._owners[path].definitions.items()
-            if definition.description or definition.unit
-        }
-
 
 NAMESPACE = "spBv1.0/"
 _LEVELS = {"NBIRTH": 4, "NDATA": 4, "NDEATH": 4, "NCMD": 4, "DBIRTH": 5, "DDATA": 5, "DDEATH": 5, "DCMD": 5}
@@ -141,15 +30,15 @@ _ASK_EVERY = 30.0
 
 
 class Sparkplug:
-    def __init__(self, memory: Memory, troubles: Troubles) -> None:
-        self.births = Births(memory)
-        self._memory = memory
-        self._troubles = troubles
-        self._held = memory.held_counts()
+    def __init__(self, state: MqttState, incidents: IncidentCounts) -> None:
+        self.births = Births(state)
+        self._state = state
+        self._incidents = incidents
+        self._held = state.held_counts()
         self._wanted: set[str] = set()
         self._asked: dict[str, float] = {}
 
-    def read(self, message: Message, waited: bool) -> list[Reading]:
+    def read(self, message: Message, waited: bool) -> list[PathValue]:
         """`waited` says that the message may have lain in the broker's queue."""
         levels = message.topic.split("/")
         if levels[1:2] == ["STATE"] and len(levels) == 3:
@@ -206,11 +95,11 @@ class Sparkplug:
         if restarts:
             self._wanted.discard(node.path)
         elif last is not None and seq is not None and (seq - last) % 256 > 1:
-            self._troubles.add(Trouble.GAP, f"{node.path} went from {last} to {seq}")
+            self._incidents.add(Incident.GAP, f"{node.path} went from {last} to {seq}")
             self._wanted.add(node.path)
         node.life.seq = seq
 
-    def _birth(self, node: Life, owner: Owner, payload: SparkplugPayload, received: int) -> list[Reading]:
+    def _birth(self, node: Life, owner: Owner, payload: SparkplugPayload, received: int) -> list[PathValue]:
         metrics = list(_flattened(owner, payload.metrics))
         former = Owner(owner.path, definitions=owner.definitions, names=owner.names)
         self.births.define(owner, {name: _definition(name, metric) for name, metric in metrics if name})
@@ -225,7 +114,7 @@ class Sparkplug:
                 readings += self._reading(owner, name, metric, payload.timestamp, received)
         return readings
 
-    def _data(self, owner: Owner, payload: SparkplugPayload, received: int) -> list[Reading]:
+    def _data(self, owner: Owner, payload: SparkplugPayload, received: int) -> list[PathValue]:
         readings = []
         for metric in payload.metrics:
             if (named := _named(owner, metric)) is not None:
@@ -234,21 +123,21 @@ class Sparkplug:
                 continue
             metric.timestamp = metric.timestamp or payload.timestamp or received // _MILLISECOND
             self._wanted.add(node_of(owner.path))
-            if self._memory.hold(owner.path, metric.SerializeToString()):
+            if self._state.hold(owner.path, metric.SerializeToString()):
                 self._held[owner.path] = self._held.get(owner.path, 0) + 1
             else:
-                self._troubles.add(Trouble.UNNAMED, owner.path, "there is no room to hold more")
+                self._incidents.add(Incident.UNNAMED, owner.path, "there is no room to hold more")
         return readings
 
-    def _release(self, owner: Owner, former: Owner, was_asked: bool, received: int) -> list[Reading]:
+    def _release(self, owner: Owner, former: Owner, was_asked: bool, received: int) -> list[PathValue]:
         """A birth may number its metrics anew, so it names earlier values only where nothing speaks against that."""
         readings = []
-        for data, outlived in self._memory.release(owner.path) if self._held.pop(owner.path, 0) else ():
+        for data, outlived in self._state.release(owner.path) if self._held.pop(owner.path, 0) else ():
             metric = SparkplugMetric.FromString(data)
             named, before = _named(owner, metric), former.names.get(metric.alias)
             is_sure = bool(metric.name) or (before is not None and before == owner.names.get(metric.alias))
             if named is None or not (is_sure or (not outlived and (was_asked or before is None))):
-                self._troubles.add(Trouble.UNNAMED, f"{owner.path}, {metric.name or f'alias {metric.alias}'}")
+                self._incidents.add(Incident.UNNAMED, f"{owner.path}, {metric.name or f'alias {metric.alias}'}")
                 continue
             for name, member in named:
                 readings += self._reading(owner, name, member, 0, received, is_sure or was_asked)
@@ -256,7 +145,7 @@ class Sparkplug:
 
     def _reading(
         self, owner: Owner, name: str, metric: SparkplugMetric, sent: int, received: int, is_sure: bool = True
-    ) -> list[Reading]:
+    ) -> list[PathValue]:
         if values.is_template(metric) or _is_control(name):
             return []
         try:
@@ -265,19 +154,19 @@ class Sparkplug:
                 self.births.learn(owner, name, metric.datatype)
             value = values.value_of(metric, metric.datatype or owner.definitions[name].datatype)
         except BadPayload as flaw:
-            self._troubles.add(Trouble.BAD_METRIC, f"{owner.path}/{name}", str(flaw))
+            self._incidents.add(Incident.BAD_METRIC, f"{owner.path}/{name}", str(flaw))
             return []
         stated, quality = metric.timestamp or sent, values.quality_of(metric)
         if not is_sure:
             quality = min(quality, UNCERTAIN)
         if instant := _instant(stated, received):
-            return [Reading(path, When(instant, quality=quality), value)]
+            return [PathValue(path, When(instant, quality=quality), value)]
         if stated or metric.is_historical:
-            self._troubles.add(Trouble.BAD_TIME, f"{path} has {stated}", "it is not a time in milliseconds")
+            self._incidents.add(Incident.BAD_TIME, f"{path} has {stated}", "it is not a time in milliseconds")
             quality = min(quality, UNCERTAIN)
-        return [Reading(path, When(received, is_own=False, quality=quality), value)]
+        return [PathValue(path, When(received, is_own=False, quality=quality), value)]
 
-    def _node_death(self, node: Owner, payload: SparkplugPayload, received: int, waited: bool) -> list[Reading]:
+    def _node_death(self, node: Owner, payload: SparkplugPayload, received: int, waited: bool) -> list[PathValue]:
         ended, life = values.bd_seq(payload), node.life
         if None not in (ended, life.bd_seq) and ended != life.bd_seq:
             return []
@@ -292,16 +181,16 @@ class Sparkplug:
 
     def _end_session(self, owner: Owner) -> None:
         owner.life.is_born, owner.life.was_asked, owner.life.bd_seq, owner.life.seq = False, False, None, None
-        self._memory.outlive(owner.path)
+        self._state.outlive(owner.path)
 
-    def _death(self, owners: Iterable[Owner], instant: int) -> list[Reading]:
+    def _death(self, owners: Iterable[Owner], instant: int) -> list[PathValue]:
         readings, when = [], When(instant, quality=BAD)
         for owner in owners:
             owner.life.is_born = False
             if owner.life.is_alive:
                 owner.life.is_alive, owner.life.died = False, instant
                 readings += [
-                    Reading(f"{owner.path}/{n}", when, None) for n, d in owner.definitions.items() if d.has_path
+                    PathValue(f"{owner.path}/{n}", when, None) for n, d in owner.definitions.items() if d.has_path
                 ]
         return readings
 

@@ -10,7 +10,7 @@ from headrace.batches.by_path import BAD, GOOD, UNCERTAIN
 from headrace.batches.values import Value, shortest_single
 from headrace.clients import json
 from headrace.connector.contract import Label
-from headrace.sources.mqtt.settings import MAX_DEPTH, MAX_PAYLOAD_BYTES, MAX_VALUES, BadPayload
+from headrace.sources.mqtt.limits import MAX_DEPTH, MAX_PAYLOAD_BYTES, MAX_VALUES, BadPayload
 from headrace.timestamps.results import END_OF_TIME, FIRST_TIME
 from headrace.timestamps.units import iso
 from headrace_proto.v1.sparkplug_pb2 import (

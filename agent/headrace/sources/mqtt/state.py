@@ -1,29 +1,23 @@
-"""What must outlast a connection: subscriptions, births, values that wait for one, and which messages were stored.
-
-Counts what goes wrong while reading goes on.
-"""
+"""What must outlast a connection: subscriptions, births, values that wait for one, and which messages were stored."""
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass
-from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from headrace.base.clock import wall_clock
-from headrace.base.sqlite import Format, as_damage, connect_as, is_damage, is_full, open_store, transaction
-from headrace.connector.contract import Note
-from headrace.errors import Busy, Fault
-from headrace.sources.mqtt.settings import MAX_HELD_BYTES, MAX_PATHS
-from headrace.timestamps.units import DAY, SECOND, iso
+from headrace.base.sqlite import as_damage, connect_as, open_store, transaction
+from headrace.connector.state import StateFormat
+from headrace.sources.mqtt.limits import MAX_HELD_BYTES, MAX_PATHS
 
-_FORMAT = Format(
+FORMAT = StateFormat(
     "MQTT state",
     application_id=0x48524D51,
     version=1,
+    file="mqtt.db",
+    cost_of_loss="Sparkplug aliases then wait for new births.",
     schema="""
     CREATE TABLE facts (kind TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (kind, key));
     CREATE TABLE paths (path TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -37,34 +31,26 @@ _STORED_KEPT = 5000
 _HELD_OVERHEAD = 64
 
 
-class Memory:
-    def __init__(self, file: Path | None) -> None:
-        self._db = open_store(file, _FORMAT)
-        try:
-            self._paths = {path for (path,) in self._db.execute("SELECT path FROM paths")}
-            self._stored = {digest for (digest,) in self._db.execute("SELECT digest FROM stored")}
-            self._held_bytes = sum(
-                size + _HELD_OVERHEAD for (size,) in self._db.execute("SELECT length(metric) FROM held")
-            )
-        except sqlite3.Error:
-            self.close()  # or Windows would not let a damaged file be moved
-            raise
+class MqttState:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._paths = {path for (path,) in db.execute("SELECT path FROM paths")}
+        self._stored = {digest for (digest,) in db.execute("SELECT digest FROM stored")}
+        self._held_bytes = sum(size + _HELD_OVERHEAD for (size,) in db.execute("SELECT length(metric) FROM held"))
 
     @classmethod
-    def rehearsal(cls, file: Path) -> "Memory":
+    @contextmanager
+    def dry_run(cls, file: Path) -> Iterator["MqttState"]:
         """Knows the file's births, and keeps nothing."""
-        memory = cls(None)
-        if file.exists():
-            with closing(connect_as(file, "mode=ro")) as kept:
-                facts = kept.execute("SELECT * FROM facts WHERE kind IN ('birth', 'life')")
-                memory._db.executemany("INSERT INTO facts VALUES (?, ?, ?)", facts)
-        return memory
-
-    def close(self) -> None:
-        self._db.close()
+        with closing(open_store(None, FORMAT)) as db:
+            if file.exists():
+                with closing(connect_as(file, "mode=ro")) as kept:
+                    facts = kept.execute("SELECT * FROM facts WHERE kind IN ('birth', 'life')")
+                    db.executemany("INSERT INTO facts VALUES (?, ?, ?)", facts)
+            yield cls(db)
 
     def transaction(self) -> AbstractContextManager[None]:
-        """If it fails, this object is out of date and must be closed."""
+        """If it fails, this object is out of date and must not be used again."""
         return transaction(self._db)
 
     def facts(self, kind: str) -> dict[str, Any]:
@@ -129,90 +115,3 @@ class Memory:
         self._db.execute("DELETE FROM held WHERE owner = ?", (owner,))
         self._held_bytes -= sum(len(metric) + _HELD_OVERHEAD for metric, _ in held)
         return held
-
-
-@contextmanager
-def as_fault(file: Path) -> Iterator[None]:
-    """Or the host would blame its own records, or the network."""
-    try:
-        yield
-    except (sqlite3.Error, OSError) as error:
-        reason = f"The MQTT state {file} cannot be used: {getattr(error, 'strerror', error)}"
-        if is_full(error):
-            raise Busy(reason, "Free some space on that disk. QoS 1 messages wait at the broker.") from None
-        if is_damage(error):
-            raise Fault(reason, "Delete the file. Sparkplug aliases then wait for new births.") from None
-        raise Fault(reason, "Check the disk and the folder's permissions.") from None
-
-
-_SHOWN_FOR = DAY
-_EXAMPLE_LENGTH = 200
-_MAX_KINDS = 40
-_ASK = "With requestRebirth, the agent asks the node for its births."
-
-
-class Trouble(Enum):
-    BAD_PAYLOAD = "Messages left out", "Mend the publisher, or narrow topics."
-    BAD_METRIC = "Sparkplug values left out", "Mend the publisher."
-    BAD_TIME = (
-        "Records dated on receipt, with uncertain quality, for their timestamp",
-        'Check the publisher\'s clock. For JSON, set timestampFormat, or timestampField ("" for none).',
-    )
-    NO_ZONE = "Timestamps with no offset that were read as UTC", "Set timeZone, even if it is UTC."
-    SAME_INSTANT = "Records of one array that share a path and an instant", "Set nameFields to what tells them apart."
-    TOO_MANY_PATHS = (
-        f"Values left out, as the source has {MAX_PATHS:,} paths",
-        "Narrow topics, or share them among sources. The count begins anew when a topic is removed.",
-    )
-    OVERFLOW = "QoS 0 messages dropped, as they came faster than they could be stored", "Publish with QoS 1."
-    LOST_SESSION = (
-        "The broker had lost the session, and with it what was published while the agent was away",
-        "Turn on the broker's persistence, and check sessionExpiry and that no other client uses clientId.",
-    )
-    RIVAL = (
-        "The broker keeps closing the connection, as it does when a second client uses the same id",
-        "Give each agent a siteName or clientId of its own. What the other client takes does not arrive here.",
-    )
-    GAP = "Gaps in a Sparkplug node's sequence, where messages were missed", f"A birth may be among them. {_ASK}"
-    UNNAMED = "Sparkplug values left out, as no birth could name them", _ASK
-
-
-@dataclass
-class _Count:
-    times: int
-    last: int
-    example: str
-
-
-class Troubles:
-    """The counts outlast a connection and a restart. Each is dropped a day after it last rose."""
-
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
-        self._counts = {key: _Count(**fields) for key, fields in memory.facts("trouble").items()}
-        self._changed: set[str] = set()
-
-    def add(self, trouble: Trouble, example: str, cause: str = "", times: int = 1) -> None:
-        key, now = f"{trouble.name}:{cause}", wall_clock()
-        if key not in self._counts and len(self._counts) >= _MAX_KINDS:
-            key = f"{trouble.name}:"
-        before = self._counts.get(key)
-        times += before.times if before and now - before.last < _SHOWN_FOR else 0
-        shown = "".join(letter if letter.isprintable() else "\ufffd" for letter in example[:_EXAMPLE_LENGTH])
-        self._counts[key] = _Count(times, now, shown)
-        self._changed.add(key)
-
-    def save(self) -> None:
-        while self._changed:
-            key = self._changed.pop()
-            self._memory.set_fact("trouble", key, self._counts[key])
-
-    def notes(self) -> list[Note]:
-        notes = []
-        for key, count in self._counts.items():
-            name, _, cause = key.partition(":")
-            if wall_clock() - count.last < _SHOWN_FOR:
-                what, remedy = Trouble[name].value
-                last = f"last at {iso(count.last - count.last % SECOND)}: {count.example}"
-                notes.append(Note(f"{what}{cause and f' ({cause})'}: {count.times:,}, {last}", remedy, warning=True))
-        return notes

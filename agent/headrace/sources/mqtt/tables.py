@@ -22,7 +22,7 @@ class When(NamedTuple):
     quality: int = GOOD
 
 
-class Reading(NamedTuple):
+class PathValue(NamedTuple):
     path: str
     when: When
     value: Value
@@ -31,7 +31,7 @@ class Reading(NamedTuple):
 class Messages(TagTable):
     """With a zone, times are handed over as text, so that the ledger settles local ones as it does a database's."""
 
-    def __init__(self, zone: str | None, preview: Callable[[], tuple[Sequence[Reading], list[Note]]]) -> None:
+    def __init__(self, zone: str | None, preview: Callable[[], tuple[Sequence[PathValue], list[Note]]]) -> None:
         super().__init__("", {}, pushed=True)
         self._zone = Zone(zone) if zone else None
         self._preview = preview
@@ -41,7 +41,7 @@ class Messages(TagTable):
             self.shape = replace(self.shape, time=TimeColumns(("instant",), zone=zone), order_column="order")
             self.columns = (*self.columns, "order")  # type: ignore[assignment]
 
-    def columns_of(self, readings: Sequence[Reading]) -> Columns:
+    def columns_of(self, readings: Sequence[PathValue]) -> Columns:
         """The ledger knows a reading that it has stored, but takes two alike in one batch for two."""
         readings = list({self._identity(reading, index): reading for index, reading in enumerate(readings)}.values())
         columns = as_columns(Sample(path, when.local_time, value, when.quality) for path, when, value in readings)
@@ -54,7 +54,7 @@ class Messages(TagTable):
         now = wall_clock()
         return {**columns, "instant": [texts[r.when] for r in readings], "order": range(now - len(readings), now)}
 
-    def _identity(self, reading: Reading, index: int) -> object:
+    def _identity(self, reading: PathValue, index: int) -> object:
         may_repeat = self._zone and reading.when.is_local and self._zone.shift_at(reading.when.local_time)
         return index if may_repeat else (reading, type(reading.value))
 

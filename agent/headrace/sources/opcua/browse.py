@@ -10,8 +10,9 @@ from asyncua import ua
 
 from headrace.base.names import Pattern
 from headrace.connector.contract import Label
-from headrace.sources.opcua.client import MAX_NODES, Link, Reference, browse, too_many_nodes
+from headrace.sources.opcua.client import OpcUaClient
 from headrace.sources.opcua.decode import clean
+from headrace.sources.opcua.references import MAX_NODES, Reference, browse, too_many_nodes
 from headrace.sources.opcua.settings import OpcUaSettings
 from headrace.sources.opcua.status_codes import is_bad, name_of
 
@@ -47,9 +48,9 @@ class _Place(NamedTuple):
 
 
 class Walk:
-    def __init__(self, link: Link, settings: OpcUaSettings, rest: Callable[[], None]) -> None:
+    def __init__(self, client: OpcUaClient, settings: OpcUaSettings, rest: Callable[[], None]) -> None:
         """`rest` is called after each request."""
-        self._link, self._settings, self._rest = link, settings, rest
+        self._client, self._settings, self._rest = client, settings, rest
         self._include = {text: Pattern(text) for text in settings.include}
         self._exclude = [Pattern(text) for text in settings.exclude]
         self._beginnings = [re.split(r"[*?]", text.casefold())[0] for text in settings.include]
@@ -62,7 +63,7 @@ class Walk:
         level = [_Place("", (_OBJECTS,), False, not self._include)]
         while level:
             nodes = list(dict.fromkeys(place.line[-1] for place in level))
-            answers = browse(self._link, nodes, ua.ObjectIds.HierarchicalReferences, rest=self._rest)
+            answers = browse(self._client, nodes, ua.ObjectIds.HierarchicalReferences, rest=self._rest)
             browsed, below = dict(zip(nodes, answers, strict=True)), []
             for place in level:
                 status, references = browsed[place.line[-1]]
@@ -108,7 +109,7 @@ class Walk:
         return any(text.startswith(folder) or folder.startswith(text) for text in self._beginnings)
 
     def _described(self, chosen: dict[str, ua.NodeId], units: dict[str, ua.NodeId]) -> dict[str, Variable]:
-        nodes, ids, read = list(chosen.values()), ua.AttributeIds, self._link.attribute
+        nodes, ids, read = list(chosen.values()), ua.AttributeIds, self._client.attribute
         engineering = dict(zip(units, read(list(units.values()), ids.Value, self._rest), strict=True))
         facts = [
             read(nodes, attribute, self._rest) for attribute in (ids.Description, ids.Historizing, ids.AccessLevel)

@@ -1,7 +1,4 @@
-"""One session with a server, which any thread may send requests on.
-
-The Browse service, with its continuation points.
-"""
+"""One session with a server, which any thread may send requests on."""
 
 import asyncio
 import logging
@@ -13,7 +10,7 @@ import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from asyncua import ua
 from asyncua.common.utils import Buffer
@@ -24,7 +21,7 @@ from headrace.connector.contract import Context, Note
 from headrace.errors import Fault, Unreachable
 from headrace.sources.opcua.security import SigningClient
 from headrace.sources.opcua.settings import OpcUaSettings
-from headrace.sources.opcua.status_codes import UaStatusError, busy, fault_of, is_passing
+from headrace.sources.opcua.status_codes import UaStatusError, fault_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,13 +41,13 @@ _LIMITS = {
 logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)
 
 
-class Link:
+class OpcUaClient:
     def __init__(self, url: str, settings: OpcUaSettings, context: Context) -> None:
         self.url = url
         self.limits = {service: most for service, (_, most) in _LIMITS.items()}
         self.closed = threading.Event()
         self._settings = settings
-        self._client = SigningClient(url, settings, context)
+        self._session = SigningClient(url, settings, context)
         self._leaving = asyncio.Event()
         started: Future[asyncio.AbstractEventLoop] = Future()
         self._thread = threading.Thread(target=asyncio.run, args=(self._live(started),), daemon=True)
@@ -59,10 +56,10 @@ class Link:
 
     @property
     def notes(self) -> list[Note]:
-        return self._client.notes
+        return self._session.notes
 
     def open(self) -> None:
-        self._wait("a session", self._client.sign_in(), 8 * self._settings.command_timeout)
+        self._wait("a session", self._session.sign_in(), 8 * self._settings.command_timeout)
         asyncio.run_coroutine_threadsafe(self._keep_alive(), self._loop)
         if state := self.attribute([_STATE], ua.AttributeIds.Value)[0]:
             raise Unreachable(f"The server is not running: its ServerState is {state}", "See its log, if this goes on.")
@@ -150,7 +147,7 @@ class Link:
             return asyncio.run_coroutine_threadsafe(work, self._loop).result(seconds)
 
     async def _send(self, request: Any, seconds: float) -> Buffer:
-        if not (protocol := self._client.uaclient.protocol) or protocol.is_closed:
+        if not (protocol := self._session.uaclient.protocol) or protocol.is_closed:
             raise ConnectionError("the connection is lost")
         return await protocol.send_request(request, seconds)
 
@@ -159,28 +156,28 @@ class Link:
         await self._leaving.wait()
         with suppress(OSError, ua.UaError):  # a PLC has few sessions to give, so ours is handed back if it can be
             async with asyncio.timeout(_GOODBYE_SECONDS):
-                if self._client.uaclient.has_session:
-                    await self._client.close_session()
-                await self._client.close_secure_channel()
+                if self._session.uaclient.has_session:
+                    await self._session.close_session()
+                await self._session.close_secure_channel()
         self._hang_up()
         await asyncio.sleep(0)  # the socket closes in the loop's next round
 
     async def _keep_alive(self) -> None:
         """Also while a full spool holds the stream up."""
-        client, renewed = self._client, time.monotonic()
-        period = min(self._settings.keep_alive_period, client.session_timeout / 3, client.secure_channel_timeout / 8)
+        session, renewed = self._session, time.monotonic()
+        period = min(self._settings.keep_alive_period, session.session_timeout / 3, session.secure_channel_timeout / 8)
         with suppress(OSError, ua.UaError):  # those who use the link report its end
             while True:
                 await asyncio.sleep(period / 1000)
-                if time.monotonic() - renewed > 0.7 * client.secure_channel_timeout / 1000:
+                if time.monotonic() - renewed > 0.7 * session.secure_channel_timeout / 1000:
                     renewed = time.monotonic()
-                    await client.open_secure_channel(renew=True)
+                    await session.open_secure_channel(renew=True)
                 await self._send(read_request([_STATE], ua.AttributeIds.Value), self._settings.command_timeout)
         if not self.closed.is_set():
             self._hang_up()
 
     def _hang_up(self) -> None:
-        if (protocol := self._client.uaclient.protocol) and protocol.transport:
+        if (protocol := self._session.uaclient.protocol) and protocol.transport:
             protocol.transport.abort()
 
 
@@ -192,85 +189,6 @@ def _cause(error: Exception) -> str:
 
 
 def read_request(nodes: Sequence[ua.NodeId], attribute: int) -> ua.ReadRequest:
-    stamps = ua.TimestampsToReturn.Both if attribute == ua.AttributeIds.Value else ua.TimestampsToReturn.Neither
+    timestamps = ua.TimestampsToReturn.Both if attribute == ua.AttributeIds.Value else ua.TimestampsToReturn.Neither
     wanted = [ua.ReadValueId(node, attribute) for node in nodes]
-    return ua.ReadRequest(Parameters=ua.ReadParameters(TimestampsToReturn=stamps, NodesToRead=wanted))
-
-
-MAX_NODES = 200_000
-_REFERENCES_A_REPLY = 1000
-_WHAT_TO_RETURN = ua.BrowseResultMask.ReferenceTypeId | ua.BrowseResultMask.NodeClass | ua.BrowseResultMask.BrowseName
-
-
-class Reference(NamedTuple):
-    node: ua.NodeId
-    name: str
-    kind: ua.NodeId
-    is_variable: bool
-
-
-class Browsed(NamedTuple):
-    status: int
-    references: list[Reference]
-
-
-def too_many_nodes() -> Fault:
-    return Fault(
-        f"There are more than {MAX_NODES:,} nodes to browse", "Narrow them by include, exclude or browseDepth."
-    )
-
-
-def browse(
-    link: Link, nodes: Sequence[ua.NodeId], kind: int, *, inverse: bool = False, rest: Callable[[], None] = lambda: None
-) -> list[Browsed]:
-    """Forwards it finds objects and variables, and inversely data types."""
-    direction = ua.BrowseDirection.Inverse if inverse else ua.BrowseDirection.Forward
-    classes = ua.NodeClass.DataType if inverse else ua.NodeClass.Object | ua.NodeClass.Variable
-    count = 0
-
-    def ask(some: Sequence[ua.NodeId]) -> list[Browsed]:
-        nonlocal count
-        wanted = [
-            ua.BrowseDescription(node, direction, ua.NodeId(kind), True, classes, _WHAT_TO_RETURN) for node in some
-        ]
-        parameters = ua.BrowseParameters(RequestedMaxReferencesPerNode=_REFERENCES_A_REPLY, NodesToBrowse=wanted)
-        parameters.View.Timestamp = ua.get_win_epoch()  # by default it would ask for a view as of now
-        results = link.structures(ua.BrowseRequest(Parameters=parameters), ua.BrowseResult)
-        found = [Browsed(0, []) for _ in results]
-        unfinished = list(enumerate(results))
-        while unfinished:
-            rest()
-            for index, result in unfinished:
-                found[index] = Browsed(result.StatusCode.value, found[index].references + _references(result))
-                count += len(result.References) or bool(result.ContinuationPoint)
-            if count > MAX_NODES:
-                raise too_many_nodes()
-            points = {index: result.ContinuationPoint for index, result in unfinished if result.ContinuationPoint}
-            unfinished = list(zip(points, _continued(link, list(points.values())), strict=False))
-        for index, (status, _) in enumerate(found):
-            if is_passing(status) and len(some) == 1:
-                raise busy("Browse", status)
-            if is_passing(status):  # as when the others have taken all the continuation points
-                found[index] = ask([some[index]])[0]
-        return found
-
-    return link.batched("Browse", nodes, ask)
-
-
-def _continued(link: Link, points: list[bytes]) -> list[ua.BrowseResult]:
-    request = ua.BrowseNextRequest(Parameters=ua.BrowseNextParameters(False, points))
-    return link.structures(request, ua.BrowseResult) if points else []
-
-
-def _references(result: ua.BrowseResult) -> list[Reference]:
-    """Without the nodes of other servers."""
-    return [
-        Reference(
-            ua.NodeId(each.NodeId.Identifier, each.NodeId.NamespaceIndex),
-            each.BrowseName.Name or "",
-            each.ReferenceTypeId,
-            each.NodeClass == ua.NodeClass.Variable,
-        )
-        for each in result.References
-        if not getattr(each.NodeId, "ServerIndex", 0)
-    ]
+    return ua.ReadRequest(Parameters=ua.ReadParameters(TimestampsToReturn=timestamps, NodesToRead=wanted))

@@ -4,8 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -13,17 +13,18 @@ from asyncua import ua
 
 from headrace.base.text import counted
 from headrace.connector.contract import Columns, Connector, Context, Emit, Note, Table
-from headrace.connector.tags import Fetch, Sample, TagTable, as_columns
-from headrace.connector.troubles import Troubles
+from headrace.connector.tags import PREVIEW_ROWS, Fetch, Sample, TagTable, as_columns
 from headrace.errors import Busy, Fault
-from headrace.host.check import PREVIEW_ROWS
 from headrace.sources.opcua.browse import Survey, Variable, Walk
-from headrace.sources.opcua.client import Link, read_request
-from headrace.sources.opcua.decode import Decoder, Layouts, Reading
+from headrace.sources.opcua.client import OpcUaClient, read_request
+from headrace.sources.opcua.decode import DataValue, Decoder
 from headrace.sources.opcua.history import History
-from headrace.sources.opcua.live import Present, Stream, Subscriptions, Trail
+from headrace.sources.opcua.live import Present, Stream, Trail
 from headrace.sources.opcua.settings import OpcUaSettings, endpoint_url
-from headrace.sources.opcua.status_codes import TOO_DEEP, UNBROWSED, UNDECODED, UNMATCHED, UNMONITORED, name_of
+from headrace.sources.opcua.status_codes import name_of
+from headrace.sources.opcua.structures import StructDefinitions
+from headrace.sources.opcua.subscriptions import Subscriptions
+from headrace.sources.opcua.troubles import TOO_DEEP, UNBROWSED, UNDECODED, UNMATCHED, UNMONITORED
 
 _UNREADABLE = (ua.StatusCodes.BadNotReadable, ua.StatusCodes.BadUserAccessDenied, ua.StatusCodes.BadNodeIdUnknown)
 _trails: defaultdict[Path, Trail] = defaultdict(Trail)
@@ -31,6 +32,8 @@ _trails: defaultdict[Path, Trail] = defaultdict(Trail)
 
 
 class _Variables(TagTable):
+    history_lags = True
+
     def __init__(self, origin: str, fetch: Fetch | None, present: Present) -> None:
         super().__init__("", {}, fetch, pushed=True)
         self.shape = replace(self.shape, origin=origin)
@@ -41,9 +44,11 @@ class _Variables(TagTable):
 
 
 class OpcUaConnector(Connector):
+    api_version = 2
+
     def __init__(self, settings: OpcUaSettings, context: Context) -> None:
         self._settings, self._context = settings, context
-        self._troubles = Troubles(self._show)
+        self._troubles = context.troubles
         self._with_history = _Variables("variables with history", self._fetch, self._present)
         self._without_history = _Variables("variables without history", None, self._present)
         self._tables: list[_Variables] = []
@@ -53,25 +58,23 @@ class OpcUaConnector(Connector):
         self._browsing: Future[Survey] | None = None
         self._browsed = 0.0
 
-    @cached_property
-    def _link(self) -> Link:
+    def connect(self) -> None:
         try:
             url = self._settings.url or endpoint_url(self._context.address)
         except ValueError as error:
             raise Fault(f"communicationAddress: {error}") from None
         if not url:
             raise Fault("No server is named", 'Set url, such as "opc.tcp://plc.plant:4840".')
-        return Link(url, self._settings, self._context)
-
-    @cached_property
-    def _decoder(self) -> Decoder:
-        return Decoder(Layouts(self._link), lambda encoding: self._troubles.update(UNDECODED, {encoding: ""}))
+        client = OpcUaClient(url, self._settings, self._context)
+        self._client = self._context.resources.enter_context(closing(client))
+        client.open()
+        self._context.pulse()
+        self._decoder = Decoder(StructDefinitions(client), lambda name: self._troubles.update(UNDECODED, {name: ""}))
 
     def catalog(self) -> Sequence[Table]:
         """Later browsing is slow on purpose, so it runs aside. It counts from here, where the host sees what is new."""
         if not self._tables:
-            self._link.open()
-            self._take_up(Walk(self._link, self._settings, self._context.pulse).survey())
+            self._take_up(Walk(self._client, self._settings, self._context.pulse).survey())
         elif self._browsing and self._browsing.done():
             browsing, self._browsing = self._browsing, None
             if not isinstance(browsing.exception(), Busy):
@@ -86,7 +89,7 @@ class OpcUaConnector(Connector):
             return
         trail, followed = _trails[self._context.state_folder], None
         trail.resume(self._without_history.labels)
-        subscriptions = Subscriptions(self._link, self._decoder, self._troubles, self._settings)
+        subscriptions = Subscriptions(self._client, self._decoder, self._troubles, self._settings)
         stream = Stream(subscriptions, trail, self._troubles, self._present)
         while True:
             if followed is not self._variables:
@@ -96,11 +99,9 @@ class OpcUaConnector(Connector):
 
     def check(self) -> list[Note]:
         counts = f"{counted(len(self._variables), 'variable')}, {len(self._with_history.labels):,} of them with history"
-        return [Note(f"{self._link.url} has {counts}"), *self._link.notes]
+        return [Note(f"{self._client.url} has {counts}"), *self._client.notes]
 
     def close(self) -> None:
-        if "_link" in vars(self):
-            self._link.close()
         self._browser.shutdown(wait=False)
 
     def _browse_gently(self) -> Survey:
@@ -108,10 +109,10 @@ class OpcUaConnector(Connector):
 
         def rest() -> None:
             nonlocal resumed
-            self._link.closed.wait((time.monotonic() - resumed) * (1 / self._settings.busy_share - 1))
+            self._client.closed.wait((time.monotonic() - resumed) * (1 / self._settings.busy_share - 1))
             resumed = time.monotonic()
 
-        return Walk(self._link, self._settings, rest).survey()
+        return Walk(self._client, self._settings, rest).survey()
 
     def _take_up(self, survey: Survey) -> None:
         variables = survey.variables
@@ -133,9 +134,6 @@ class OpcUaConnector(Connector):
         self._troubles.replace(TOO_DEEP, dict.fromkeys(survey.too_deep, ""))
         self._troubles.replace(UNBROWSED, survey.refused)
 
-    def _show(self, troubles: list[Note]) -> None:
-        self._tables[0].troubles = troubles
-
     def _emit(self, emit: Emit, samples: list[Sample], even_if_none: bool = False) -> None:
         known, tables = self._ever_seen, self._tables
         shares: dict[bool, list[Sample]] = {True: [], False: []}
@@ -145,16 +143,16 @@ class OpcUaConnector(Connector):
             if shares[table.has_history] or even_if_none:
                 emit(table, as_columns(shares[table.has_history]))
 
-    def _present(self, paths: Sequence[str]) -> list[tuple[str, Reading]]:
-        def ask(some: Sequence[str]) -> list[Reading]:
+    def _present(self, paths: Sequence[str]) -> list[tuple[str, DataValue]]:
+        def ask(some: Sequence[str]) -> list[DataValue]:
             nodes = [self._ever_seen[path].node for path in some]
-            return self._link.results(read_request(nodes, ua.AttributeIds.Value), self._decoder.reading)
+            return self._client.results(read_request(nodes, ua.AttributeIds.Value), self._decoder.reading)
 
-        readings = list(zip(paths, self._link.batched("Read", paths, ask), strict=True))
+        readings = list(zip(paths, self._client.batched("Read", paths, ask), strict=True))
         unreadable = {path: name_of(reading.status) for path, reading in readings if reading.status in _UNREADABLE}
         self._troubles.update(UNMONITORED, unreadable)
         return readings
 
     def _fetch(self, paths: Sequence[str], low: int, high: int) -> Generator[list[Sample], None, None]:
         nodes = {path: self._ever_seen[path].node for path in paths}
-        return History(self._link, self._decoder, self._troubles).fetch(nodes, low, high)
+        return History(self._client, self._decoder, self._troubles).fetch(nodes, low, high)

@@ -1,10 +1,6 @@
-"""How a server's own structures are encoded, as it states in their DataTypeDefinition.
+"""Decodes values (OPC UA Part 6, 5.2) straight into what is sent.
 
-The library would write Python source from the server's names and run it, and load every type at each connection.
-
-Decodes values (OPC UA Part 6, 5.2) straight into what is sent.
-
-Pushed values, present values and history all pass through here, so that one reading is always the same sample.
+Pushed values, present values and history all come through here, so that one value is always the same sample.
 """
 
 import dataclasses
@@ -21,67 +17,10 @@ from asyncua.ua.ua_binary import Primitives, nodeid_from_binary, struct_from_bin
 
 from headrace.batches.values import Value, shortest_single
 from headrace.clients.json import dumps
-from headrace.sources.opcua.client import GARBLED, Link, browse
+from headrace.sources.opcua.client import GARBLED
 from headrace.sources.opcua.status_codes import name_of
+from headrace.sources.opcua.structures import StructDefinitions
 from headrace.timestamps.units import iso, to_micros
-
-_LAST_BUILT_IN = ua.VariantType.DiagnosticInfo.value
-_ABSTRACT = {
-    ua.ObjectIds.Number: ua.VariantType.Variant,
-    ua.ObjectIds.Integer: ua.VariantType.Variant,
-    ua.ObjectIds.UInteger: ua.VariantType.Variant,
-    ua.ObjectIds.Enumeration: ua.VariantType.Int32,
-    ua.ObjectIds.Decimal: ua.VariantType.ExtensionObject,
-}
-
-
-class Layout(NamedTuple):
-    built_in: int
-    """The number of the built-in type that it comes down to. 0 if that is not known."""
-    structure: ua.StructureDefinition | None = None
-
-
-class Layouts:
-    """Asks the server about a type when the first value of it comes."""
-
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._by_encoding: dict[ua.NodeId, Layout] = {}
-        self._by_type: dict[ua.NodeId, Layout] = {}
-
-    def of_encoding(self, encoding: ua.NodeId) -> Layout:
-        if encoding not in self._by_encoding:
-            self._by_encoding[encoding] = self.of_type(self._above(encoding, ua.ObjectIds.HasEncoding) or encoding)
-        return self._by_encoding[encoding]
-
-    def of_type(self, node: ua.NodeId) -> Layout:
-        if node not in self._by_type:
-            self._by_type[node] = self._look_up(node)
-        return self._by_type[node]
-
-    def _look_up(self, node: ua.NodeId) -> Layout:
-        if built_in := _built_in(node):
-            return Layout(built_in)
-        (definition,) = self._link.attribute([node], ua.AttributeIds.DataTypeDefinition)
-        if isinstance(definition, ua.StructureDefinition):
-            return Layout(ua.VariantType.ExtensionObject.value, definition)
-        seen = {node}
-        while (parent := self._above(node, ua.ObjectIds.HasSubtype)) and parent not in seen:
-            if built_in := _built_in(parent):
-                return Layout(0 if built_in == ua.VariantType.ExtensionObject.value else built_in)
-            seen.add(node := parent)
-        return Layout(0)
-
-    def _above(self, node: ua.NodeId, kind: int) -> ua.NodeId | None:
-        return next((each.node for each in browse(self._link, [node], kind, inverse=True)[0].references), None)
-
-
-def _built_in(node: ua.NodeId) -> int:
-    number = node.Identifier
-    if node.NamespaceIndex or not isinstance(number, int):
-        return 0
-    return number if number <= _LAST_BUILT_IN else int(_ABSTRACT.get(number, ua.VariantType.Null).value)
-
 
 _FIRST, _LAST = to_micros(datetime(1601, 1, 1)), to_micros(datetime(9999, 12, 31, 23, 59, 59))
 _MAX_DEPTH = 50
@@ -95,7 +34,7 @@ uint32: Callable[[Buffer], int] = Primitives.UInt32.unpack
 _int64: Callable[[Buffer], int] = Primitives.Int64.unpack
 
 
-class Reading(NamedTuple):
+class DataValue(NamedTuple):
     value: Value
     status: int
     instant: int | None
@@ -168,17 +107,17 @@ _SCALARS = {kind.value: _by_library(kind) for kind in ua.VariantType} | {
 
 
 class Decoder:
-    def __init__(self, layouts: Layouts, undecoded: Callable[[str], None]) -> None:
+    def __init__(self, layouts: StructDefinitions, undecoded: Callable[[str], None]) -> None:
         """`undecoded` is told the encoding of each structure that has to be sent as its bytes."""
         self._layouts, self._undecoded = layouts, undecoded
 
-    def reading(self, data: Buffer) -> Reading:
+    def reading(self, data: Buffer) -> DataValue:
         value, status, when = self._data_value(data, 0)
         if isinstance(value, list | dict):
             value = dumps(value).decode()
         elif isinstance(value, float) and not math.isfinite(value):
             value = None
-        return Reading(value, status, when)
+        return DataValue(value, status, when)
 
     def _data_value(self, data: Buffer, depth: int) -> tuple[Any, int, int | None]:
         has = data.read(1)[0]

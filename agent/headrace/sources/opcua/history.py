@@ -14,9 +14,10 @@ from headrace.connector.tags import Sample
 from headrace.connector.troubles import Troubles
 from headrace.connector.windows import Incomplete, TooMany
 from headrace.errors import Fault
-from headrace.sources.opcua.client import Link
-from headrace.sources.opcua.decode import Decoder, Reading, int32, uint32, wrapped
-from headrace.sources.opcua.status_codes import NO_HISTORY, UaStatusError, busy, is_bad, is_passing, name_of, quality_of
+from headrace.sources.opcua.client import OpcUaClient
+from headrace.sources.opcua.decode import DataValue, Decoder, int32, uint32, wrapped
+from headrace.sources.opcua.status_codes import UaStatusError, busy, is_bad, is_passing, name_of, quality_of
+from headrace.sources.opcua.troubles import NO_HISTORY
 from headrace.timestamps.units import to_datetime
 
 VALUES_A_NODE = 1000
@@ -28,14 +29,14 @@ _KEEPS_NONE = ("Unsupported", "NotSupported", "NotImplemented")
 class _Page(NamedTuple):
     status: int
     continuation: bytes | None
-    readings: list[Reading]
+    readings: list[DataValue]
 
 
 class History:
     """For one `fetch`."""
 
-    def __init__(self, link: Link, decoder: Decoder, troubles: Troubles) -> None:
-        self._link, self._decoder, self._troubles = link, decoder, troubles
+    def __init__(self, client: OpcUaClient, decoder: Decoder, troubles: Troubles) -> None:
+        self._client, self._decoder, self._troubles = client, decoder, troubles
         self._unread: set[str] = set()
 
     def fetch(self, nodes: Mapping[str, ua.NodeId], low: int, high: int) -> Generator[list[Sample], None, None]:
@@ -43,7 +44,7 @@ class History:
         due = deque([(list(nodes), low)])
         while due:
             paths, start = due.popleft()
-            some, others = paths[: self._link.limits["HistoryRead"]], paths[self._link.limits["HistoryRead"] :]
+            some, others = paths[: self._client.limits["HistoryRead"]], paths[self._client.limits["HistoryRead"] :]
             if others:
                 due.appendleft((others, start))
             try:
@@ -54,7 +55,7 @@ class History:
                 elif len(some) == 1:
                     raise TooMany from None
                 else:
-                    self._link.ask_for_less("HistoryRead", len(some), refusal)
+                    self._client.ask_for_less("HistoryRead", len(some), refusal)
                     due.appendleft((some, start))
         if self._unread:
             raise Incomplete(self._unread)
@@ -107,7 +108,7 @@ class History:
     ) -> list[_Page]:
         wanted = [ua.HistoryReadValueId(nodes[path], ContinuationPoint=point) for path, point in points.items()]
         parameters = ua.HistoryReadParameters(details, ua.TimestampsToReturn.Source, release, wanted)
-        pages = self._link.results(ua.HistoryReadRequest(Parameters=parameters), self._page)
+        pages = self._client.results(ua.HistoryReadRequest(Parameters=parameters), self._page)
         if len(pages) != len(wanted) and not release:
             raise Fault(f"The server answers HistoryRead for {len(pages)} of {len(wanted)} nodes", "See its log.")
         return pages

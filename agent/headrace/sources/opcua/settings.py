@@ -61,6 +61,7 @@ Patterns = Annotated[Names, AfterValidator(_patterns)]
 class OpcUaSettings(SourceSettings):
     connector: ClassVar[str] = "headrace.sources.opcua.connector:OpcUaConnector"
     extra: ClassVar[str] = "opcua"
+    without_effect: ClassVar[tuple[str, ...]] = ("reconnectPeriodMaximum",)
 
     url: Annotated[str, AfterValidator(endpoint_url)] = ""
     """The endpoint, such as opc.tcp://plc.plant:4840. By default `communicationAddress`."""
@@ -114,12 +115,10 @@ class OpcUaSettings(SourceSettings):
     """Milliseconds for which the server keeps a session that has gone silent."""
     keep_alive_period: int = Field(10_000, ge=100, le=_DAY_MS)
     """Milliseconds between reads of the server's state, which keep the session open."""
-    reconnect_period_maximum: int = Field(15_000, ge=0)
-    """Has no effect: a lost server is tried again at least every 3 s."""
     recheck_window: Period = 120
     """How much of the newest history is read again each minute, for late and missed values."""
     back_fill_depth: Period = 86400
-    """How much history a routine pass reads again."""
+    """How much history a routine full scan reads again."""
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

@@ -1,12 +1,8 @@
-"""What a server's status codes mean to the host.
-
-What can be wrong with some nodes while the others are read.
-"""
+"""What a server's status codes mean to the host."""
 
 from asyncua.ua.status_codes import get_name_and_doc
 
 from headrace.batches.by_path import BAD, GOOD, UNCERTAIN
-from headrace.connector.troubles import Trouble
 from headrace.errors import Busy, Fault, Unreachable
 
 _QUALITY_BY_SEVERITY = (GOOD, UNCERTAIN, BAD, BAD)
@@ -81,22 +77,3 @@ def fault_of(service: str, code: int) -> Fault:
     if name_of(code).startswith(_LINK_LOST):
         return Unreachable(f"The server answers {service} with {name_of(code)}", "See its log, if this goes on.")
     return busy(service, code) if is_passing(code) else UaStatusError(service, code)
-
-
-UNMATCHED = Trouble(
-    "Patterns of include that match nothing", "A path begins below Objects, and needs browseDepth names."
-)
-TOO_DEEP = Trouble("Nodes that hold more than browseDepth reaches", "Raise browseDepth, or exclude them.")
-UNBROWSED = Trouble("Nodes that cannot be browsed", "Check the user's rights, or exclude them.")
-UNMONITORED = Trouble("Nodes that cannot be read", "Check the user's rights and the server's limits, or exclude them.")
-VANISHED = Trouble("Nodes that have vanished from the server", "Each was sent as bad, and is taken up if it returns.")
-NO_HISTORY = Trouble("Nodes whose history cannot be read", "Check the user's rights, and the server's historian.")
-UNDECODED = Trouble("Structures that are sent as their bytes", "The server gives no fitting DataTypeDefinition.")
-OVERFLOW = Trouble(
-    "Nodes whose queue at the server has been full, so that changes may be missing",
-    "Those with history are made good from it. Raise queueSize, or lower publishingInterval.",
-)
-MISSED = Trouble(
-    "Subscriptions that have missed a report of changes",
-    "Present values were read again, and nodes with history are made good from it.",
-)

@@ -9,7 +9,9 @@ from headrace.connector.tags import Sample
 from headrace.connector.troubles import Trouble, Troubles
 from headrace.connector.windows import Incomplete
 from headrace.errors import Fault
-from headrace.sources.pi.client import Api, Call, Item, Point, error_in, objects_in, samples_of
+from headrace.sources.pi.browse import Point
+from headrace.sources.pi.client import Call, Item, PiClient, error_in, objects_in
+from headrace.sources.pi.values import samples_of
 from headrace.timestamps.units import iso
 
 _RECORDED = Call("GET", "streamsets/recorded", "webId", "WebId")
@@ -28,8 +30,8 @@ class _Ask(NamedTuple):
 
 
 class Recorded:
-    def __init__(self, api: Api, troubles: Troubles, page: int) -> None:
-        self._api, self._troubles, self._page = api, troubles, min(page, _MOST_VALUES)
+    def __init__(self, client: PiClient, troubles: Troubles, page: int) -> None:
+        self._client, self._troubles, self._page = client, troubles, min(page, _MOST_VALUES)
         self._gaps: dict[str, int] = {}
         """Where the first read that failed began, by point. The trouble shows until that has been read."""
 
@@ -51,7 +53,7 @@ class Recorded:
             by_id = {point.web_id: point for point in ask.points}
             params: dict[str, str | int] = {"startTime": iso(ask.start), "endTime": iso(high)}
             params |= {"boundaryType": "Inside", "maxCount": ask.max_count}
-            for answer in self._api.each(_RECORDED, list(by_id), _MOST_VALUES // ask.max_count, params):
+            for answer in self._client.each(_RECORDED, list(by_id), _MOST_VALUES // ask.max_count, params):
                 page = []
                 errors |= {by_id[key].name: error for key, error in answer.errors.items()}
                 for key, item in answer.items.items():

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from headrace.base.clock import wall_clock
 from headrace.connector.tags import Sample
 from headrace.connector.troubles import Trouble, Troubles
-from headrace.sources.pi.client import Api, Call, Item, Point, error_in, objects_in, samples_of
+from headrace.sources.pi.browse import Point
+from headrace.sources.pi.client import Call, Item, PiClient, error_in, objects_in
 from headrace.sources.pi.history import Recorded
+from headrace.sources.pi.values import samples_of
 from headrace.timestamps.units import SECOND
 
 _REGISTER = Call("POST", "streamsets/updates", "webId", "Source")
@@ -32,9 +34,9 @@ class _Stream:
 
 
 class Updates:
-    def __init__(self, api: Api, recorded: Recorded, troubles: Troubles, window: float) -> None:
+    def __init__(self, client: PiClient, recorded: Recorded, troubles: Troubles, window: float) -> None:
         """`window` is how many seconds are read again after a marker was lost. The host's recheck covers the rest."""
-        self._api, self._recorded, self._troubles, self._window = api, recorded, troubles, round(window * SECOND)
+        self._client, self._recorded, self._troubles, self._window = client, recorded, troubles, round(window * SECOND)
         self._streams: dict[str, _Stream] = {}
 
     def register(self, points: Mapping[str, Point]) -> None:
@@ -46,7 +48,7 @@ class Updates:
         }
         now, mended, refused = time.monotonic(), list(known.keys() - points.keys()), {}
         due = {each.point.web_id: each for each in self._streams.values() if not each.marker and each.retry_at <= now}
-        for answer in self._api.each(_REGISTER, list(due), _POINTS_A_REQUEST, {}):
+        for answer in self._client.each(_REGISTER, list(due), _POINTS_A_REQUEST, {}):
             for key, item in answer.items.items():
                 due[key].marker = str(item.get("LatestMarker") or "")
                 mended.append(due[key].point.name)
@@ -63,7 +65,7 @@ class Updates:
             for each in back:
                 each.has_gap = False
         by_marker = {each.marker: each for each in self._streams.values() if each.marker}
-        for answer in self._api.each(_RETRIEVE, list(by_marker), _POINTS_A_REQUEST, {}):
+        for answer in self._client.each(_RETRIEVE, list(by_marker), _POINTS_A_REQUEST, {}):
             for marker in answer.errors:
                 _lose(by_marker[marker])
             parted = [(by_marker[key].point, *self._take(by_marker[key], item)) for key, item in answer.items.items()]
@@ -82,9 +84,9 @@ class Updates:
         stream.marker = str(item.get("LatestMarker") or "")
         if not stream.marker or any(error_in(event) or event.get("Action") == "Refresh" for event in events):
             _lose(stream)
-        written = (each for each in events if each.get("Action") not in ("Delete", "Refresh") and not error_in(each))
+        arrived = (each for each in events if each.get("Action") not in ("Delete", "Refresh") and not error_in(each))
         new, instants = [], set()
-        for sample in samples_of(stream.point, written, self._troubles):
+        for sample in samples_of(stream.point, arrived, self._troubles):
             if sample.instant > stream.newest:
                 stream.newest = sample.instant
                 new.append(sample)

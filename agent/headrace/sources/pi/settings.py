@@ -1,12 +1,12 @@
 """The settings of a `pi` source."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from headrace.clients.settings import UNLESS_EMPTY, Url
+from headrace.clients.settings import UNLESS_EMPTY, HttpAuth, Url
 from headrace.config.settings import Period, Settings, folded
-from headrace.connector.historian import PushedSource, TrustSettings
+from headrace.connector.historian import HistorianSource, TrustSettings
 
 _FIRST = Field(json_schema_extra={"first": True})
 
@@ -16,8 +16,9 @@ class Topic(Settings):
     """The names of its points, with * and ?, such as Plant.*.Temp*. It is part of each path."""
 
 
-class PiSettings(TrustSettings, PushedSource):
+class PiSettings(TrustSettings, HistorianSource):
     connector: ClassVar[str] = "headrace.sources.pi.connector:PiConnector"
+    without_effect: ClassVar[tuple[str, ...]] = ("heartbeatInterval", "allowedLatency")
 
     base_url: Annotated[Url | None, UNLESS_EMPTY, _FIRST] = None
     """The root of PI Web API, such as https://pi.plant/piwebapi. By default `communicationAddress`."""
@@ -45,6 +46,14 @@ class PiSettings(TrustSettings, PushedSource):
     """How often to look for points that have come or gone."""
     request_timeout: Period = 30
     """How long one request may take. It raises `commandTimeout` to twice as much."""
+
+    @property
+    def auth(self) -> HttpAuth:
+        given: dict[str, Any] = {"username": self.username, "password": self.password} if self.username else {}
+        if self.auth_mode == "bearer":
+            given = {"clientId": self.client_id, "clientSecret": self.client_secret, "scope": self.scope}
+            given["tokenUrl"] = self.token_endpoint
+        return HttpAuth.model_validate(given)
 
     @model_validator(mode="after")
     def _can_sign_in(self) -> Self:

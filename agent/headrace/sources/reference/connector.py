@@ -60,6 +60,8 @@ class _Signals(Table):
 
 
 class ReferenceConnector(Connector):
+    api_version = 2
+
     def __init__(self, settings: ReferenceSettings, context: Context) -> None:
         pass
 

@@ -1,56 +1,50 @@
 """The `timebase` connector: one table for each dataset that a topic names."""
 
-import threading
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 
 from headrace.clients.http_replies import HttpError, TooLarge, quotable
 from headrace.clients.timebase import TimebaseClient
 from headrace.connector.contract import BrokenTable, Connector, Context, Emit, Note, Table
 from headrace.errors import Fault, did_you_mean
+from headrace.sources.timebase.filters import Term, terms_of
 from headrace.sources.timebase.history import UNREADABLE, DatasetTable
-from headrace.sources.timebase.live import Streams
-from headrace.sources.timebase.settings import Term, TimebaseSettings, terms_of
+from headrace.sources.timebase.live import Live
+from headrace.sources.timebase.settings import TimebaseSettings
 
 
 class TimebaseConnector(Connector):
+    api_version = 2
+
     def __init__(self, settings: TimebaseSettings, context: Context) -> None:
         self._settings, self._context = settings, context
-        self._closed = threading.Event()
         self._listed: list[DatasetTable] = []
 
-    @cached_property
-    def _historian(self) -> TimebaseClient:
+    def connect(self) -> None:
         settings = self._settings.located(self._context.address)
-        return TimebaseClient(settings, settings.command_timeout, self._note_unreadable)
-
-    @cached_property
-    def _tables(self) -> dict[str, DatasetTable]:
+        client = TimebaseClient(settings, settings.command_timeout, self._note_unreadable)
+        self._client = self._context.resources.enter_context(closing(client))
+        self._live = Live(client, self._context.closed, settings.command_timeout / 4)
         topics: defaultdict[str, dict[str, list[Term]]] = defaultdict(dict)
-        for name, topic in self._settings.datasets.items():
+        for name, topic in settings.datasets.items():
             topics[topic.dataset][name] = terms_of(topic.filter)
-        pushed = self._context.mode == "run"
-        return {name: DatasetTable(self._historian, name, own, pushed) for name, own in topics.items()}
+        self._tables = {name: DatasetTable(client, name, own) for name, own in topics.items()}
 
     def catalog(self) -> Sequence[Table | BrokenTable]:
-        names = {dataset.name for dataset in self._historian.datasets()}
+        names = {dataset.name for dataset in self._client.datasets()}
         tables = [self._as_it_is(table, names) for table in self._tables.values()]
         self._listed = [table for table in tables if isinstance(table, DatasetTable)]
         return tables
 
-    def stream(self, emit: Emit) -> None:
-        patience = self._settings.command_timeout / 4
-        Streams(self._historian, self._closed).run(emit, lambda: self._listed, len(self._tables), patience)
+    def streams(self) -> Mapping[str, Callable[[Emit], None]]:
+        datasets = {f"dataset {table.name}": partial(self._live.follow, table) for table in self._listed}
+        return {"link": self._live.watch_link, **datasets}
 
     def check(self) -> list[Note]:
         counts = (Note(f'Tags selected in "{table.name}": {len(table.labels):,}') for table in self._listed)
         return [Note(self._settings.located(self._context.address).answering), *counts]
-
-    def close(self) -> None:
-        self._closed.set()
-        if "_historian" in vars(self):
-            self._historian.close()
 
     def _as_it_is(self, table: DatasetTable, names: Collection[str]) -> DatasetTable | BrokenTable:
         self._context.pulse()
@@ -65,4 +59,4 @@ class TimebaseConnector(Connector):
 
     def _note_unreadable(self, dataset: str, tag: str) -> None:
         if tag in (table := self._tables[dataset]).labels:
-            table.report.update(UNREADABLE, {tag: ""})
+            table.troubles.update(UNREADABLE, {tag: ""})

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Mapping, Sequence
 
 from headrace.clients import timebase
+from headrace.clients.halving import halving
 from headrace.clients.http_replies import HttpError, TooLarge
 from headrace.clients.json import as_text, as_value
 from headrace.clients.timebase import DOUBLE, Tag, TimebaseClient, fitting_a_query
@@ -10,7 +11,8 @@ from headrace.connector.contract import Label
 from headrace.connector.tags import Sample, TagTable
 from headrace.connector.troubles import Trouble, Troubles
 from headrace.connector.windows import TooMany
-from headrace.sources.timebase.settings import Term, matches
+from headrace.errors import Fault
+from headrace.sources.timebase.filters import Term, matches
 
 UNREADABLE = Trouble(
     "Tags with samples that are left out, as their time or quality cannot be read",
@@ -26,27 +28,27 @@ _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 class DatasetTable(TagTable):
-    def __init__(
-        self, historian: TimebaseClient, name: str, topics: Mapping[str, Sequence[Term]], pushed: bool
-    ) -> None:
-        super().__init__(name, {}, self._history, pushed=pushed)
+    troubles: Troubles
+
+    def __init__(self, client: TimebaseClient, name: str, topics: Mapping[str, Sequence[Term]]) -> None:
+        super().__init__(name, {}, self._history, pushed=True)
         self.name = name
-        self.report = Troubles(lambda notes: setattr(self, "troubles", notes))
-        self._historian, self._topics = historian, topics
+        self.troubles = Troubles()
+        self._client, self._topics = client, topics
         self._types: dict[str, str] = {}
         """Of the selected tags that are not known to have vanished."""
 
     def list_tags(self) -> None:
-        listed = [tag for tag in self._historian.tags(self.name) if not tag.is_system]
+        listed = [tag for tag in self._client.tags(self.name) if not tag.is_system]
         by_topic = {topic: _selected(listed, terms) for topic, terms in self._topics.items()}
         chosen = {tag.name: tag for tags in by_topic.values() for tag in tags}
         misnamed = [name for name in chosen if as_text(name) != name or len(name) > _LONGEST_NAME]
         for name in misnamed:
             del chosen[name]
         names = {tag.name for tag in listed}
-        self.report.replace(_UNMATCHED, {topic: "" for topic, tags in by_topic.items() if not tags})
-        self.report.replace(_MISNAMED, dict.fromkeys(map(as_text, misnamed), ""))
-        self.report.update(_VANISHED, {name: "" for name in self.labels if name not in names}, mended=names)
+        self.troubles.replace(_UNMATCHED, {topic: "" for topic, tags in by_topic.items() if not tags})
+        self.troubles.replace(_MISNAMED, dict.fromkeys(map(as_text, misnamed), ""))
+        self.troubles.update(_VANISHED, {name: "" for name in self.labels if name not in names}, mended=names)
         self._types = {name: tag.type for name, tag in chosen.items()}
         self.labels = {name: Label(as_text(tag.description), as_text(tag.unit)) for name, tag in chosen.items()}
 
@@ -61,23 +63,20 @@ class DatasetTable(TagTable):
         return Sample(tag, found.instant, value, found.quality)
 
     def _history(self, tags: Sequence[str], low: int, high: int) -> Generator[list[Sample], None, None]:
-        """One tag can fail a whole call, by having vanished or by its bulk. Halving the call finds it."""
-        calls = list(fitting_a_query(tag for tag in tags if tag in self._types))
-        while calls:
-            names, found = calls.pop(), {}
-            try:
-                found = self._historian.read(self.name, names, (low, high))
-            except (HttpError, TooLarge) as failure:
-                if isinstance(failure, HttpError) and b"TagNotFound" not in failure.reply.body:
-                    raise
-                if half := len(names) // 2:
-                    calls += names[:half], names[half:]
-                elif isinstance(failure, TooLarge):
-                    raise TooMany from None
-                else:
-                    self._types.pop(names[0], None)
-                    self.report.update(_VANISHED, {names[0]: ""})
-            yield [self.sample(tag, sample) for tag in names for sample in found.get(tag, ())]
+        lots = fitting_a_query(tag for tag in tags if tag in self._types)
+        for attempt in halving(lots, lambda names: self._client.read(self.name, names, (low, high)), _may_be_one_tag):
+            if isinstance(attempt.own_fault, TooLarge):
+                raise TooMany
+            if attempt.own_fault:
+                self._types.pop(attempt.keys[0], None)
+                self.troubles.update(_VANISHED, {attempt.keys[0]: ""})
+            found = attempt.answer or {}
+            yield [self.sample(tag, tvq) for tag in attempt.keys for tvq in found.get(tag, ())]
+
+
+def _may_be_one_tag(fault: Fault) -> bool:
+    """One tag can fail a whole call, by having vanished or by its bulk."""
+    return isinstance(fault, TooLarge) or (isinstance(fault, HttpError) and b"TagNotFound" in fault.reply.body)
 
 
 def _selected(tags: list[Tag], terms: Sequence[Term]) -> list[Tag]:

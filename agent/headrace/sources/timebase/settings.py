@@ -1,12 +1,7 @@
-"""A topic's `Filter`. The Historian's grammar is not published, so the two known forms are applied here.
+"""The settings of a `timebase` source."""
 
-The settings of the `timebase` source.
-"""
-
-import re
-from collections.abc import Iterable
 from itertools import permutations
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
@@ -15,42 +10,7 @@ from headrace.clients.timebase_settings import HistorianSettings
 from headrace.config.settings import Period, Settings
 from headrace.connector.historian import HistorianSource
 from headrace.errors import Fault
-
-_TERM = re.compile(
-    r'\s*(?:uom\s*\[\s*1\s*\]|fields\s*\[\s*"(?P<field>[^"*\\]+)"\s*\])\s*:\s*"(?P<text>[^"*\\]+)"(?!\S)', re.IGNORECASE
-)
-_QUOTED_CHARACTERS = 60
-
-
-class Term(NamedTuple):
-    field: str | None
-    """None is for the unit."""
-    text: str
-
-
-def terms_of(text: str) -> list[Term]:
-    """A ValueError quotes the part that has another form."""
-    terms, place = [], 0
-    while found := _TERM.match(text, place):
-        terms.append(Term(found["field"] and _plain(found["field"]), _plain(found["text"])))
-        place = found.end()
-    if rest := text[place:].strip():
-        raise ValueError(
-            f"the filter is not understood from here on: {rest[:_QUOTED_CHARACTERS]!r}. Write terms like "
-            'uom[1]:"°F" and Fields["Site"]:"North", with blanks between them and no * or \\ inside. '
-            "A tag must match all of them. For alternatives, add a topic for each."
-        )
-    return terms
-
-
-def matches(terms: Iterable[Term], units: dict[str, Any], fields: dict[str, Any]) -> bool:
-    facts = {Term(_plain(name), _plain(value)) for name, value in fields.items() if value is not None}
-    return facts.union([Term(None, _plain(units.get("1", "")))]).issuperset(terms)
-
-
-def _plain(value: object) -> str:
-    return str(value).strip().casefold()
-
+from headrace.sources.timebase.filters import terms_of
 
 _NULL_IS_EMPTY = BeforeValidator(lambda given: "" if given is None else given)
 
@@ -75,13 +35,12 @@ class Topic(Settings):
 
 class TimebaseSettings(HistorianSource, HistorianSettings):
     connector: ClassVar[str] = "headrace.sources.timebase.connector:TimebaseConnector"
+    without_effect: ClassVar[tuple[str, ...]] = ("clientName",)
 
     poll_period: Period = 5
     """Does not delay new values, which the Historian pushes."""
     host: str = Field("", json_schema_extra={"first": True})
     """The Historian's name or address, or https://name:port. By default `communicationAddress`."""
-    client_name: str = ""
-    """Has no effect: the REST API takes no such name."""
     datasets: dict[str, Topic] = Field(min_length=1, json_schema_extra={"each": "topic", "initial": {"main": {}}})
     """The topics to read, by names of your choice, which are in no path."""
 

@@ -13,8 +13,9 @@ from headrace.clients.tls import tls_context
 from headrace.connector.contract import Note
 from headrace.connector.csv.reader import PIECE
 from headrace.errors import Fault, Unreachable
-from headrace.sources.files.settings import FilesSettings, Location
+from headrace.sources.files.settings import FilesSettings
 from headrace.sources.files.stores.store import REMOTE_ALLOWANCE, Entry, Missing, refused
+from headrace.sources.files.url import Location
 
 _IMPLICIT_PORT = 990
 _LONGEST_LISTING = 32_000_000

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from headrace.base.names import Pattern, is_pattern
 from headrace.errors import Fault, Unreachable
-from headrace.sources.files.settings import CONTROL
 from headrace.sources.files.stores.store import Entry, Missing, Store
+from headrace.sources.files.url import CONTROL
 
 MAX_FILES, MAX_FOLDERS, MAX_DEPTH = 50_000, 10_000, 20
 _UNFINISHED = re.compile(r"^(?:\.|~\$)|\.(?:part|partial|filepart|tmp|temp|crdownload|lock|swp)$", re.IGNORECASE)

@@ -13,8 +13,9 @@ from paramiko.hostkeys import HostKeyEntry, HostKeys, InvalidHostKey
 from headrace.connector.contract import Note
 from headrace.connector.csv.reader import PIECE
 from headrace.errors import Fault, Unreachable
-from headrace.sources.files.settings import FilesSettings, Location
+from headrace.sources.files.settings import FilesSettings
 from headrace.sources.files.stores.store import REMOTE_ALLOWANCE, Entry, Missing, refused
+from headrace.sources.files.url import Location
 
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # it logs a traceback for each lost link
 _LINK_ERRORS = (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError)

@@ -1,0 +1,64 @@
+"""One endpoint, with values for its placeholders: asks for records, and notices when its columns no longer match."""
+
+from collections.abc import Sequence
+
+from headrace.connector.contract import TimeColumns
+from headrace.connector.time_parser import TimeParser
+from headrace.connector.troubles import Troubles
+from headrace.sources.http.client import RestClient, Waits, call_of
+from headrace.sources.http.jsonpath import Mismatch
+from headrace.sources.http.pagination import Pages
+from headrace.sources.http.placeholders import Filling
+from headrace.sources.http.records import Reader, Record
+from headrace.sources.http.settings import Endpoint, HttpSettings
+from headrace.timestamps.parse import TimestampFormat
+from headrace.timestamps.zones import Zone
+
+_TELLING_RECORDS = 10
+"""Fewer may all lack a field by chance."""
+
+
+class Resource:
+    def __init__(self, client: RestClient, settings: HttpSettings, endpoint: Endpoint, filling: Filling) -> None:
+        self.client = client
+        self.settings = settings
+        self.endpoint = endpoint
+        self.filling = {**settings.filling, **filling}
+        self.troubles = Troubles()
+        self.reader = Reader(endpoint, self.troubles)
+        self.pages = Pages(client, self.reader, endpoint, self.troubles)
+        self.zone = Zone(endpoint.time_zone or settings.time_zone)
+        format, name = endpoint.reply_time_format, "Timestamp"
+        while any(column.name == name for column in endpoint.columns):
+            name += "_"
+        locale = (endpoint.locale or settings.locale) if format and "%" in format else None
+        zone = None if TimestampFormat(format).absolute else self.zone.name
+        self.time_parser = TimeParser(TimeColumns((name,), format, locale, zone))
+        self._matched: set[str] = set()
+
+    def first_page(self, more: Filling) -> Waits[list[Record]]:
+        return self.pages.first(call_of(self.endpoint, {**self.filling, **more}))
+
+    def records(self, more: Filling, is_current: bool = True) -> Waits[list[Record]]:
+        """Old records may lack a column because it was added later."""
+        records = yield from self.pages.all(call_of(self.endpoint, {**self.filling, **more}))
+        self.note_columns(records, is_current)
+        if is_current and len(records) > self.endpoint.has_range and not any(record.values for record in records):
+            self.refuse_as_empty()
+        return records
+
+    def refuse_as_empty(self) -> None:
+        if needed := [column for column in self.endpoint.columns if not column.optional]:
+            reason = f"No column matches anything in the reply, not even {needed[0].path or needed[0].name}"
+            raise Mismatch(reason, "Compare the columns' paths with what the API gives now.")
+
+    def note_columns(self, records: Sequence[Record], is_current: bool) -> None:
+        for column in self.endpoint.columns if records else ():
+            topic = f"column {column.name}"
+            if column.optional or any(column.name in record.values for record in records):
+                if is_current or column.name not in self._matched:
+                    self.troubles.clear(topic)
+                self._matched.add(column.name)
+            elif column.name not in self._matched or (is_current and len(records) >= _TELLING_RECORDS):
+                reason = f'No record has {column.path or column.name}, so "{column.name}" is sent as null'
+                self.troubles.show(topic, Mismatch(reason, "Mend the column's path, or mark it as optional."))
