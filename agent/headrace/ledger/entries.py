@@ -78,7 +78,7 @@ class Entries:
     def at(self, local_times: Sequence[int], series: Sequence[int]) -> list[tuple[Any, ...]]:
         """As `between`, for just these pairs of a local time and a series."""
         wanted = set(zip(local_times, series, strict=True))
-        among = """instant IN (SELECT value - :offset FROM json_each(:stamps))
+        among = """instant IN (SELECT value - :offset FROM json_each(:local_times))
             AND +series IN (SELECT value FROM json_each(:series))"""
         found = self._select(
             among, local_times=json.dumps(list(set(local_times))), series=json.dumps(list(set(series)))
