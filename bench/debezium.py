@@ -8,7 +8,7 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, TopicPartition
 
-from bench.measuring import Cost, PeakMemory
+from bench.measurement import Cost, PeakMemory
 from tests.support.kafka import fetched_jars
 from tests.support.servers import LOOPBACK, free_port
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from bench.measuring import run_once, table
+from bench.measurement import run_once, table
 from headrace.base.clock import wall_clock
 from headrace.batches.records import json_lines, paths
 from headrace.batches.values import pack

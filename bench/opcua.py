@@ -7,7 +7,7 @@ import time
 from contextlib import closing
 from itertools import accumulate
 
-from bench.measuring import PeakMemory, cpu_seconds, table, tree
+from bench.measurement import PeakMemory, cpu_seconds, table, tree
 from bench.plant import consumer_of
 from headrace.base.clock import wall_clock
 from headrace.timestamps.units import SECOND
@@ -31,7 +31,7 @@ def lags_of(consumer, count):
 
 
 def measure(points=10_000, seconds=200):
-    """By default long enough for the local records to let go of their oldest values."""
+    """By default long enough for the ledger to let go of its oldest values."""
     with (
         NodeServer() as server,
         KafkaServer() as kafka,

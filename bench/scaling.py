@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench.measuring import run_once, table
+from bench.measurement import run_once, table
 from bench.plant import agent_for, require
 from headrace.connector.contract import Context
 from headrace.timestamps.units import HOUR, SECOND
@@ -41,11 +41,11 @@ SQL = {
 
 def fill(database, layout, rows):
     typed, text, numbers = SQL[database.kind]
-    stamp, kind = (text, "VARCHAR(20)") if layout == "text" else (typed, time_type(database))
+    timestamp, kind = (text, "VARCHAR(20)") if layout == "text" else (typed, time_type(database))
     values = ", ".join(f"n % {modulus} / 100.0" for modulus in (9973, 7919, 6007))
     database.execute(f"CREATE TABLE m (ts {kind}, {', '.join(f'{name} DOUBLE PRECISION' for name in COLUMNS)})")
     if rows:
-        database.execute(f"INSERT INTO m SELECT {stamp}, {values} FROM {numbers.format(rows)}")
+        database.execute(f"INSERT INTO m SELECT {timestamp}, {values} FROM {numbers.format(rows)}")
     if layout == "indexed":
         database.execute("CREATE INDEX m_ts ON m (ts)")
     if database.kind == "postgres":

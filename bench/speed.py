@@ -12,7 +12,7 @@ import pyodbc
 
 from bench import debezium
 from bench.chart import draw
-from bench.measuring import PeakMemory, cpu_seconds, run_once, tree
+from bench.measurement import PeakMemory, cpu_seconds, run_once, tree
 from bench.plant import (
     DOUBLES,
     READING,

@@ -10,6 +10,7 @@ from tests.support.databases import MariadbServer, PostgresServer, SqliteServer
 from tests.support.grpc_kafka import GrpcKafka
 from tests.support.integration import is_integration
 from tests.support.kafka import KafkaServer
+from tests.support.source_suite import running_agent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
@@ -87,3 +88,10 @@ def grpc_kafka(tmp_path):
     driver = GrpcKafka(tmp_path)
     yield driver
     driver.kill()
+
+
+@pytest.fixture(scope="class")
+def running(subject, tmp_path_factory):
+    """For the suite that every source passes, in tests/sources and tests/odbc."""
+    with running_agent(tmp_path_factory.mktemp(subject.type), subject) as running:
+        yield running

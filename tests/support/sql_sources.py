@@ -30,6 +30,12 @@ def only_table(connector):
     return table
 
 
+def shorten_timeout(table, seconds):
+    """Only once the table is open, since on a busy machine the login and the catalog may take longer."""
+    table._dialect.connection.command_timeout = seconds
+    table._dialect.start_session()
+
+
 def read_rows(table, columns, span=EVERYTHING):
     return [row for chunk in table.read(span, columns) for row in zip(*chunk.columns, strict=True)]
 

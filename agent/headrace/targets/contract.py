@@ -33,7 +33,7 @@ class DeliveryResult(NamedTuple):
 
     delivered: Sequence[SpooledBatch]
     set_aside: Sequence[tuple[SpooledBatch, Fault]] = ()
-    """Values of those batches that the target cannot take, in batches of their own under their batch's id."""
+    """Values that the target cannot take, cut out as small batches. Each has the id of the batch that it was in."""
     bookmark: str | None = None
     """Takes the place of the last bookmark."""
 

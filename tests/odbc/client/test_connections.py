@@ -18,7 +18,15 @@ from headrace_odbc.client.connection_string import make_login, parse_address
 from tests.support.databases import PASSWORD, READER
 from tests.support.samples import ROOT
 from tests.support.servers import LOOPBACK, free_port
-from tests.support.sql_sources import EVERYTHING, make_connector, numbers, only_table, read_column, series
+from tests.support.sql_sources import (
+    EVERYTHING,
+    make_connector,
+    numbers,
+    only_table,
+    read_column,
+    series,
+    shorten_timeout,
+)
 from tests.support.waiting import wait_until
 
 ONE_ROW = "CREATE TABLE m (ts VARCHAR(40), kw INTEGER); INSERT INTO m VALUES ('2026-01-05 10:00:00', 7);"
@@ -113,8 +121,7 @@ def run_with_dsn(tmp_path, dsn, driver, address=""):
         f"print(read_column(only_table(make_connector({driver!r}, {address!r}, series())), 'kw'))"
     )
     environment = os.environ | {"ODBCINI": str(tmp_path / "odbc.ini")}
-    root = ROOT
-    done = subprocess.run([sys.executable, "-c", script], env=environment, cwd=root, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], env=environment, cwd=ROOT, capture_output=True, text=True)
     return done.stdout + done.stderr
 
 
@@ -274,7 +281,8 @@ def test_a_slow_statement_is_stopped(database, open_table):
         f"""CREATE TABLE n AS SELECT n FROM {numbers(database, 3000)};
         CREATE VIEW m AS SELECT '2026-01-05' ts, count(*) kw FROM n a, n b, n c WHERE a.n + b.n > c.n;"""
     )
-    table = open_table(database, series() | {"commandTimeout": 0.5})
+    table = open_table(database)
+    shorten_timeout(table, 0.5)
     assert "commandTimeout" in plain_fault(lambda: read_column(table, "kw"))
 
 

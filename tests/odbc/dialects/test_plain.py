@@ -11,7 +11,17 @@ from headrace.errors import Fault, Unreachable
 from headrace_odbc import dialects
 from headrace_odbc.client.connection_string import make_login
 from headrace_odbc.client.sql_text import ALWAYS
-from tests.support.sql_sources import EVERYTHING, at, local_times_of, numbers, quoted, read_column, read_rows, series
+from tests.support.sql_sources import (
+    EVERYTHING,
+    at,
+    local_times_of,
+    numbers,
+    quoted,
+    read_column,
+    read_rows,
+    series,
+    shorten_timeout,
+)
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
@@ -146,7 +156,8 @@ def test_a_slow_statement_is_stopped(unknown, open_table):
         f"""CREATE TABLE n AS SELECT n FROM {numbers(unknown, 3000)};
         CREATE VIEW m AS SELECT '2026-01-05' ts, count(*) kw FROM n a, n b, n c WHERE a.n + b.n > c.n;"""
     )
-    table = open_table(unknown, series() | {"commandTimeout": 0.5})
+    table = open_table(unknown)
+    shorten_timeout(table, 0.5)
     with pytest.raises(Fault, match="commandTimeout"):
         read_column(table, "kw")
 
