@@ -115,21 +115,21 @@ def test_the_budget_counts_the_wire_and_outlasts_a_restart(kafka, tmp_path, monk
             wait_until(lambda: carrier.status().delivered_values == 6 and carrier.status().pending_batches == held)
             while carrier.status().pending_batches:
                 held = carrier.status().pending_batches
-                clock.passed += bandwidth.DAY
+                clock.passed += budget.DAY
                 carrier.worker.wake()
                 wait_until(lambda held=held: carrier.status().pending_batches < held)
             wait_until(lambda: not carrier.status().reason)
     assert sorted(lines_in(kafka.read(topic))) == sorted(lines_of(*batches))
 
 
-@pytest.mark.parametrize("jump", [-400 * bandwidth.DAY, 400 * bandwidth.DAY])
+@pytest.mark.parametrize("jump", [-400 * budget.DAY, 400 * budget.DAY])
 def test_a_clock_jump_neither_renews_the_budget_nor_delays_it(tmp_path, monkeypatch, jump):
     clock = Clock()
     monkeypatch.setattr(bandwidth, "time", clock)
     monkeypatch.setattr(budget, "time", clock)
     running = budget.DailyBudget(tmp_path / "budget.db", 1000)
     running.spend(1100)
-    clock.passed, clock.jumped = bandwidth.DAY - 1, jump
+    clock.passed, clock.jumped = budget.DAY - 1, jump
     assert running.left() == -100
     restarted = budget.DailyBudget(tmp_path / "budget.db", 1000)
     assert restarted.left() == -100

@@ -16,7 +16,7 @@ from headrace.batches.values import pack
 from headrace.errors import Fault, Unreachable
 from headrace.grpc_kafka.delivery import TargetWorker
 from headrace.grpc_kafka.spool.queue import Spool
-from headrace.targets.kafka.target import Pace
+from headrace.targets.kafka.target import FlightSize
 from headrace.targets.registry import check_target, follow_target
 from headrace.targets.settings import KafkaTarget
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, AccountRequest, PublishRequest, RetryRequest
@@ -219,8 +219,8 @@ def test_following_waits_for_the_topic_and_reads_both_formats(grpc_kafka, kafka)
     [(1e9, 0.001, 4e6, 4.2e6), (1e6, 0.02, 1e5, 2e5), (1e4, 0.05, 3e4, 4e4), (2e6, 0.6, 1e6, 2e6)],
 )
 def test_flights_fit_the_link(bytes_per_second, round_trip, least, most):
-    pace = Pace()
+    size = FlightSize()
     for _ in range(20):
-        pace.note(200, round_trip)
-        pace.note(pace.flight_bytes, round_trip + pace.flight_bytes / bytes_per_second)
-    assert least < pace.flight_bytes < most
+        size.note(200, round_trip)
+        size.note(size.flight_bytes, round_trip + size.flight_bytes / bytes_per_second)
+    assert least < size.flight_bytes < most
