@@ -10,7 +10,7 @@ import pytest
 from headrace.errors import Fault
 from headrace.sources.files.settings import FilesSettings
 from headrace.sources.files.url import locate
-from tests.sources.files.reading import HEADER, Source, once, row, write, write_workbook
+from tests.sources.files.source import HEADER, Source, once, row, write, write_workbook
 
 AT = "2024-03-15T14:05:00Z"
 OSLO = {"timeZone": "Europe/Oslo", "ambiguousBackFillPeriod": 0}

@@ -6,7 +6,7 @@ from headrace.sources.mqtt import state
 from headrace.sources.mqtt.client import broker_of
 from headrace.sources.mqtt.settings import MqttSettings
 from headrace.sources.mqtt.topics import widest
-from tests.sources.mqtt.reading import NOW, Reader, T
+from tests.sources.mqtt.reader import NOW, Reader, T
 
 AT = T * 1000
 

@@ -10,10 +10,10 @@ import pytest
 from headrace.base.clock import wall_clock
 from headrace.errors import Fault, Unreachable
 from headrace.host import requests
-from headrace.sources.mqtt import client as link
+from headrace.sources.mqtt import client
 from headrace.sources.mqtt.settings import MqttSettings
 from tests.sources.mqtt.mosquitto import Guarded, Mosquitto, publish
-from tests.sources.mqtt.reading import T
+from tests.sources.mqtt.reader import T
 from tests.sources.mqtt.wire import INT16, metric, payload
 from tests.support.hosted import Hosted
 from tests.support.proxy import Proxy
@@ -260,6 +260,6 @@ def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1(source):
         serving = threading.Thread(target=lambda: [server.handle_request() for _ in range(2)], daemon=True)
         serving.start()
         settings = MqttSettings.model_validate(source.config | {"Host": f"tcp://{LOOPBACK}:{server.server_address[1]}"})
-        with closing(link.connect(settings, settings, "id", persistent=True)) as connected:
+        with closing(client.connect(settings, settings, "id", persistent=True)) as connected:
             assert connected.version == "3.1.1"
         serving.join()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from headrace.sources.mqtt import state
-from tests.sources.mqtt.reading import NOW, Reader, T
+from tests.sources.mqtt.reader import NOW, Reader, T
 from tests.sources.mqtt.wire import INT16, TEMPLATE, bd_seq, field, metric, payload, quality
 
 AT = T * 1000

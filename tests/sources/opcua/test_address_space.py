@@ -10,7 +10,7 @@ from asyncua.common.structures104 import new_enum, new_struct, new_struct_field
 
 from headrace.errors import Fault, Unreachable
 from headrace.sources.opcua import security
-from tests.sources.opcua.reading import Source
+from tests.sources.opcua.source import Source
 from tests.support.servers import LOOPBACK, free_port
 
 KINDS = ua.VariantType

@@ -6,7 +6,7 @@ import pytest
 
 from headrace.errors import Fault
 from headrace.timestamps.units import SECOND
-from tests.sources.opcua.reading import Source, this_second
+from tests.sources.opcua.source import Source, this_second
 from tests.support.opcua_servers import PASSWORD, SECURITIES, NodeServer
 from tests.support.waiting import wait_until
 

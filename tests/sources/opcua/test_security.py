@@ -11,7 +11,7 @@ from headrace.clients.certificates import Application, fingerprint, self_signed
 from headrace.errors import Fault
 from headrace.sources.opcua import trust
 from headrace.sources.opcua.settings import OpcUaSettings
-from tests.sources.opcua.reading import Source
+from tests.sources.opcua.source import Source
 from tests.support.opcua_servers import PASSWORD, SECURITIES, PythonServer
 from tests.support.servers import LOOPBACK
 

@@ -9,7 +9,7 @@ from headrace.base.clock import wall_clock
 from headrace.clients import timebase as client
 from headrace.errors import Fault, Unreachable
 from headrace.site_config.load import load
-from headrace.sources.timebase import live as streaming
+from headrace.sources.timebase import live
 from headrace.sources.timebase.filters import terms_of
 from headrace.timestamps.units import DAY, MINUTE, SECOND
 from tests.simulators.http import Response
@@ -165,7 +165,7 @@ def test_a_refused_stream_is_shown_and_history_goes_on(tmp_path, server, then):
 
 
 def test_a_long_silent_stream_is_opened_again(tmp_path, server, then, monkeypatch):
-    for module in client, streaming:
+    for module in client, live:
         monkeypatch.setattr(module, "STREAM_IDLE_SECONDS", 0.1)
     fill(server, then, a={})
     with hosted(tmp_path, server, mode="run") as source:
@@ -181,7 +181,7 @@ def test_a_link_that_goes_silent_is_an_outage(server):
     server.handle = never
     historian = client.TimebaseClient(client.HistorianSettings.model_validate(address_of(server)), timeout=0.1)
     with pytest.raises(Unreachable):
-        streaming.Streams(historian, threading.Event()).run(None, list, 1, patience=0)
+        live.Live(historian, threading.Event(), patience=0).watch_link(None)
     historian.close()
 
 

@@ -21,7 +21,7 @@ _EXAMPLE_BYTES = 80
 
 
 class Intake:
-    """It writes to the memory, whose transaction must not end before the readings are on disk."""
+    """It writes to the state file, whose transaction must not end before the readings are on disk."""
 
     def __init__(self, settings: MqttSettings, state: MqttState) -> None:
         self.state = state

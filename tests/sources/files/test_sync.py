@@ -8,7 +8,7 @@ import pytest
 from headrace.errors import Fault
 from headrace.sources.files.stores import local
 from headrace.sources.files.stores.store import LocalStore
-from tests.sources.files.reading import HEADER, Source, append, once, row, write
+from tests.sources.files.source import HEADER, Source, append, once, row, write
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The connector's decoding and memory, with no broker."""
+"""The connector's decoding and state, with no broker."""
 
 import json
 

@@ -11,7 +11,7 @@ from headrace.sources.opcua import history
 from headrace.sources.opcua.client import OpcUaClient
 from headrace.sources.opcua.security import SigningClient
 from headrace.timestamps.units import HOUR, SECOND
-from tests.sources.opcua.reading import Source, this_second
+from tests.sources.opcua.source import Source, this_second
 from tests.support.proxy import Proxy
 from tests.support.servers import LOOPBACK
 
@@ -151,7 +151,8 @@ def test_history_is_read_to_its_end(plant, tmp_path, monkeypatch, limit):
     monkeypatch.setattr(history, "VALUES_A_NODE", limit)
     node = plant.variable(plant.folder(f"Past{limit}"), "Flow", historizes=True)
     past = [(this_second() - 30 * HOUR + n * SECOND, n + 1.0) for n in range(35)]
-    plant.write(node, past)
+    # A present value older than backFillDepth would be sent again if it came after the ledger had forgotten it.
+    plant.write(node, [*past, (wall_clock(), 0.5)])
     with Source(tmp_path, plant, f"Past{limit}") as source:
         source.read_all()
     assert [each[:2] for each in source.of(f"Past{limit}/Flow") if each[1] != 0.5] == past
