@@ -42,7 +42,7 @@ def test_no_child_outlives_a_killed_launcher_and_the_folder_is_free_again(plant)
 def test_killed_children_are_restarted_and_find_each_other(plant, sqlite):
     process = start_healthy(plant)
     wait_until(lambda: len(plant.records()) == 3)
-    for count, module in enumerate(["grpc_kafka", "connector"], 4):
+    for count, module in enumerate(["grpc_kafka", "headrace.host"], 4):
         child_of(process, module).kill()
         sqlite.execute(f"INSERT INTO m VALUES ('2026-01-1{count} 10:00:00', {count})")
         wait_until(lambda count=count: len(plant.records()) == count)
