@@ -24,8 +24,7 @@ from headrace.ledger.history import Found, Wanted
 from headrace.ledger.table_ledger import TableLedger
 from headrace.timestamps.results import END_OF_TIME
 from headrace.timestamps.units import DAY, SECOND
-from headrace_proto.v1 import batch_pb2
-from headrace_proto.v1 import source_pb2
+from headrace_proto.v1 import batch_pb2, source_pb2
 from headrace_proto.v1.readings_pb2 import Reading
 from headrace_proto.v1.source_pb2 import FetchResponse, HistoryRequest, HistoryResponse, PathHistory, Refusal
 

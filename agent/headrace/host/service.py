@@ -12,8 +12,7 @@ from google.protobuf.message import Message
 
 from headrace.errors import Fault
 from headrace.findings import as_finding
-from headrace.host import history
-from headrace.host import requests
+from headrace.host import history, requests
 from headrace.host.calendar import calendars
 from headrace.host.host import Host, Question
 from headrace.host.session import Session

@@ -1,10 +1,7 @@
 import pytest
 
 from headrace.host import scheduler
-from headrace.ledger import paging
-from headrace.ledger import reads
-from headrace.ledger import redating
-from headrace.ledger import sorting
+from headrace.ledger import paging, reads, redating, sorting
 from tests.support.ledger_rig import Rig
 
 

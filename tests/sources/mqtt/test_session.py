@@ -10,7 +10,7 @@ import pytest
 from headrace.base.clock import wall_clock
 from headrace.errors import Fault, Unreachable
 from headrace.host import requests
-from headrace.sources.mqtt import client
+from headrace.sources.mqtt.client import connect as connect_to_broker
 from headrace.sources.mqtt.settings import MqttSettings
 from tests.sources.mqtt.mosquitto import Guarded, Mosquitto, publish
 from tests.sources.mqtt.reader import T
@@ -260,6 +260,6 @@ def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1(source):
         serving = threading.Thread(target=lambda: [server.handle_request() for _ in range(2)], daemon=True)
         serving.start()
         settings = MqttSettings.model_validate(source.config | {"Host": f"tcp://{LOOPBACK}:{server.server_address[1]}"})
-        with closing(client.connect(settings, settings, "id", persistent=True)) as connected:
+        with closing(connect_to_broker(settings, settings, "id", persistent=True)) as connected:
             assert connected.version == "3.1.1"
         serving.join()
