@@ -13,7 +13,7 @@ from headrace.connector.registry import settings_model
 from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.guard import Watchdog
 from headrace.host.session import Session
-from headrace.ledger.outbox import LANES, Revisions
+from headrace.ledger.store.outbox import LANES, Revisions
 from headrace_proto.v1.batch_pb2 import Batch
 from tests.support.waiting import wait_until
 

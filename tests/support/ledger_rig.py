@@ -9,9 +9,9 @@ from headrace.connector.contract import Chunk, Point, Probe, Shape, Table, TimeC
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_parser import TimeParser
 from headrace.host.scheduler import Scheduler
-from headrace.ledger.context import SourceLedger
-from headrace.ledger.database import LedgerFile
-from headrace.ledger.outbox import LANES, Outbox, Revisions
+from headrace.ledger.source import SourceLedger
+from headrace.ledger.store.file import LedgerFile
+from headrace.ledger.store.outbox import LANES, Outbox, Revisions
 from headrace.timestamps.units import SECOND, to_micros
 from headrace_proto.v1.batch_pb2 import Batch
 from tests.support.consumer import upsert
@@ -106,19 +106,19 @@ class Rig:
     def start(self, *tables, mode="run", **settings):
         """Also stands for a crash and a restart: nothing in memory survives."""
         self.stop()
-        records = LedgerFile(self.file)
-        records.db.execute("PRAGMA synchronous = OFF")
-        outbox = Outbox(records, Revisions(lambda: self.now), lambda: None)
+        file = LedgerFile(self.file)
+        file.db.execute("PRAGMA synchronous = OFF")
+        outbox = Outbox(file, Revisions(lambda: self.now), lambda: None)
         header = Batch(site_name="site", source="plant")
         settings = SourceSettings.model_validate(settings)
-        self.source = SourceLedger(records, outbox, settings, header, lambda: self.now, self._monotonic)
+        self.source = SourceLedger(file, outbox, settings, header, lambda: self.now, self._monotonic)
         self.scheduler = Scheduler(self.source, mode)
         self.scheduler.refresh(tables)
         return self
 
     def stop(self):
         if self.source:
-            self.source.records.close()
+            self.source.file.close()
             self.source = None
 
     def _monotonic(self):
@@ -168,7 +168,7 @@ class Rig:
 
     @property
     def ledger(self):
-        return self.scheduler.tables[0].follower.ledger
+        return self.scheduler.tables[0].ledger
 
     def new_records(self):
         fresh, self._seen = self.records[self._seen :], len(self.records)

@@ -133,7 +133,7 @@ class Suite:
     def test_check_previews_rows_and_takes_none_away(self, running, subject, tmp_path):
         with Hosted(tmp_path, subject.type, subject.config(), "answer", subject.address) as source:
             running.write()
-            report = source.ask(lambda session: requests.check(session.link, with_statements=True))
+            report = source.ask(lambda session: requests.check(session.handle, with_statements=True))
         findings = [*report.findings, *(finding for table in report.tables for finding in table.findings)]
         assert [finding.reason for finding in findings if finding.severity == SEVERITY_FAULT] == []
         assert any(table.rows for table in report.tables)

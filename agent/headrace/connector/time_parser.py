@@ -1,4 +1,4 @@
-"""Gives the rows of a chunk their local times and series, and sets aside those that have no readable timestamp."""
+"""Gives the rows of a chunk their local times, and sets aside those that have no readable timestamp."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -68,25 +68,25 @@ class TimeParser:
         parsed = self.format.parse(stored)
         if self.time.milliseconds_column:
             _set_milliseconds(parsed, rows[self.time.milliseconds_column])
-        written = list(map(parsed.offsets.get, range(rows.count))) if parsed.offsets else [None] * rows.count
-        dated = rows.plus({LOCAL_TIME: parsed.local_times, STATED_OFFSET: written})
+        stated_offset = list(map(parsed.offsets.get, range(rows.count))) if parsed.offsets else [None] * rows.count
+        dated = rows.plus({LOCAL_TIME: parsed.local_times, STATED_OFFSET: stated_offset})
         if not parsed.unreadable:
             return dated
         for index, cause in parsed.unreadable.items():
             aside.add(cause, stored[index], rows, index)
         return dated.take([index for index in range(rows.count) if index not in parsed.unreadable])
 
-    def local_span(self, first: int, last: int, written: Collection[int] | None) -> tuple[int, int]:
-        """Whole seconds that hold the local times of these instants. `written` are the offsets that rows state, if known."""
+    def local_span(self, first: int, last: int, known: Collection[int] | None) -> tuple[int, int]:
+        """Whole seconds that hold the rows of these instants. `known` are the offsets that rows state."""
         early, late = ([self.zone.local_time(at) - at for at in (end - DAY, end, end + DAY)] for end in (first, last))
-        stated = () if self.format.absolute else (-DAY, DAY) if written is None else written
+        stated = () if self.format.absolute else (-DAY, DAY) if known is None else known
         low, high = first + min(*early, *stated), last + max(*late, *stated)
         return whole_second(low), min(END, whole_second(high) + SECOND)
 
-    def offsets(self, local_time: int, written: int | None) -> tuple[int, ...]:
-        """The offsets that a local time may have: two in a repeated hour, the first pass first."""
-        if written is not None:
-            return (written,)
+    def offsets(self, local_time: int, stated_offset: int | None) -> tuple[int, ...]:
+        """The offsets that a local time may have: two in a repeated hour, the the first occurrence first."""
+        if stated_offset is not None:
+            return (stated_offset,)
         shift = self.zone.shift_at(local_time)
         return (shift.before, shift.after) if shift and shift.repeated else (self.zone.offset(local_time),)
 

@@ -1,55 +1,53 @@
-"""The calendar of each table, from the local records alone."""
+"""The calendar of each table, from the ledger alone."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 from headrace.connector.rows import BEGINNING, END
 from headrace.connector.time_parser import TIME_SETTINGS, TimeParser
-from headrace.ledger.database import LedgerFile
-from headrace.ledger.parts import Part
+from headrace.ledger.store.daily_counts import DailyCounts
+from headrace.ledger.store.file import LedgerFile
+from headrace.ledger.store.receipts import Receipts
+from headrace.ledger.store.state import TableState
+from headrace.ledger.store.tables import stored_tables
+from headrace.ledger.table import TableLedger
 from headrace.timestamps.ranges import Range
 from headrace.timestamps.units import DAY
 from headrace.timestamps.zones import Zone
 from headrace_proto.v1.source_pb2 import Calendar, CalendarsRequest, CalendarsResponse, Figure, Figures
 
 MOST_DAYS = 400
-_COUNTS = "SELECT day, sent, late, corrected, flagged FROM days WHERE part = ?"
 
 
-def calendars(records: LedgerFile, followed: Collection[int], request: CalendarsRequest) -> CalendarsResponse:
-    """`followed` are the parts in use. While none is, as in an outage, all that have had rows are given."""
-    response = CalendarsResponse()
-    had_rows = "SELECT parts.id, origin, name, EXISTS (SELECT * FROM shelves WHERE part = parts.id) FROM parts"
-    for number, origin, name, was_read in records.db.execute(f"{had_rows} JOIN books ON book = books.id").fetchall():
-        if (number in followed if followed else was_read) and request.table in (0, number):
-            calendar = response.tables.add(table=number, origin=origin, name=name.removeprefix("/"))
-            _fill(calendar, Part(records, number), request)
+def calendars(file: LedgerFile, ledgers: Sequence[TableLedger], request: CalendarsRequest) -> CalendarsResponse:
+    """`ledgers` are the tables in use. While none is, as in an outage, all that have had rows are given."""
+    response, in_use = CalendarsResponse(), {ledger.state.id: ledger.table for ledger in ledgers}
+    for table in stored_tables(file):
+        if (table.id in in_use if in_use else table.was_read) and request.table in (0, table.id):
+            calendar = response.tables.add(table=table.id, origin=table.origin, name=table.name.removeprefix("/"))
+            calendar.only_pushed = table.id in in_use and not in_use[table.id].has_history
+            _fill(calendar, file, file.state(table.id), request)
     return response
 
 
-def _fill(calendar: Calendar, part: Part, request: CalendarsRequest) -> None:
-    records, progress = part.records, part.progress
+def _fill(calendar: Calendar, file: LedgerFile, state: TableState, request: CalendarsRequest) -> None:
+    scan, time_settings = state.scan, state.mapping.time_settings
     # While its rows are being put right, a table has no time settings.
-    zone = TimeParser(records.definition(TIME_SETTINGS, progress.dating)).zone if progress.dating > 0 else Zone("UTC")
+    zone = TimeParser(file.definition(TIME_SETTINGS, time_settings)).zone if time_settings > 0 else Zone("UTC")
     calendar.zone = zone.name
-    counts = {
-        day: Figures(sent=sent, late=late, corrected=corrected, flagged=flagged)
-        for day, sent, late, corrected, flagged in records.db.execute(_COUNTS, [part.id])
-    }
-    for day, rows in _waiting(part):
-        counts.setdefault(day, Figures()).waiting += rows
+    counts = DailyCounts(file, state.id).by_day()
     for field in Figures.DESCRIPTOR.fields:
         setattr(calendar.totals, field.name, sum(getattr(figures, field.name) for figures in counts.values()))
     if counts:
         calendar.first_day, calendar.last_day = min(counts), max(counts)
         calendar.empty_days = calendar.last_day - calendar.first_day + 1 - len(counts)
-    calendar.set_aside = sum(count for count, _ in progress.set_aside.values())
-    calendar.set_aside_rows.extend(progress.set_aside_rows)
-    calendar.verified_at, calendar.whole_verified_at = progress.last_pass, progress.last_whole_pass
-    reached = progress.verified_from if progress.last_pass else progress.pass_high
+    calendar.set_aside = sum(count for count, _ in state.stats.set_aside.values())
+    calendar.set_aside_rows.extend(state.stats.set_aside_rows)
+    calendar.verified_at, calendar.whole_verified_at = scan.ended_at, scan.whole_ended_at
+    reached = scan.reached if scan.ended_at else scan.done_from
     if BEGINNING < reached < END:
         calendar.verified_from = _instant(zone, reached)
-    spans = _days_under_way(part, zone)
+    spans = _days_under_way([*state.backlog.lost_ranges, *Receipts(file).under_way(state.id)], zone)
     under_way = {day for day in counts for first, last in spans if first <= day <= last}
     calendar.under_way = sum(counts[day].sent for day in under_way)
     asked = range(request.first_day, request.first_day + request.day_count)
@@ -73,26 +71,10 @@ def _instant(zone: Zone, local_time: int) -> int:
     return local_time - zone.offset(local_time)
 
 
-def _waiting(part: Part) -> Iterable[tuple[int, int]]:
-    return part.records.db.execute(
-        """SELECT (instant + utc_offset) / :day, count(*) FROM shelves JOIN held ON shelf = id
-        WHERE part = :part GROUP BY 1
-        UNION ALL SELECT stamp / :day, sum(rows) FROM unnamed WHERE part = :part GROUP BY 1""",
-        {"part": part.id, "day": DAY},
-    )
-
-
-def _days_under_way(part: Part, zone: Zone) -> list[Range]:
+def _days_under_way(instants: Sequence[Range], zone: Zone) -> list[Range]:
     """The days of the batches that some target still lacks, or that are to be read again."""
-    # A retraction is kept whole, holds no row, and may be open at either end.
-    receipts = part.records.db.execute(
-        "SELECT min(first), max(last) FROM receipts WHERE part = ? AND batch IS NULL GROUP BY first / ?, last / ?",
-        (part.id, DAY, DAY),
-    )
     spans: list[Range] = []
-    for first, last in sorted(
-        [zone.local_time(end) // DAY for end in ends] for ends in [*part.progress.owed, *receipts]
-    ):
+    for first, last in sorted([zone.local_time(end) // DAY for end in ends] for ends in instants):
         if spans and first <= spans[-1][1] + 1:
             spans[-1] = spans[-1][0], max(last, spans[-1][1])
         else:

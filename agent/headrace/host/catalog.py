@@ -10,8 +10,8 @@ from xxhash import xxh3_64_intdigest
 from headrace.base.sqlite import as_damage
 from headrace.connector.contract import Label, Route
 from headrace.host.scheduler import Scheduler
-from headrace.ledger.database import LedgerFile
-from headrace.ledger.table_ledger import TableLedger
+from headrace.ledger.store.file import LedgerFile
+from headrace.ledger.table import TableLedger
 from headrace_proto.v1.source_pb2 import CatalogPoint, CatalogResponse
 
 MAX_PATHS = 500_000
@@ -19,20 +19,20 @@ _BUSY_SHARE = 0.05
 
 
 class Catalog:
-    def __init__(self, records: LedgerFile, alias: str) -> None:
-        self._records = records
+    def __init__(self, file: LedgerFile, alias: str) -> None:
+        self._file = file
         self._alias = alias
         self._may_grow = False
         self._bases: dict[str, object] = {}
         self._rested: dict[str, float] = {}
         with as_damage(DecodeError):
-            self.catalog = CatalogResponse.FromString(records.fact("catalog") or b"")
+            self.response = CatalogResponse.FromString(file.fact("catalog") or b"")
 
     def update(self, scheduler: Scheduler, routes: Sequence[Route], now: bool) -> None:
         """Does nothing unless the tables have been listed just `now`, or have gained a series."""
         by_folder: dict[str, list[TableLedger]] = {}
-        for tracked in scheduler.tables if now or self._may_grow else ():
-            by_folder.setdefault(tracked.follower.ledger.folder, []).append(tracked.follower.ledger)
+        for table in scheduler.tables if now or self._may_grow else ():
+            by_folder.setdefault(table.ledger.folder, []).append(table.ledger)
         began = time.monotonic()
         due = (path for path in by_folder if now or began >= self._rested.get(path, 0))
         changed = {path: basis for path in due if (basis := _basis(by_folder[path])) != self._bases.get(path)}
@@ -42,9 +42,9 @@ class Catalog:
         catalog = self._listed(by_folder, changed, keep_absent=bool(scheduler.broken))
         self._add_templates(catalog, routes)
         catalog.version = xxh3_64_intdigest(catalog.SerializeToString(deterministic=True))
-        if catalog.version != self.catalog.version:
-            self.catalog = catalog
-            self._records.set_fact("catalog", catalog.SerializeToString())
+        if catalog.version != self.response.version:
+            self.response = catalog
+            self._file.set_fact("catalog", catalog.SerializeToString())
         self._bases = {path: basis for path, basis in (self._bases | changed).items() if path in by_folder}
         self._rested |= dict.fromkeys(changed, began + (time.monotonic() - began) / _BUSY_SHARE)
 
@@ -53,7 +53,7 @@ class Catalog:
     ) -> CatalogResponse:
         """A broken table's paths are not gone, and those who ask for them should hear of the fault."""
         catalog, room = CatalogResponse(), MAX_PATHS
-        former = {folder.path: folder for folder in self.catalog.folders}
+        former = {folder.path: folder for folder in self.response.folders}
         for path, sharing in by_folder.items():
             points = _points(sharing) if path in changed or path not in former else former[path].points
             room -= len(catalog.folders.add(path=path, points=islice(points, room)).points)
@@ -68,14 +68,14 @@ class Catalog:
 
 
 def _basis(ledgers: Sequence[TableLedger]) -> object:
-    return [(ledger.shape, len(ledger.members.names), ledger.table.labels) for ledger in ledgers]
+    return [(ledger.shape, len(ledger.known_series.names), ledger.table.labels) for ledger in ledgers]
 
 
 def _points(ledgers: Sequence[TableLedger]) -> Iterator[CatalogPoint]:
     seen = set()
     for ledger in ledgers:
         labels = ledger.table.labels
-        for series in sorted(ledger.members.names.union(labels)) if ledger.shape.series_columns else [""]:
+        for series in sorted(ledger.known_series.names.union(labels)) if ledger.shape.series_columns else [""]:
             description, unit = labels.get(series, Label())
             for point in ledger.shape.points:
                 if (name := series + point.name) not in seen:

@@ -1,7 +1,4 @@
-"""`check` for one table: a preview, and whether its timestamps fit their settings.
-
-What `check` says of a table's load on its source: the first load, and each statement's frequency.
-"""
+"""`check` for one table: a preview, whether its timestamps fit their settings, and its load on the source."""
 
 import time
 import zlib
@@ -18,11 +15,11 @@ from headrace.connector.tags import PREVIEW_ROWS
 from headrace.connector.time_parser import SetAside, TimeParser, quoted
 from headrace.errors import Fault, Unreachable
 from headrace.findings import as_finding
-from headrace.host.scheduled_table import RECHECK_PERIOD
+from headrace.host.jobs import RECHECK_PERIOD
 from headrace.host.status import of_note, of_set_aside, of_troubles, of_unnamed
+from headrace.ledger.batch_columns import first_values
 from headrace.ledger.fingerprint import Layout, columns_of, fingerprints
-from headrace.ledger.naming import with_series
-from headrace.ledger.packing import first_values
+from headrace.ledger.series import with_series
 from headrace.timestamps.units import DAY, SECOND, iso
 from headrace.timestamps.zone_check import dates_to_sample, diagnose_zone
 from headrace_proto.v1 import source_pb2
@@ -36,13 +33,13 @@ _LEDGER_SECONDS_A_ROW = 4e-6
 
 def first_load(table: Table, seconds: float) -> source_pb2.LoadEstimate | None:
     """Reads, dates and packs rows for about `seconds`, and scales that up."""
-    names, dating = columns_of(table.shape), TimeParser(table.shape.time)
+    names, time_parser = columns_of(table.shape), TimeParser(table.shape.time)
     sent = Layout.of(table.shape).columns + list(table.shape.series_columns)
     rows = size = 0
     began, is_whole = time.monotonic(), True
     with closing(table.read(Span(), names)) as chunks:
         for chunk in chunks:
-            dated = dating.date(Rows(dict(zip(names, chunk.columns, strict=True))), SetAside())
+            dated = time_parser.date(Rows(dict(zip(names, chunk.columns, strict=True))), SetAside())
             fingerprints(dated, sent)
             rows, size = rows + dated.count, size + _packed_size(dated, sent)
             if rows * len(names) >= _SAMPLE_CELLS or (rows and time.monotonic() - began > seconds):
@@ -80,7 +77,7 @@ def with_frequency(
         "poll": f"Every {_spelled(poll)}",
         "new rows": f"When a poll finds a change, so at most every {_spelled(poll)}",
         "recheck": f"Every {_spelled(max(RECHECK_PERIOD, poll))}, over the newest {_spelled(window)}",
-        "pass": f"For the first load, and for a pass every {_spelled(settings.back_fill_period)} ({limits})",
+        "pass": f"For the first load, and for a full scan every {_spelled(settings.back_fill_period)} ({limits})",
         "lookup": "Every minute, and sooner while a row waits for its name",
     }
     return (source_pb2.Statement(how_often=how_often[purpose], text=text) for purpose, text in statements)
@@ -155,7 +152,7 @@ class _Sampler:
     def __init__(self, table: Table, deadline: float) -> None:
         self._table = table
         self._deadline = deadline
-        self.dating = TimeParser(table.shape.time)
+        self.time_parser = TimeParser(table.shape.time)
         self.aside = SetAside()
         self.names = table.lookup(60) if table.lookup else {}
         self.unnamed: Counter[str] = Counter()
@@ -164,14 +161,14 @@ class _Sampler:
         shape = self._table.shape
         names = (*shape.time.all_columns, *shape.series_columns) if shape.time.columns else columns_of(shape)
         rows, is_whole = _read(self._table, span, names, _SAMPLE_ROWS, self._deadline)
-        rows = self.dating.date(rows, self.aside if span.low is None else SetAside()).by_time()
+        rows = self.time_parser.date(rows, self.aside if span.low is None else SetAside()).by_time()
         rows, unnamed = with_series(rows, shape, self.names)
         if shape.lookup_column and span.low is None:
             self.unnamed.update(map(as_name, unnamed[shape.lookup_column]))
         return rows, is_whole
 
     def zone_warnings(self, sample: Rows, is_whole: bool, now: int) -> list[str]:
-        if not sample.count or self.dating.is_absolute or sample[STATED_OFFSET].count(None) < sample.count:
+        if not sample.count or self.time_parser.is_absolute or sample[STATED_OFFSET].count(None) < sample.count:
             return []
         pieces = [sample] if is_whole else self._telling_rows(sample, now)
         if not pieces:
@@ -180,7 +177,9 @@ class _Sampler:
         if SERIES in rows.columns and rows.count:
             busiest = Counter(rows[SERIES]).most_common(1)[0][0]
             rows = rows.take([index for index, name in enumerate(rows[SERIES]) if name == busiest])
-        return diagnose_zone(self.dating.zone, sorted(rows[LOCAL_TIME]), now, self._table.shape.kind == "timeseries")
+        return diagnose_zone(
+            self.time_parser.zone, sorted(rows[LOCAL_TIME]), now, self._table.shape.kind == "timeseries"
+        )
 
     def _telling_rows(self, first: Rows, now: int) -> list[Rows]:
         """Of a large table: the newest rows, and those around each common clock change. Each stretch is whole."""
@@ -207,23 +206,23 @@ def _preview(table: Table, sampler: _Sampler, sample: Rows, now: int) -> list[Pr
     """The newest rows of the sample that are not in the future, if it has any."""
     if not sample.count:
         return []
-    shape, dating = table.shape, sampler.dating
+    shape, time_parser = table.shape, sampler.time_parser
     shown = sample.indexes_between(sample[LOCAL_TIME][0], now + DAY) or range(sample.count)
     low, high = (
         whole_second(sample[LOCAL_TIME][shown[-PREVIEW_ROWS:][0]]),
         whole_second(sample[LOCAL_TIME][shown[-1]]) + SECOND,
     )
     rows, _ = _read(table, Span(low, high), columns_of(shape), 5000, time.monotonic() + 2)
-    rows, _ = with_series(dating.date(rows, SetAside()).by_time(), shape, sampler.names)
+    rows, _ = with_series(time_parser.date(rows, SetAside()).by_time(), shape, sampler.names)
     return [
-        _preview_row(shape, dating, rows, index)
+        _preview_row(shape, time_parser, rows, index)
         for index in (rows.indexes_between(low, high) or range(rows.count))[-PREVIEW_ROWS:]
     ]
 
 
-def _preview_row(shape: Shape, dating: TimeParser, rows: Rows, index: int) -> PreviewRow:
+def _preview_row(shape: Shape, time_parser: TimeParser, rows: Rows, index: int) -> PreviewRow:
     local_time, series = rows[LOCAL_TIME][index], rows[SERIES][index] if shape.series_columns else ""
-    instants = (iso(local_time - offset) for offset in dating.offsets(local_time, rows[STATED_OFFSET][index]))
+    instants = (iso(local_time - offset) for offset in time_parser.offsets(local_time, rows[STATED_OFFSET][index]))
     values = []
     for point in shape.points[:PREVIEW_VALUES]:
         row = rows.between(index, index + 1)

@@ -1,10 +1,4 @@
-"""A source's state, and the log of its changes.
-
-What a heartbeat says of its source.
-
-A driver's message may quote a statement, a user name or a host, so no reason or remedy is ever read into it. It holds
-only the fixed words below, numbers, and the names of tables.
-"""
+"""A source's state, as its log and its heartbeat tell it."""
 
 import logging
 import math
@@ -30,7 +24,10 @@ def state_name(state: source_pb2.State.ValueType) -> str:
 
 
 def condition(status: SourceServiceStatusResponse) -> dict[str, Value]:
-    """Members of the heartbeat's metaData."""
+    """Members of the heartbeat's metaData: only fixed words, numbers and the names of tables.
+
+    A driver's message may quote a statement, a user name or a host, so no reason or remedy is ever read into it.
+    """
     told: dict[str, Value] = {"state": state_name(status.state)}
     faulty = [table.name for table in status.tables if any(f.severity == SEVERITY_FAULT for f in table.findings)]
     if status.stuck:

@@ -18,10 +18,9 @@ from headrace.connector.windows import Incomplete
 from headrace.errors import Fault
 from headrace.host.requests import patiently
 from headrace.host.session import Session
-from headrace.ledger import history as reading
-from headrace.ledger.context import Step, Steps
-from headrace.ledger.history import Found, Wanted
-from headrace.ledger.table_ledger import TableLedger
+from headrace.ledger.jobs.history import Found, Wanted, of_ledger, of_table
+from headrace.ledger.source import Step, Steps
+from headrace.ledger.table import TableLedger
 from headrace.timestamps.results import END_OF_TIME
 from headrace.timestamps.units import DAY, SECOND
 from headrace_proto.v1 import batch_pb2, source_pb2
@@ -72,7 +71,7 @@ class _Share:
 
 def history(session: Session, request: HistoryRequest) -> Steps[HistoryResponse]:
     last = request.end if request.HasField("end") else wall_clock()
-    lookback = round(session.link.settings.default_lookback * SECOND)
+    lookback = round(session.handle.settings.default_lookback * SECOND)
     first = request.start if request.HasField("start") else last - lookback
     paths = list(dict.fromkeys(request.paths))
     limit = min(request.limit or MAX_READINGS, MAX_READINGS // max(1, len(paths)))
@@ -125,9 +124,9 @@ def _meanings(data_point: str, names: dict[str, Point], has_series: bool) -> lis
 def _of_ledger(ledger: TableLedger, wanted: Wanted) -> Steps[Found]:
     if not (ledger.shape.time.columns and ledger.table.has_history):
         raise _NoHistory
-    if ledger.needs_redating:
+    if ledger.has_new_time_settings:
         raise Fault("Its time settings have changed, and its rows are being put right", "Try again shortly.")
-    return (yield from reading.of_ledger(ledger, ledger.folder, wanted))
+    return (yield from of_ledger(ledger, ledger.folder, wanted))
 
 
 def _of_route(session: Session, path: str, wanted: Wanted) -> Steps[Found]:
@@ -137,7 +136,7 @@ def _of_route(session: Session, path: str, wanted: Wanted) -> Steps[Found]:
     folder, _, name = path.rpartition("/")
     point = replace(table.shape.points[0], name=name)
     own = replace(wanted, paths={f"{folder or '.'}/{name}"}, points=[point])
-    found = yield from reading.of_table(table, folder or ".", own, session.records.scratch_folder)
+    found = yield from of_table(table, folder or ".", own, session.file.scratch_folder)
     return {path: list(chain.from_iterable(found.values()))}
 
 
@@ -145,7 +144,7 @@ def _open(session: Session, path: str) -> Table:
     for route in session.routes:
         if (template := route.template.under(session.alias)).fits(path):
             return route.open(template.arguments(path))
-    listed = (folder.path + "/" for folder in session.listing.catalog.folders)
+    listed = (folder.path + "/" for folder in session.catalog.response.folders)
     working = {ledger.folder + "/" for ledger in session.ledgers}
     if session.scheduler.broken and any(path.startswith(start) and start not in working for start in listed):
         raise session.scheduler.broken[0].fault

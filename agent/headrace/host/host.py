@@ -4,10 +4,8 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from headrace.base.clock import wall_clock
@@ -21,15 +19,17 @@ from headrace.host.guard import Watchdog
 from headrace.host.health import Health
 from headrace.host.launch_spec import HostSpec
 from headrace.host.publisher import Publisher
+from headrace.host.question import Question
 from headrace.host.session import FIRST_ACCOUNT_RETRY, Session
+from headrace.host.snapshot import Snapshot
 from headrace.host.status import broken_status, of_note, of_trouble, table_status
-from headrace.ledger.context import Step, Steps
-from headrace.ledger.outbox import Revisions
+from headrace.ledger.store.outbox import Revisions
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.batch_pb2 import Batch
 from headrace_proto.v1.source_pb2 import SEVERITY_FAULT, CatalogResponse, SourceServiceStatusResponse
 
 GIVE_UP_AFTER = 30.0
+_GIVE_UP_PUBLISHING_AFTER = 120.0
 _LONGEST_RETRY = 3.0
 _CONFIG_RETRY = 15.0
 _LOG_PERIOD = 2.0
@@ -37,57 +37,27 @@ _HUNG_MARGIN = 3.0
 _NOTICES_KEPT, _NOTICE_SHOWN = 5, 7 * 86400
 
 
-@dataclass
-class Question:
-    of_link: Callable[[ConnectorHandle], Steps[Any]] | None = None
-    of_session: Callable[[Session], Steps[Any]] | None = None
-    of_records: Callable[[Session], Any] | None = None
-    """Answered at once, and without the source."""
-    sends: bool = False
-    answer: Future[Any] = field(default_factory=Future)
-
-    def steps(self, link: ConnectorHandle, session: Session | None) -> Steps[None]:
-        # A generator that is closed before it has begun runs no handler, and the asker would wait for ever.
-        steps = self._answering(link, session)
-        next(steps)
-        return steps
-
-    def _answering(self, link: ConnectorHandle, session: Session | None) -> Steps[None]:
-        try:
-            yield Step(None)
-            if self.of_link:
-                self.answer.set_result((yield from self.of_link(link)))
-            elif self.of_session and session:
-                self.answer.set_result((yield from self.of_session(session)))
-        except GeneratorExit:
-            self.answer.set_exception(Fault("The connection was lost before the answer was complete", "Try again."))
-            raise
-        except Exception as error:
-            self.answer.set_exception(error)
-            raise
-
-
 class Host:
-    def __init__(self, orders: HostSpec, spool_port: Callable[[], int], stopping: threading.Event) -> None:
-        entry = orders.source
-        settings = validate(settings_model(entry.type), entry.config, Place(orders.config_file))
-        self._orders = orders
+    def __init__(self, spec: HostSpec, spool_port: Callable[[], int], stopping: threading.Event) -> None:
+        entry = spec.source
+        settings = validate(settings_model(entry.type), entry.config, Place(spec.config_file))
+        self._spec = spec
         self._stopping = stopping
         self._watchdog = Watchdog(settings.command_timeout + _HUNG_MARGIN)
-        folders = orders.agent_file.parent, orders.config_file.parent
+        folders = spec.agent_file.parent, spec.config_file.parent
         context = Context(
-            orders.alias,
+            spec.alias,
             entry.communication_address,
             *folders,
             self._watchdog.pulse,
-            orders.mode,
-            orders.site_name,
-            state_folder=orders.records_file.with_suffix(".state"),
+            spec.mode,
+            spec.site_name,
+            state_folder=spec.records_file.with_suffix(".state"),
         )
-        self._link = ConnectorHandle(settings, context, self._watchdog)
+        self._handle = ConnectorHandle(settings, context, self._watchdog)
         self._header = Batch(
-            site_name=orders.site_name,
-            source=orders.alias,
+            site_name=spec.site_name,
+            source=spec.alias,
             device_id=entry.device_id,
             device_model=settings.device_model,
             protocol=entry.type.casefold(),
@@ -98,21 +68,23 @@ class Host:
         self._local_questions: deque[Question] = deque()
         self._session: Session | None = None
         self._revisions = Revisions(wall_clock)
-        self._publisher = Publisher(orders, spool_port, self._header, self._revisions, self.status, self.wake)
         self._retry = self._logged = 0.0
-        self._finished = self._lacks_history = False
+        self._finished = False
         self._notices: list[tuple[float, Fault]] = []
+        self._lacks_history = False
+        self._snapshot = Snapshot(self._describe, self.wake)
+        self._publisher = Publisher(spec, spool_port, self._header, self._revisions, self.status, self.wake)
 
     def ask(self, question: Question) -> Any:
         """From any thread. Waits for the answer, and raises the source's fault if it has one."""
-        (self._local_questions if question.of_records else self._questions).append(question)
+        (self._local_questions if question.of_ledger else self._questions).append(question)
         self.wake()
         return question.answer.result()
 
     def catalog(self) -> CatalogResponse:
         """From any thread."""
         session = self._session
-        return session.listing.catalog if session else CatalogResponse()
+        return session.catalog.response if session else CatalogResponse()
 
     def wake(self) -> None:
         self._woken.set()
@@ -120,29 +92,43 @@ class Host:
     def run(self) -> None:
         while not self._stopping.is_set():
             self._woken.clear()
+            self._publisher.check()
             while self._local_questions:
                 self._answer_locally(self._local_questions.popleft())
-            wait = self._answer_alone() if self._orders.mode == "answer" else self._work()
-            if self._orders.mode == "run" and time.monotonic() - self._logged > _LOG_PERIOD:
+            wait = self._answer_alone() if self._spec.mode == "answer" else self._work()
+            if self._spec.mode == "run" and time.monotonic() - self._logged > _LOG_PERIOD:
                 self._logged = time.monotonic()
-                self._health.log_changes(self.status())
+                self._health.log_changes(self._with_delays(self._snapshot.take()))
+            self._snapshot.take_if_wanted()
             if wait > 0:
                 self._woken.wait(min(wait, _LOG_PERIOD))
-        if self._orders.mode == "run":
+        if self._spec.mode == "run":
             self._publisher.last_beat()
         if self._session:
             self._session.close()
 
     def _open(self, sends: bool = True) -> Session:
-        orders, wake = self._orders, self._publisher.wake if sends else None
-        session = Session(self._link, orders.records_file, orders.mode, self._header, self._revisions, wake, self.wake)
+        spec, wake = self._spec, self._publisher.wake if sends else None
+        session = Session(
+            self._handle,
+            spec.records_file,
+            spec.mode,
+            self._header,
+            self._revisions,
+            wake,
+            self.wake,
+            self._snapshot.take_if_wanted,
+        )
         self._publisher.outbox = session.outbox if sends else None
         self._publisher.wake()
         return session
 
     def _work(self) -> float:
         """One turn. Returns how long to wait for the next."""
-        if self._orders.mode == "once" and self._is_over():
+        if self._spec.mode == "once" and self._publisher.failing_for > _GIVE_UP_PUBLISHING_AFTER:
+            self._finished = True
+            return _LOG_PERIOD
+        if self._spec.mode == "once" and self._is_over():
             self._finished = self._session is None or self._session.outbox.is_empty()
             return _LOG_PERIOD
         if time.monotonic() < self._retry and not self._questions:
@@ -152,18 +138,18 @@ class Host:
         except Fault as fault:
             self._go_down(fault)
         except (sqlite3.Error, OSError) as error:
-            self._lose_records(error)
+            self._lose_ledger(error)
         return 0
 
-    def _lose_records(self, error: Exception) -> None:
+    def _lose_ledger(self, error: Exception) -> None:
         session, self._session, self._publisher.outbox = self._session, None, None
         if session:  # what it holds in memory may have been rolled back
             session.abandon()
         fault = self._storage_fault(error)
         if is_damage(error):
             with suppress(OSError):  # the file then stays a fault
-                kept = keep_damaged(self._orders.records_file)
-                reason = f"The local records were damaged ({error}), and are kept as {kept}"
+                kept = keep_damaged(self._spec.records_file)
+                reason = f"The ledger was damaged ({error}), and is kept as {kept}"
                 self._notice(Fault(reason, "Every table that has history is read and sent again."))
                 return
         self._go_down(fault)
@@ -174,20 +160,21 @@ class Host:
     def _turn(self) -> float:
         session = self._session = self._session or self._open()
         if session.accounted:  # delivery goes on while the source is out of reach
-            self._reconcile(session)
-        session.refresh()
-        self._lacks_history = not all(ledger.table.has_history for ledger in session.ledgers)
+            self._check_accounts(session)
+        if session.refresh():
+            self._lacks_history = not all(ledger.table.has_history for ledger in session.ledgers)
         if not self._health.connected:
             self._health.went_up()
+            self._snapshot.take()
             self._publisher.beat_now()
         while self._questions:
-            session.scheduler.request(self._questions.popleft().steps(self._link, session))
-        self._reconcile(session)
+            session.scheduler.request(self._questions.popleft().steps(self._handle, session))
+        self._check_accounts(session)
         wait = min(session.turn(), _LOG_PERIOD if session.accounted else FIRST_ACCOUNT_RETRY)
-        return 0 if self._orders.mode == "once" and self._is_over() else wait
+        return 0 if self._spec.mode == "once" and self._is_over() else wait
 
-    def _reconcile(self, session: Session) -> None:
-        for event in session.reconcile(self._publisher.accounts):
+    def _check_accounts(self, session: Session) -> None:
+        for event in session.check_accounts(self._publisher.accounts):
             self._notice(event)
 
     def _is_over(self) -> bool:
@@ -202,14 +189,15 @@ class Host:
         if self._session:
             self._session.disconnect()
         asked = fault.retry_after if isinstance(fault, Busy) else 0
-        longest = max(_LONGEST_RETRY, min(self._link.settings.poll_period, _CONFIG_RETRY))
+        longest = max(_LONGEST_RETRY, min(self._handle.settings.poll_period, _CONFIG_RETRY))
         wait = min(longest, 0.2 + health.down_for / 2) if passing else _CONFIG_RETRY
         self._retry = time.monotonic() + max(wait, asked)
         is_hopeless = health.down_for + asked >= (THROTTLED_PATIENCE if asked else GIVE_UP_AFTER)
-        health.gave_up = self._orders.mode == "once" and (not passing or is_hopeless)
+        health.gave_up = self._spec.mode == "once" and (not passing or is_hopeless)
+        self._snapshot.take()
 
     def _storage_fault(self, error: Exception) -> Fault:
-        reason = f"The local records {self._orders.records_file} cannot be used: {getattr(error, 'strerror', error)}"
+        reason = f"The ledger {self._spec.records_file} cannot be used: {getattr(error, 'strerror', error)}"
         if is_full(error):
             return Busy(reason, f"Free some space on that disk. {self._cost_of_waiting()} Reading goes on by itself.")
         return Fault(reason, "Check the disk's free space and the folder's permissions.")
@@ -220,58 +208,73 @@ class Host:
         return "Nothing is lost."
 
     def _answer_locally(self, question: Question) -> None:
-        assert question.of_records
-        try:
-            with nullcontext(self._session) if self._session else closing(self._open(sends=False)) as session:
-                question.answer.set_result(question.of_records(session))
-        except (Fault, sqlite3.Error, OSError) as error:
-            question.answer.set_exception(error if isinstance(error, Fault) else self._storage_fault(error))
+        assert question.of_ledger
+        with (
+            self._failing(question),
+            nullcontext(self._session) if self._session else closing(self._open(sends=False)) as session,
+        ):
+            question.answer.set_result(question.of_ledger(session))
 
     def _answer_alone(self) -> float:
         while self._questions:
-            question = self._questions.popleft()
-            try:
+            with self._failing(question := self._questions.popleft()):
                 self._answer(question)
-            except (Fault, sqlite3.Error, OSError) as error:
-                if not question.answer.done():
-                    question.answer.set_exception(error if isinstance(error, Fault) else self._storage_fault(error))
-            self._link.close()
+            self._handle.close()
         return _LOG_PERIOD
 
+    @contextmanager
+    def _failing(self, question: Question) -> Iterator[None]:
+        try:
+            yield
+        except (Fault, sqlite3.Error, OSError) as error:
+            if not question.answer.done():
+                question.answer.set_exception(error if isinstance(error, Fault) else self._storage_fault(error))
+
     def _answer(self, question: Question) -> None:
-        if question.of_link:
-            deque(question.steps(self._link, None), maxlen=0)
+        if question.of_connector:
+            deque(question.steps(self._handle, None), maxlen=0)
             return
         with closing(self._open(question.sends)) as session:
             session.refresh()
-            session.scheduler.request(question.steps(self._link, session))
+            session.scheduler.request(question.steps(self._handle, session))
             while not question.answer.done() and not self._stopping.is_set():
                 self._woken.clear()
+                self._publisher.check()
                 self._woken.wait(min(session.turn(), 0.1))
+                self._snapshot.take_if_wanted()
 
     def status(self) -> SourceServiceStatusResponse:
-        """From any thread."""
+        """From any other thread."""
+        return self._with_delays(self._snapshot.get())
+
+    def _describe(self) -> SourceServiceStatusResponse:
         status = SourceServiceStatusResponse(finished=self._finished, state=self._health.state())
         for noticed, event in self._notices:
             if time.monotonic() - noticed < _NOTICE_SHOWN:
                 status.findings.append(of_note(Note(event.reason, event.remedy, warning=True)))
-        status.findings.extend(map(of_trouble, self._link.troubles))
+        status.findings.extend(map(of_trouble, self._handle.troubles))
         if session := self._session:
-            is_once = self._orders.mode == "once"
-            status.tables.extend(table_status(tracked, is_once) for tracked in session.scheduler.tables)
+            is_once = self._spec.mode == "once"
+            status.tables.extend(table_status(table, is_once) for table in session.scheduler.tables)
             status.tables.extend(map(broken_status, session.scheduler.broken))
         faults = [next((f for f in table.findings if f.severity == SEVERITY_FAULT), None) for table in status.tables]
-        if self._watchdog.is_stuck:
-            status.stuck, status.state = True, source_pb2.STATE_CONNECTION_FAULT
-            status.reason = f"The source has not answered for {self._link.settings.command_timeout:g} s"
-            status.remedy = "Check the network. If it is only slow, raise commandTimeout."
-        elif fault := self._health.fault:
+        if fault := self._health.fault:
             status.reason, status.remedy = fault.reason, fault.remedy
         elif faults and all(faults) and (first := faults[0]):
             held_up = session and any(isinstance(f, Busy) for table in session.scheduler.tables for f in table.faults())
             status.state = source_pb2.STATE_CONNECTION_FAULT if held_up else source_pb2.STATE_CONFIG_FAULT
             status.reason, status.remedy = first.reason, first.remedy
-        elif self._publisher.spool_is_full:
+        return status
+
+    def _with_delays(self, status: SourceServiceStatusResponse) -> SourceServiceStatusResponse:
+        """What the host's thread may be too stuck to tell."""
+        if self._watchdog.is_stuck:
+            status.stuck, status.state = True, source_pb2.STATE_CONNECTION_FAULT
+            status.reason = f"The source has not answered for {self._handle.settings.command_timeout:g} s"
+            status.remedy = "Check the network. If it is only slow, raise commandTimeout."
+        elif fault := self._publisher.fault:
+            status.state, status.reason, status.remedy = source_pb2.STATE_CONNECTION_FAULT, fault.reason, fault.remedy
+        elif self._publisher.spool_is_full and not status.reason:
             status.reason = "Waiting for room in the spool"
             status.remedy = f"{self._cost_of_waiting()} Reading goes on as the targets take what is held."
         return status

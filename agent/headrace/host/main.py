@@ -14,16 +14,16 @@ from headrace_proto.v1.source_pb2_grpc import add_SourceServiceServicer_to_serve
 
 
 def main() -> None:
-    tether = ParentLink()
-    orders = HostSpec.model_validate(tether.orders)
-    tether.amended = lambda: setattr(orders, "targets", tether.orders["targets"])
-    tether.amended()
-    host = Host(orders, lambda: tether.orders.get("spool_port", 0), tether.stopping)
-    _server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, SourceService(host)), orders.key)
-    tether.announce(port)
+    parent = ParentLink()
+    spec = HostSpec.model_validate(parent.orders)
+    parent.amended = lambda: setattr(spec, "targets", parent.orders["targets"])
+    parent.amended()
+    host = Host(spec, lambda: parent.orders.get("spool_port", 0), parent.stopping)
+    _server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, SourceService(host)), spec.key)
+    parent.announce(port)
 
     def wake_to_stop() -> None:
-        tether.stopping.wait()
+        parent.stopping.wait()
         host.wake()
 
     threading.Thread(target=wake_to_stop, daemon=True).start()
@@ -33,9 +33,9 @@ def main() -> None:
     try:
         host.run()
     except Exception:  # gRPC's threads could keep a dead host's process alive
-        logging.exception("The connector failed unexpectedly")
-        tether.leave(1)
-    tether.leave()
+        logging.exception("The source's process failed unexpectedly")
+        parent.leave(1)
+    parent.leave()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The thread that carries a source's outbox and its heartbeat to gRPC_kafka."""
 
+import logging
 import math
 import threading
 import time
@@ -10,36 +11,41 @@ import grpc
 from headrace.base import ipc
 from headrace.base.clock import wall_clock
 from headrace.batches.values import pack
+from headrace.errors import Fault
 from headrace.host.health import condition
 from headrace.host.launch_spec import HostSpec
-from headrace.ledger.outbox import LANES, Outbox, Revisions
+from headrace.ledger.store.outbox import LANES, Outbox, Revisions
 from headrace_proto.v1.batch_pb2 import KIND_STATUS, TRIGGER_TYPE_LIVE, Batch
 from headrace_proto.v1.source_pb2 import STATE_RUNNING, STATE_STOPPED, SourceServiceStatusResponse
 from headrace_proto.v1.spool_pb2 import LANE_LIVE, Account, AccountRequest, PublishRequest
 from headrace_proto.v1.spool_pb2_grpc import SpoolServiceStub
 
+log = logging.getLogger(__name__)
+
 HEARTBEAT_PERIOD = 10.0
 _RETRY = 0.2
 _DEADLINE = 60.0
 _ACCOUNT_DEADLINE = 1.0
+_FAULT_AFTER = 10.0
+"""gRPC_kafka is back sooner than this from a restart."""
 
 
 class Publisher:
     def __init__(
         self,
-        orders: HostSpec,
+        spec: HostSpec,
         spool_port: Callable[[], int],
         header: Batch,
         revisions: Revisions,
         status: Callable[[], SourceServiceStatusResponse],
-        acknowledged: Callable[[], None],
+        wake_host: Callable[[], None],
     ) -> None:
-        self._orders = orders
+        self._spec = spec
         self._spool_port = spool_port
         self._header = header
         self._revisions = revisions
         self._status = status
-        self._acknowledged = acknowledged
+        self._wake_host = wake_host
         self._woken = threading.Event()
         self._port = 0
         self._stub: SpoolServiceStub | None = None
@@ -47,6 +53,9 @@ class Publisher:
         self._started = time.monotonic()
         self._next_beat = self._started + HEARTBEAT_PERIOD
         self._refused: dict[int, float] = {}
+        self._failure: tuple[float, str] | None = None
+        """Since when every call has failed, and the last cause."""
+        self._crash: Exception | None = None
         self.outbox: Outbox | None = None
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -57,12 +66,33 @@ class Publisher:
     def spool_is_full(self) -> bool:
         return bool(self._refused)
 
+    @property
+    def failing_for(self) -> float:
+        return time.monotonic() - failure[0] if (failure := self._failure) else 0
+
+    @property
+    def fault(self) -> Fault | None:
+        failure = self._failure
+        if failure is None or self.failing_for < _FAULT_AFTER:
+            return None
+        reason = f"gRPC_kafka does not take this source's batches: {failure[1]}"
+        return Fault(reason, "See the agent's log. The batches are kept, and offered again.")
+
+    def check(self) -> None:
+        """Raises what ended the thread. The process then ends, and the launcher starts another."""
+        if self._crash:
+            raise RuntimeError("The publishing thread has failed") from self._crash
+
     def _run(self) -> None:
-        while True:
-            self._woken.clear()
-            wait = min(self._beat_if_due(), self._send_one())
-            if wait > 0:
-                self._woken.wait(wait)
+        try:
+            while True:
+                self._woken.clear()
+                wait = min(self._beat_if_due(), self._send_one())
+                if wait > 0:
+                    self._woken.wait(wait)
+        except Exception as error:  # noqa: BLE001 - `check` raises it on the host's thread
+            self._crash = error
+            self._wake_host()
 
     def _send_one(self) -> float:
         """Returns how long to wait before the next."""
@@ -77,7 +107,7 @@ class Publisher:
             if code == grpc.StatusCode.OK:
                 self._refused.pop(lane, None)
                 outbox.acknowledge(lane)
-                self._acknowledged()
+                self._wake_host()
                 return 0
             if code != grpc.StatusCode.RESOURCE_EXHAUSTED:
                 return _RETRY if self._port else 0.01
@@ -85,7 +115,7 @@ class Publisher:
         return wait
 
     def _beat_if_due(self) -> float:
-        if self._orders.mode == "answer":
+        if self._spec.mode == "answer":
             return HEARTBEAT_PERIOD
         if time.monotonic() >= self._next_beat:
             if self._beat(self._status(), _DEADLINE) == grpc.StatusCode.UNAVAILABLE:
@@ -94,7 +124,7 @@ class Publisher:
         return self._next_beat - time.monotonic()
 
     def beat_now(self) -> None:
-        if self._orders.mode == "run":
+        if self._spec.mode == "run":
             self._next_beat = 0
             self.wake()
 
@@ -110,25 +140,38 @@ class Publisher:
         point = batch.points.add(name="status")
         pack([int(status.state == STATE_RUNNING)], point.values)
         uptime = int(time.monotonic() - self._started)
-        about = {"agentID": self._orders.agent_id, "version": self._orders.version, "uptime": uptime}
+        about = {"agentID": self._spec.agent_id, "version": self._spec.version, "uptime": uptime}
         for name, value in (about | condition(status)).items():
             pack([value], point.meta.add(name=name).values)
         return self._publish(PublishRequest(lane=LANE_LIVE, batch=batch.SerializeToString()), deadline)
 
     def _publish(self, request: PublishRequest, deadline: float) -> grpc.StatusCode:
-        request.source = self._orders.alias
-        request.targets[:] = self._orders.targets
+        request.source = self._spec.alias
+        request.targets[:] = self._spec.targets
         if (spool := self._spool()) is None:
             return grpc.StatusCode.UNAVAILABLE
         try:
-            spool.Publish(request, timeout=deadline, metadata=ipc.signed(self._orders.publish_key))
+            spool.Publish(request, timeout=deadline, metadata=ipc.signed(self._spec.publish_key))
         except grpc.RpcError as error:
+            self._note_outcome(error.code(), error.details() or "", request)
             return error.code()
+        self._note_outcome(grpc.StatusCode.OK, "", request)
         return grpc.StatusCode.OK
+
+    def _note_outcome(self, code: grpc.StatusCode, details: str, request: PublishRequest) -> None:
+        if code in (grpc.StatusCode.OK, grpc.StatusCode.RESOURCE_EXHAUSTED):
+            if request.number or not self.outbox or self.outbox.is_empty():  # a heartbeat proves nothing of a batch
+                self._failure = None
+            return
+        since, told = self._failure or (time.monotonic(), "")
+        self._failure = since, f"{code.name}: {details}"
+        # The launcher tells of a gRPC_kafka that has ended, and the host of one that stays away.
+        if code != grpc.StatusCode.UNAVAILABLE and not told.startswith(code.name):
+            log.warning("gRPC_kafka did not take a batch (%s: %s). It is offered again", code.name, details)
 
     def accounts(self) -> Sequence[Account] | None:
         """From any thread. None while gRPC_kafka does not answer."""
-        request, key = AccountRequest(source=self._orders.alias), ipc.signed(self._orders.key)
+        request, key = AccountRequest(source=self._spec.alias), ipc.signed(self._spec.key)
         try:
             spool = self._spool()
             return spool.Account(request, timeout=_ACCOUNT_DEADLINE, metadata=key).accounts if spool else None

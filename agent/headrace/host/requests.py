@@ -13,9 +13,9 @@ from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.scheduled_table import ScheduledTable
 from headrace.host.session import Session
 from headrace.host.status import of_gaps, of_reach, of_set_aside, of_stranded, of_trouble, of_troubles
-from headrace.ledger import auditing
-from headrace.ledger.context import Result, Step, Steps
-from headrace.ledger.evidence import rows_behind
+from headrace.ledger.jobs import verify_resend
+from headrace.ledger.jobs.query import rows_behind
+from headrace.ledger.source import Result, Step, Steps
 from headrace.timestamps.ranges import Range
 from headrace_proto.v1.source_pb2 import (
     CheckResponse,
@@ -38,11 +38,11 @@ _CHECK_SECONDS = 10.0
 _TRIES_WHEN_BUSY = 5
 
 
-def check(link: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse]:
-    catalog, settings = link.connector.catalog(), link.settings
-    response = CheckResponse(findings=map(of_trouble, [*link.connector.check(), *link.troubles]))
+def check(handle: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse]:
+    catalog, settings = handle.connector.catalog(), handle.settings
+    response = CheckResponse(findings=map(of_trouble, [*handle.connector.check(), *handle.troubles]))
     if with_statements:
-        response.statements.extend(with_frequency(link.connector.statements(), settings, Schedule()))
+        response.statements.extend(with_frequency(handle.connector.statements(), settings, Schedule()))
     for table in catalog:
         if isinstance(table, BrokenTable):
             response.tables.append(TableCheck(name=table.name, findings=[as_finding(table.fault)]))
@@ -56,25 +56,25 @@ def check(link: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse]:
     return response
 
 
-def suggest(link: ConnectorHandle, request: SuggestRequest) -> Steps[SuggestResponse]:
-    found = link.connector.suggest(request.what, request.within)
+def suggest(handle: ConnectorHandle, request: SuggestRequest) -> Steps[SuggestResponse]:
+    found = handle.connector.suggest(request.what, request.within)
     yield Step(None)
     return SuggestResponse(suggestions=(Suggestion(value=value, detail=detail) for value, detail in found.items()))
 
 
 def rows(session: Session, request: RowsRequest) -> Steps[RowsResponse]:
-    for tracked in _chosen(session, request.table)[0]:
-        outcome = yield from _attempt(tracked, partial(rows_behind, tracked.follower.ledger, request))
+    for table in _chosen(session, request.table)[0]:
+        outcome = yield from _attempt(table, partial(rows_behind, table.ledger, request))
         return RowsResponse(findings=[as_finding(outcome)]) if isinstance(outcome, Fault) else outcome
     return RowsResponse()
 
 
-def _chosen(session: Session, table: int) -> tuple[list[ScheduledTable], list[BrokenTable]]:
-    """By its number in the local records, or all for 0."""
+def _chosen(session: Session, number: int) -> tuple[list[ScheduledTable], list[BrokenTable]]:
+    """By its number in the ledger, or all for 0."""
     scheduler = session.scheduler
-    if not table:
+    if not number:
         return scheduler.tables, scheduler.broken
-    if found := [tracked for tracked in scheduler.tables if tracked.follower.ledger.part.id == table]:
+    if found := [table for table in scheduler.tables if table.ledger.state.id == number]:
         return found, []
     raise Fault("That table is not being read", "See the source's status.")
 
@@ -82,9 +82,9 @@ def _chosen(session: Session, table: int) -> tuple[list[ScheduledTable], list[Br
 def verify(session: Session, request: VerifyRequest) -> Steps[VerifyResponse]:
     response, (tables, broken) = VerifyResponse(), _chosen(session, request.table)
     instants = (request.start, request.end) if request.HasField("start") else None
-    for tracked in tables:
-        outcome = yield from _attempt(tracked, partial(_verify, tracked, instants))
-        name = tracked.follower.ledger.shape.origin
+    for table in tables:
+        outcome = yield from _attempt(table, partial(_verify, table, instants))
+        name = table.ledger.shape.origin
         response.tables.append(
             Tally(name=name, findings=[as_finding(outcome)]) if isinstance(outcome, Fault) else outcome
         )
@@ -92,10 +92,10 @@ def verify(session: Session, request: VerifyRequest) -> Steps[VerifyResponse]:
     return response
 
 
-def _verify(tracked: ScheduledTable, instants: Range | None) -> Steps[Tally]:
-    follower, ledger = tracked.follower, tracked.follower.ledger
-    can_send = follower.caught_up and ledger.source.outbox.has_room(LANE_LIVE)
-    tally, aside = yield from auditing.verify(ledger, follower.recheck() if can_send else None, instants)
+def _verify(table: ScheduledTable, instants: Range | None) -> Steps[Tally]:
+    poller, ledger = table.poller, table.ledger
+    can_send = poller.caught_up and ledger.source.outbox.has_room(LANE_LIVE)
+    tally, aside = yield from verify_resend.verify(ledger, poller.recheck() if can_send else None, instants)
     none_readable = tally.set_aside == tally.in_source and aside.blames_settings(ledger.start == BEGINNING)
     tally.findings.extend([*of_set_aside(aside.summary(), none_readable), *of_stranded(ledger)])
     tally.findings.extend([*of_troubles(ledger.table), *of_gaps(ledger, as_fault=True), *of_reach(ledger)])
@@ -103,26 +103,20 @@ def _verify(tracked: ScheduledTable, instants: Range | None) -> Steps[Tally]:
 
 
 def resend(session: Session, request: ResendRequest) -> Steps[ResendResponse]:
-    response, (tables, broken), first, last = (
-        ResendResponse(),
-        _chosen(session, request.table),
-        request.start,
-        request.end,
-    )
+    response, (tables, broken) = ResendResponse(), _chosen(session, request.table)
     faults = [(table.name, table.fault) for table in broken]
-    for tracked in tables:
-        outcome = yield from _attempt(tracked, partial(auditing.resend, tracked.follower.ledger, first, last))
+    for table in tables:
+        outcome = yield from _attempt(table, partial(verify_resend.resend, table.ledger, request.start, request.end))
         if isinstance(outcome, Fault):
-            faults.append((tracked.follower.ledger.shape.origin, outcome))
+            faults.append((table.ledger.shape.origin, outcome))
         else:
             response.values_sent += outcome
-            if any(unread.resend for unread in tracked.follower.ledger.progress.unread.values()):
-                response.findings.extend(of_gaps(tracked.follower.ledger, as_fault=True))
-        if not tracked.follower.ledger.table.has_history:
-            name = tracked.follower.ledger.shape.origin
+            if any(unread.resend for unread in table.ledger.state.backlog.unread.values()):
+                response.findings.extend(of_gaps(table.ledger, as_fault=True))
+        if not table.ledger.table.has_history:
+            name = table.ledger.shape.origin
             response.findings.extend(
-                Finding(severity=found.severity, reason=f"{name}: {found.reason}")
-                for found in of_reach(tracked.follower.ledger)
+                Finding(severity=found.severity, reason=f"{name}: {found.reason}") for found in of_reach(table.ledger)
             )
     response.findings.extend(as_finding(Fault(f"{name}: {fault.reason}", fault.remedy)) for name, fault in faults)
     is_handed_over = session.outbox.milestone()
@@ -132,10 +126,10 @@ def resend(session: Session, request: ResendRequest) -> Steps[ResendResponse]:
     return response
 
 
-def _attempt(tracked: ScheduledTable, start: Callable[[], Steps[Result]]) -> Steps[Result | Fault]:
-    if tracked.follower.ledger.needs_redating:
+def _attempt(table: ScheduledTable, start: Callable[[], Steps[Result]]) -> Steps[Result | Fault]:
+    if table.ledger.has_new_time_settings:
         changed = Fault("Its time settings have changed", "Try again once `headrace run` has put its rows right.")
-        return next(iter(tracked.faults()), changed)
+        return next(iter(table.faults()), changed)
     return (yield from patiently(start))
 
 

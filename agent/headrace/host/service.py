@@ -14,9 +14,10 @@ from headrace.errors import Fault
 from headrace.findings import as_finding
 from headrace.host import history, requests
 from headrace.host.calendar import calendars
-from headrace.host.host import Host, Question
+from headrace.host.host import Host
+from headrace.host.question import Question
 from headrace.host.session import Session
-from headrace.ledger.context import Steps
+from headrace.ledger.source import Steps
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.source_pb2 import (
     CalendarsResponse,
@@ -46,7 +47,9 @@ class SourceService(SourceServiceServicer):
         return self._host.status()
 
     def Check(self, request: source_pb2.CheckRequest, context: grpc.ServicerContext) -> CheckResponse:
-        return self._ask(Question(of_link=partial(requests.check, with_statements=request.statements)), CheckResponse)
+        return self._ask(
+            Question(of_connector=partial(requests.check, with_statements=request.statements)), CheckResponse
+        )
 
     def Catalog(self, request: source_pb2.CatalogRequest, context: grpc.ServicerContext) -> CatalogResponse:
         catalog = self._host.catalog()
@@ -59,20 +62,14 @@ class SourceService(SourceServiceServicer):
         return self._inquire(_while_wanted(partial(history.fetch, path=request.path), context), FetchResponse)
 
     def Calendars(self, request: source_pb2.CalendarsRequest, context: grpc.ServicerContext) -> CalendarsResponse:
-        def answer(session: Session) -> CalendarsResponse:
-            only_pushed = {ledger.part.id: not ledger.table.has_history for ledger in session.ledgers}
-            response = calendars(session.records, only_pushed.keys(), request)
-            for calendar in response.tables:
-                calendar.only_pushed = only_pushed.get(calendar.table, False)
-            return response
-
-        return self._inquire(Question(of_records=answer), CalendarsResponse)
+        question = Question(of_ledger=lambda session: calendars(session.file, session.ledgers, request))
+        return self._inquire(question, CalendarsResponse)
 
     def Rows(self, request: source_pb2.RowsRequest, context: grpc.ServicerContext) -> RowsResponse:
         return self._inquire(_while_wanted(partial(requests.rows, request=request), context), RowsResponse)
 
     def Suggest(self, request: source_pb2.SuggestRequest, context: grpc.ServicerContext) -> SuggestResponse:
-        return self._inquire(Question(of_link=partial(requests.suggest, request=request)), SuggestResponse)
+        return self._inquire(Question(of_connector=partial(requests.suggest, request=request)), SuggestResponse)
 
     def Verify(self, request: source_pb2.VerifyRequest, context: grpc.ServicerContext) -> VerifyResponse:
         return self._ask(_while_wanted(partial(requests.verify, request=request), context), VerifyResponse)

@@ -1,4 +1,4 @@
-"""A connector together with its local records."""
+"""A connector together with its ledger."""
 
 import sqlite3
 import time
@@ -12,11 +12,11 @@ from headrace.host.catalog import Catalog
 from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.scheduler import Scheduler
 from headrace.host.stream import Stream
-from headrace.ledger.context import SourceLedger
-from headrace.ledger.database import LedgerFile
-from headrace.ledger.outbox import Outbox, Revisions
-from headrace.ledger.recovering import check_records, check_spool
-from headrace.ledger.table_ledger import TableLedger
+from headrace.ledger.jobs.recover import check_ledger, check_spool
+from headrace.ledger.source import SourceLedger
+from headrace.ledger.store.file import LedgerFile
+from headrace.ledger.store.outbox import Outbox, Revisions
+from headrace.ledger.table import TableLedger
 from headrace_proto.v1.batch_pb2 import Batch
 from headrace_proto.v1.spool_pb2 import Account
 
@@ -29,46 +29,49 @@ FIRST_ACCOUNT_RETRY = 0.05
 class Session:
     def __init__(
         self,
-        link: ConnectorHandle,
-        file: Path,
+        handle: ConnectorHandle,
+        path: Path,
         mode: Mode,
         header: Batch,
         revisions: Revisions,
         wake_sender: Callable[[], None] | None,
         wake_host: Callable[[], None],
+        between_steps: Callable[[], None] = lambda: None,
     ) -> None:
-        """Without `wake_sender` it is a rehearsal: nothing is sent or kept."""
-        self.link = link
+        """Without `wake_sender` it is a dry run: nothing is sent or kept."""
+        self.handle = handle
         self.alias = header.source
         self.routes: Sequence[Route] = []
         self._mode = mode
         self._wake_host = wake_host
         self._stream: Stream | None = None
-        self.records = LedgerFile(file, rehearsal=wake_sender is None)
+        self.file = LedgerFile(path, dry_run=wake_sender is None)
         try:
-            self.outbox = Outbox(self.records, revisions, wake_sender)
-            self.listing = Catalog(self.records, header.source)
+            self.outbox = Outbox(self.file, revisions, wake_sender)
+            self.catalog = Catalog(self.file, header.source)
         except sqlite3.Error:
-            self.records.close()  # or Windows would not let a damaged file be moved
+            self.file.close()  # or Windows would not let a damaged file be moved
             raise
-        self._source = SourceLedger(self.records, self.outbox, link.settings, header, wall_clock, time.monotonic)
-        self.scheduler = Scheduler(self._source, mode)
+        self._source = SourceLedger(self.file, self.outbox, handle.settings, header, wall_clock, time.monotonic)
+        self.scheduler = Scheduler(self._source, mode, between_steps)
         self._cataloged: float | None = None
         self._tidied = 0.0
         self.accounted = False
         self._accounts_due = 0.0
 
-    def refresh(self) -> None:
-        """Connects and lists the tables, if that is due."""
+    def refresh(self) -> bool:
+        """Connects and lists the tables, if that is due. Returns whether it was."""
         in_doubt = self.scheduler.catalog_in_doubt or self.scheduler.broken
         period = _CATALOG_PERIOD_IN_DOUBT if in_doubt else CATALOG_PERIOD
-        if self._cataloged is None or (self._mode == "run" and time.monotonic() - self._cataloged >= period):
-            self.scheduler.refresh(self.link.connector.catalog())
-            self.routes = self.link.connector.routes()
-            self.listing.update(self.scheduler, self.routes, now=True)
+        is_due = self._cataloged is None or (self._mode == "run" and time.monotonic() - self._cataloged >= period)
+        if is_due:
+            self.scheduler.refresh(self.handle.connector.catalog())
+            self.routes = self.handle.connector.routes()
+            self.catalog.update(self.scheduler, self.routes, now=True)
             self._cataloged = time.monotonic()
         if not self._stream and self._mode != "answer" and any(ledger.table.pushed for ledger in self.ledgers):
-            self._stream = Stream(self.link.connector, self._wake_host)
+            self._stream = Stream(self.handle.connector, self._wake_host)
+        return is_due
 
     @property
     def is_done(self) -> bool:
@@ -77,20 +80,20 @@ class Session:
 
     @property
     def ledgers(self) -> list[TableLedger]:
-        return [tracked.follower.ledger for tracked in self.scheduler.tables]
+        return [table.ledger for table in self.scheduler.tables]
 
     def turn(self) -> float:
         if self._stream:
             self._stream.store(self.scheduler)
         wait = self.scheduler.turn()
-        self.listing.update(self.scheduler, self.routes, now=False)
+        self.catalog.update(self.scheduler, self.routes, now=False)
         if time.monotonic() - self._tidied > _TIDY_PERIOD:
             self._tidied = time.monotonic()
             self.outbox.tidy()
         return wait
 
-    def reconcile(self, ask_spool: Callable[[], Sequence[Account] | None]) -> list[Fault]:
-        """Compares the local records with the spool, if that is due, and says what either has lost."""
+    def check_accounts(self, ask_spool: Callable[[], Sequence[Account] | None]) -> list[Fault]:
+        """Compares the ledger with the spool, if that is due, and says what either has lost."""
         if time.monotonic() < self._accounts_due:
             return []
         self._accounts_due = time.monotonic() + (_TIDY_PERIOD if self.accounted else FIRST_ACCOUNT_RETRY)
@@ -99,9 +102,8 @@ class Session:
         unsent = self.outbox.unsent()  # before asking, so that the answer covers all the rest
         if (accounts := ask_spool()) is None:
             return []
-        followers = [tracked.follower for tracked in self.scheduler.tables]
-        behind = None if self.accounted else check_records(self._source, followers, accounts)
-        lost = check_spool(self._source, followers, accounts, unsent)
+        behind = None if self.accounted else check_ledger(self._source, self.ledgers, accounts)
+        lost = check_spool(self._source, self.ledgers, accounts, unsent)
         self.accounted = True
         return [fault for fault in (behind, lost) if fault]
 
@@ -110,7 +112,7 @@ class Session:
         if stream:
             stream.close()
         self.scheduler.interrupt()
-        self.link.close()
+        self.handle.close()
         self._cataloged = None
 
     def close(self) -> None:
@@ -119,4 +121,4 @@ class Session:
 
     def abandon(self) -> None:
         self.disconnect()
-        self.records.close()
+        self.file.close()

@@ -8,7 +8,7 @@ from headrace.connector.rows import BEGINNING
 from headrace.errors import Fault
 from headrace.findings import as_finding
 from headrace.host.scheduled_table import ScheduledTable
-from headrace.ledger.table_ledger import KEEP_GONE_DAYS, TableLedger
+from headrace.ledger.table import KEEP_GONE_DAYS, TableLedger
 from headrace.timestamps.units import DAY, iso
 from headrace_proto.v1.source_pb2 import SEVERITY_NOTE, SEVERITY_WARNING, Finding, TableStatus
 
@@ -29,7 +29,7 @@ def of_reach(ledger: TableLedger) -> list[Finding]:
     """What `verify` cannot cover."""
     if not ledger.table.has_history:
         return [of_note(Note("It only pushes its values, so it cannot be read again"))]
-    if ledger.progress.horizon < ledger.start or ledger.start == BEGINNING:
+    if ledger.state.retention.forgotten_before < ledger.start or ledger.start == BEGINNING:
         return []
     since = iso(ledger.start - ledger.zone.offset(ledger.start))
     return [
@@ -61,7 +61,7 @@ def of_unnamed(counts: Mapping[str, int]) -> list[Finding]:
 
 
 def of_stranded(ledger: TableLedger) -> list[Finding]:
-    stranded = ledger.progress.stranded
+    stranded = ledger.state.mapping.stranded
     if stranded is None:
         return []
     reason = (
@@ -73,7 +73,7 @@ def of_stranded(ledger: TableLedger) -> list[Finding]:
 
 def of_gaps(ledger: TableLedger, as_fault: bool) -> list[Finding]:
     """A series that is no longer listed is no fault, so that leaving it out is a remedy."""
-    unread, labels, findings = ledger.progress.unread, ledger.table.labels, []
+    unread, labels, findings = ledger.state.backlog.unread, ledger.table.labels, []
     for is_listed in True, False:
         if not (names := [name for name in unread if (name in labels) == is_listed]):
             continue
@@ -95,15 +95,14 @@ def broken_status(table: BrokenTable) -> TableStatus:
     return TableStatus(name=table.name, findings=[as_finding(table.fault)])
 
 
-def table_status(tracked: ScheduledTable, is_once: bool = False) -> TableStatus:
-    """Safe to call from another thread: it reads no file. A gap fails `run --once`; a running agent goes on trying."""
-    ledger, whole = tracked.follower.ledger, tracked.follower.passes.under_way
-    progress = ledger.progress
-    findings = [*map(as_finding, tracked.faults()), *of_set_aside(progress.set_aside, progress.none_readable)]
+def table_status(table: ScheduledTable, is_once: bool = False) -> TableStatus:
+    """It reads no file, and so is cheap. A gap fails `run --once`; a running agent goes on trying."""
+    ledger, state, scan = table.ledger, table.ledger.state, table.scan.under_way
+    findings = [*map(as_finding, table.faults()), *of_set_aside(state.stats.set_aside, state.stats.none_readable)]
     findings += [*of_troubles(ledger.table), *of_gaps(ledger, is_once), *of_unnamed(ledger.unnamed.counts)]
-    if progress.stranded and ledger.source.now() - progress.stranded.found < KEEP_GONE_DAYS * DAY:
+    if (stranded := state.mapping.stranded) and ledger.source.now() - stranded.found < KEEP_GONE_DAYS * DAY:
         findings += of_stranded(ledger)
-    if slowed := tracked.polls.slowed_to:
+    if slowed := table.poll_job.pace.slowed_to:
         note = Note(
             f"Polled every {slowed:.1f} s, to spare the source", "`headrace check` shows whether an index helps."
         )
@@ -112,13 +111,13 @@ def table_status(tracked: ScheduledTable, is_once: bool = False) -> TableStatus:
         name=ledger.shape.origin,
         findings=findings,
         rows_read=ledger.rows_fetched,
-        values_sent=ledger.sender.values_sent,
+        values_sent=ledger.batcher.values_sent,
         rows_waiting=sum(hour.rows for hour in ledger.waiting.hours) + sum(ledger.unnamed.counts.values()),
-        rows_set_aside=sum(count for count, _ in progress.set_aside.values()),
-        newest=progress.newest_instant,
-        last_pass=progress.last_pass,
-        request_rows=sum(read.pager.fetched for read in list(ledger.reads) if read.complete),
-        table=ledger.part.id,
-        pass_rows=whole.pager.fetched if whole else 0,
-        pass_rows_expected=tracked.follower.passes.rows_expected if whole else 0,
+        rows_set_aside=sum(count for count, _ in state.stats.set_aside.values()),
+        newest=state.live.newest_instant,
+        last_pass=state.scan.ended_at,
+        request_rows=sum(read.fetched for read in ledger.reads if read.plan.complete),
+        table=state.id,
+        pass_rows=scan.fetched if scan else 0,
+        pass_rows_expected=table.scan.rows_expected if scan else 0,
     )

@@ -69,15 +69,15 @@ class Stream:
         self._start_new_streams()
         for _ in range(len(self._waiting)):
             shape, columns, stored = self._waiting[0]
-            follower = next((t.follower for t in scheduler.tables if t.follower.ledger.shape == shape), None)
-            if follower is None:
+            table = next((t for t in scheduler.tables if t.ledger.shape == shape), None)
+            if table is None:
                 raise Unreachable(f'"{shape.origin}" has changed, so the stream begins anew')
-            if follower.ledger.needs_redating or not follower.ledger.source.outbox.has_room(LANE_LIVE):
+            if table.ledger.has_new_time_settings or not table.ledger.source.outbox.has_room(LANE_LIVE):
                 break
-            follower.push(columns)
+            table.poller.push(columns)
             if shape not in self._heard:  # from here on nothing is missed, so this is the time to fill the gap
                 self._heard.add(shape)
-                follower.recheck_wanted = True
+                table.poller.recheck_wanted = True
             self._waiting.popleft()
             stored.set_result(None)
         if self._fault:

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from headrace.ledger.entries import Entry
+from headrace.ledger.store.entries import Entry
 
 
 class Sighting(NamedTuple):
@@ -34,20 +34,20 @@ class Pairing:
         self._without_keys()
         return self._returned()
 
-    def in_repeated_hour(self, first_pass: Collection[Entry]) -> "Pairing":
+    def in_repeated_hour(self, first_occurrence: Collection[Entry]) -> "Pairing":
         """Here the entries of one local time can have two instants, so a wrong pair would misdate a row.
 
-        `first_pass` holds the entries whose rows the second pass may have written over since the last look.
+        `first_occurrence` holds the entries whose rows the second occurrence may have written over since the last look.
         """
-        self.gone = [entry for entry in self.gone if entry not in first_pass]
-        both_are_there = len(self.rows) > len(first_pass)
-        if both_are_there and len(self.present) >= 2 * len(first_pass):  # and both were there before
+        self.gone = [entry for entry in self.gone if entry not in first_occurrence]
+        both_are_there = len(self.rows) > len(first_occurrence)
+        if both_are_there and len(self.present) >= 2 * len(first_occurrence):  # and both were there before
             return self._without_guessing()
         self._by_fingerprint(self.present, _key_and_position)
         if both_are_there:
             self._unchanged()
-        overwritten = [entry for entry in self.present if entry in first_pass]
-        self.present = [entry for entry in self.present if entry not in first_pass]
+        overwritten = [entry for entry in self.present if entry in first_occurrence]
+        self.present = [entry for entry in self.present if entry not in first_occurrence]
         self._without_guessing().present += overwritten
         return self
 

@@ -197,7 +197,7 @@ class SourceServiceStatusResponse(_message.Message):
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableStatus]: ...
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
-        """What the source has recovered from, such as damaged local records."""
+        """What the source has recovered from, such as a damaged ledger."""
 
     def __init__(
         self,
@@ -246,9 +246,9 @@ class TableStatus(_message.Message):
     newest: _builtins.int
     """The newest row that is not in the future; 0 when none is known."""
     last_pass: _builtins.int
-    """When a pass over the table was last completed; 0 during the first load."""
+    """When a full scan over the table was last completed; 0 during the first load."""
     pass_rows: _builtins.int
-    """How many rows the pass that is under way has read, and how many it is likely to read (0 when unknown)."""
+    """How many rows the full scan that is under way has read, and how many it is likely to read (0 when unknown)."""
     pass_rows_expected: _builtins.int
     request_rows: _builtins.int
     """How many rows the Verify and Resend calls that are under way have read."""
@@ -861,7 +861,7 @@ class CalendarsResponse(_message.Message):
     TABLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
-        """A fault means that the local records could not be read."""
+        """A fault means that the ledger could not be read."""
 
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___Calendar]: ...
@@ -903,7 +903,7 @@ class Calendar(_message.Message):
     ROWS_ASKED_FOR_FIELD_NUMBER: _builtins.int
     ONLY_PUSHED_FIELD_NUMBER: _builtins.int
     table: _builtins.int
-    """Its number in the local records."""
+    """Its number in the ledger."""
     origin: _builtins.str
     """What the source calls it, and what its paths do."""
     name: _builtins.str
@@ -915,11 +915,11 @@ class Calendar(_message.Message):
     set_aside: _builtins.int
     """Rows without a readable timestamp belong to no day. The first of them are listed, each with its cause."""
     verified_at: _builtins.int
-    """When the last pass ended; 0 during the first load."""
+    """When the last full scan ended; 0 during the first load."""
     verified_from: _builtins.int
-    """How far back that pass reached, or the first load has got. Unset when a pass read all the table, or none has begun."""
+    """How far back that full scan reached, or the first load has got. Unset when a full scan read all the table, or none has begun."""
     whole_verified_at: _builtins.int
-    """When a pass last covered all that `startFrom` asks for."""
+    """When a full scan last covered all that `startFrom` asks for."""
     empty_days: _builtins.int
     """Days without a row between `first_day` and `last_day`."""
     under_way: _builtins.int
@@ -1092,8 +1092,8 @@ Global___RowsRequest: _TypeAlias = RowsRequest  # noqa: Y015
 
 @_typing.final
 class RowsResponse(_message.Message):
-    """Newest first. Only the first 1,000 late and 1,000 corrected rows of a day are listed, and no row that the local
-    records have let go.
+    """Newest first. Only the first 1,000 late and 1,000 corrected rows of a day are listed, and no row that the ledger
+    has let go.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -1131,7 +1131,7 @@ Global___RowsResponse: _TypeAlias = RowsResponse  # noqa: Y015
 
 @_typing.final
 class ListedRow(_message.Message):
-    """One row of the local records."""
+    """One row of the ledger."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -144,5 +144,5 @@ def test_check_shows_a_sources_trouble_once(host, has_table):
         return [self.table, TagTable("other", {})] if has_table else []
 
     with host("answer", catalog=catalog) as source:
-        report = source.ask(lambda session: requests.check(session.link, with_statements=False))
+        report = source.ask(lambda session: requests.check(session.handle, with_statements=False))
     assert str(report).count("Odd tags: x (why)") == 1

@@ -16,8 +16,8 @@ from headrace.connector.tags import Sample, TagTable, as_columns
 from headrace.connector.windows import TooMany, Windows
 from headrace.errors import Fault, Unreachable
 from headrace.host import requests
-from headrace.ledger import auditing
-from headrace.ledger.recovering import check_spool
+from headrace.ledger.jobs import verify_resend
+from headrace.ledger.jobs.recover import check_spool
 from headrace.timestamps.units import DAY, HOUR, MINUTE, SECOND
 from headrace_proto.v1.source_pb2 import VerifyRequest
 from tests.support.consumer import upsert
@@ -44,12 +44,12 @@ def rig(tmp_path, monkeypatch):
 
 
 def push(rig, *samples):
-    rig.scheduler.tables[0].follower.push(as_columns(samples))
+    rig.scheduler.tables[0].poller.push(as_columns(samples))
     return rig.work()
 
 
 def entries(rig):
-    return rig.source.records.one("SELECT count(*) FROM entries")
+    return rig.source.file.one("SELECT count(*) FROM entries")
 
 
 def test_a_value_that_is_pushed_and_then_read_is_sent_once_and_its_revision_corrects_it(rig):
@@ -77,8 +77,8 @@ def test_an_outage_longer_than_the_ledger_remembers_is_filled_once(rig):
     for _ in range(3):
         rig.work(after=86400)
     assert values(rig.records) == sorted(sample.value for sample in archive.samples)
-    assert rig.ask(auditing.verify(rig.ledger))[0].missing == 0
-    rig.ask(auditing.resend(rig.ledger, 0, rig.now))
+    assert rig.ask(verify_resend.verify(rig.ledger))[0].missing == 0
+    rig.ask(verify_resend.resend(rig.ledger, 0, rig.now))
     rig.work()
     assert len(upsert(rig.records)) == len(archive.samples) == len(rig.records) / 2
 
@@ -91,7 +91,7 @@ def test_a_stream_without_history_keeps_every_reading_and_a_small_ledger(rig):
         rig.work(after=60)
     assert values(rig.records) == values(upsert(rig.records).values()) == [*range(30), *range(100, 130)]
     assert entries(rig) <= 10
-    assert not rig.ledger.progress.pass_wanted
+    assert not rig.ledger.state.scan.wanted
 
 
 @pytest.mark.parametrize(("ahead", "kept"), [(HOUR, 7), (-HOUR, 1)])
@@ -109,10 +109,10 @@ def test_the_ledger_stays_small_whatever_the_sources_clock_says(rig, ahead, kept
 def test_a_lost_spool_is_said_to_be_a_loss_where_there_is_no_history(rig):
     rig.start(TagTable("t", {}, pushed=True)).work()
     push(rig, Sample("a", rig.now, 1))
-    fault = check_spool(rig.source, [rig.scheduler.tables[0].follower], [], {})
+    fault = check_spool(rig.source, [rig.ledger], [], {})
     assert fault.remedy == "Those values that had not reached a target are lost, as the source has no history."
     assert rig.work(after=1) == []
-    assert not rig.ledger.progress.owed
+    assert not rig.ledger.state.backlog.lost_ranges
 
 
 def test_a_polled_table_finds_a_lagging_tag_within_its_overlap_and_reads_no_further(rig):

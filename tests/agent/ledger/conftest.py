@@ -1,7 +1,8 @@
 import pytest
 
 from headrace.host import scheduler
-from headrace.ledger import paging, reads, redating, sorting
+from headrace.ledger import external_sort, reader
+from headrace.ledger.jobs import retract
 from tests.support.ledger_rig import Rig
 
 
@@ -9,11 +10,11 @@ from tests.support.ledger_rig import Rig
 def _small_pages():
     """A few rows then cross every boundary that millions would, and each step of a job is a turn of its own."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(paging, "PAGE_CELLS", 60)
-        patch.setattr(sorting, "RUN_CELLS", 400)
-        patch.setattr(sorting, "BLOCK_CELLS", 40)
-        patch.setattr(reads, "ENTRIES_A_PAGE", 40)
-        patch.setattr(redating, "ENTRIES_A_RETRACTION", 30)
+        patch.setattr(reader, "PAGE_CELLS", 60)
+        patch.setattr(external_sort, "RUN_CELLS", 400)
+        patch.setattr(external_sort, "BLOCK_CELLS", 40)
+        patch.setattr(reader, "ENTRIES_A_PAGE", 40)
+        patch.setattr(retract, "ENTRIES_A_RETRACTION", 30)
         patch.setattr(scheduler, "_TURN", 0)
         yield
 

@@ -1,8 +1,8 @@
 import pytest
 
 from headrace.host.calendar import calendars
-from headrace.ledger import auditing
-from headrace.ledger.evidence import rows_behind
+from headrace.ledger.jobs import verify_resend
+from headrace.ledger.jobs.query import rows_behind
 from headrace.timestamps.units import DAY
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.source_pb2 import CalendarsRequest, RowsRequest
@@ -17,7 +17,7 @@ def day_of(date):
 
 def calendar(rig, first="2025-06-01"):
     request = CalendarsRequest(first_day=day_of(first), day_count=400)
-    (found,) = calendars(rig.source.records, (), request).tables
+    (found,) = calendars(rig.source.file, (), request).tables
     return found
 
 
@@ -71,7 +71,7 @@ def test_empty_days_and_the_rows_of_a_long_range_are_counted(rig, table):
     table.add("2024-01-01 12:00:00", 3)
     rig.once(table)
     first, last = day_of("2024-01-01"), day_of("2026-05-31")
-    (found,) = calendars(rig.source.records, (), CalendarsRequest(first_day=first, day_count=last - first + 1)).tables
+    (found,) = calendars(rig.source.file, (), CalendarsRequest(first_day=first, day_count=last - first + 1)).tables
     assert (found.rows_asked_for, len(found.days), found.empty_days) == (3, 400, last - first - 2)
 
 
@@ -82,7 +82,7 @@ def test_the_days_behind_a_total_are_listed_newest_first(rig, table):
 
     def listed(**choice):
         request = CalendarsRequest(day_count=day_of("2026-06-01"), **choice)
-        return [day.day - day_of("2026-05-01") + 1 for day in calendars(rig.source.records, (), request).tables[0].days]
+        return [day.day - day_of("2026-05-01") + 1 for day in calendars(rig.source.file, (), request).tables[0].days]
 
     assert listed(having=source_pb2.FIGURE_SENT) == [31, 30, 27]
     assert (listed(having=source_pb2.FIGURE_LATE), listed(only_empty=True)) == ([27], [29, 28])
@@ -90,7 +90,7 @@ def test_the_days_behind_a_total_are_listed_newest_first(rig, table):
 
 def test_a_day_is_under_way_until_its_receipts_are_closed(rig, table):
     rig.start(table).work()
-    rig.source.records.db.execute("DELETE FROM receipts")
+    rig.source.file.db.execute("DELETE FROM receipts")
     assert calendar(rig).under_way == 0
     table.add("2026-05-30 23:45:00", 3)
     rig.work(after=86400)
@@ -113,7 +113,7 @@ def test_neither_an_outage_nor_a_resend_makes_a_row_late_or_count_twice(rig, tab
     for hour in range(8, 24):
         table.add(f"2026-06-01 {hour:02}:00:00", hour)
     rig.start(table).work(after=17 * 3600)
-    rig.ask(auditing.resend(rig.ledger, 0, rig.now))
+    rig.ask(verify_resend.resend(rig.ledger, 0, rig.now))
     totals = calendar(rig).totals
     assert (totals.sent, totals.late) == (len(table.rows), 0)
 
@@ -144,5 +144,5 @@ def test_a_range_is_verified_alone_and_a_shallow_pass_says_how_far_it_reached(ri
     rig.work(after=86400)
     found = calendar(rig, "2026-05-30")
     assert (found.verified_from, found.whole_verified_at) == (at("2026-06-01T10:59Z"), loaded)
-    tallies = [rig.ask(auditing.verify(rig.ledger, instants=(day.start, day.end)))[0] for day in found.days[:2]]
+    tallies = [rig.ask(verify_resend.verify(rig.ledger, instants=(day.start, day.end)))[0] for day in found.days[:2]]
     assert [(tally.in_source, tally.missing) for tally in tallies] == [(2, 1), (1, 0)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from headrace.ledger import auditing
+from headrace.ledger.jobs import verify_resend
 from headrace.timestamps.units import iso
 from tests.support.consumer import upsert
 from tests.support.ledger_rig import MemoryTable, at, shape
@@ -105,7 +105,7 @@ def test_a_forecast_is_not_dated_by_the_clock(rig):
 def test_a_waiting_row_survives_its_deletion_and_a_restart_and_stays_flagged(rig):
     table = chicago("00:10", "01:30", "02:20")
     rig.once(table, now=clock("08:30"))
-    tally, _ = rig.ask(auditing.verify(rig.ledger))
+    tally, _ = rig.ask(verify_resend.verify(rig.ledger))
     assert (tally.sent, tally.waiting) == (2, 1)
     table.rows[1]["kw"] = 7
     rig.once(table)
@@ -119,7 +119,7 @@ def test_a_waiting_row_survives_its_deletion_and_a_restart_and_stays_flagged(rig
     row["kw"] = 8
     rig.once(table)
     assert utc(upsert(rig.records).values()) == ["05:10", "08:20", "06:30?"]
-    assert rig.ask(auditing.verify(rig.ledger))[0].flagged == 1
+    assert rig.ask(verify_resend.verify(rig.ledger))[0].flagged == 1
 
 
 def test_a_skipped_time_is_flagged_and_does_not_displace_the_real_one(rig, access):

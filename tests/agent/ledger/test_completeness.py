@@ -4,8 +4,8 @@ import pytest
 
 from headrace.connector.rows import Rows
 from headrace.errors import Busy, Fault
-from headrace.ledger import auditing
 from headrace.ledger.fingerprint import fingerprints
+from headrace.ledger.jobs import verify_resend
 from headrace.timestamps.units import DAY, MINUTE, to_datetime
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE
 from tests.support.ledger_rig import MemoryTable, at, brief, shape, values
@@ -56,11 +56,11 @@ def test_an_idle_poll_reads_no_row_and_writes_nothing(rig, access):
     table = table_of(range(-300, 0), **access)
     rig.start(table).work()
     rig.work(after=61)
-    table.fetched, writes = 0, rig.source.records.db.total_changes
+    table.fetched, writes = 0, rig.source.file.db.total_changes
     assert rig.work(after=1) == []
     assert table.fetched == 0
     assert rig.work(after=120) == []
-    assert rig.source.records.db.total_changes == writes
+    assert rig.source.file.db.total_changes == writes
 
 
 def test_a_change_arrives_within_a_minute_and_an_old_one_with_the_next_pass(rig, access):
@@ -88,7 +88,7 @@ def test_seq_is_not_reused_after_entries_are_pruned(rig):
     rig.once(table)
     rig.now += 32 * DAY
     rig.once(table)
-    assert rig.source.records.one("SELECT count(*) FROM entries") == 0
+    assert rig.source.file.one("SELECT count(*) FROM entries") == 0
     table.add(stamp(-5), 7)
     table.add(stamp(-4), 8)
     assert [record.get("seq", 0) for record in rig.once(table)] == [2, 0]
@@ -141,7 +141,7 @@ def test_a_ring_buffer_loses_nothing(rig, access):
 
 
 def test_new_rows_arrive_during_a_first_load_that_waits_for_room(rig, access, monkeypatch):
-    monkeypatch.setattr("headrace.ledger.outbox.ROOM_BYTES", 500)
+    monkeypatch.setattr("headrace.ledger.store.outbox.ROOM_BYTES", 500)
     table = table_of(range(-3000, -100), **access)
     rig.spool_takes = {LANE_LIVE}
     rig.start(table).work()
@@ -155,7 +155,7 @@ def test_new_rows_arrive_during_a_first_load_that_waits_for_room(rig, access, mo
 
 @pytest.mark.parametrize("before", [[], [-5000]])
 def test_new_rows_arrive_during_a_large_import_that_waits_for_room(rig, access, monkeypatch, before):
-    monkeypatch.setattr("headrace.ledger.outbox.ROOM_BYTES", 500)
+    monkeypatch.setattr("headrace.ledger.store.outbox.ROOM_BYTES", 500)
     table = table_of(before, **access)
     rig.start(table).work()
     rig.work(after=61)
@@ -195,7 +195,7 @@ def test_a_slow_pass_does_not_undo_a_correction(rig):
     rig.pass_time(101)
     for _ in range(30):
         rig.turn()
-    assert rig.scheduler.tables[0].follower.passes.under_way
+    assert rig.scheduler.tables[0].scan.under_way
     table.rows[-1]["kw"] = 1000
     assert values(rig.work(after=61)) == [1000]
 
@@ -226,7 +226,7 @@ def test_start_from_limits_history_and_an_earlier_one_fetches_the_rest(rig, acce
     table = table_of(range(-300, 0), **access)
     table.add(None, 1)
     assert values(rig.start(table, startFrom=start).work()) == list(range(-120, 0))
-    assert rig.ledger.progress.set_aside.popitem()[1] == (1, "NULL")
+    assert rig.ledger.state.stats.set_aside.popitem()[1] == (1, "NULL")
     rig.now += DAY
     assert rig.once(table, startFrom=start) == []
     assert len(rig.start(table).work()) == 180
@@ -236,12 +236,12 @@ def test_unreadable_rows_are_counted_listed_and_sent_once_mended(rig, access):
     table = table_of([-10], **access)
     broken = [table.add(text, 1) for text in (None, "0000-00-00 00:00:00", "infinity", "2026-02-30 10:00:00")]
     assert len(rig.once(table)) == 1
-    tally, _ = rig.ask(auditing.verify(rig.ledger))
+    tally, _ = rig.ask(verify_resend.verify(rig.ledger))
     assert (tally.in_source, tally.sent, tally.set_aside) == (5, 1, 4)
     assert any("2026-02-30" in row for row in tally.set_aside_rows)
     broken[0]["ts"] = stamp(-9000)
     assert len(rig.once(table)) == 1
-    assert sum(count for count, _ in rig.ledger.progress.set_aside.values()) == 3
+    assert sum(count for count, _ in rig.ledger.state.stats.set_aside.values()) == 3
 
 
 def test_verify_tells_missing_from_changed_and_sends_nothing(rig, access):
@@ -250,7 +250,7 @@ def test_verify_tells_missing_from_changed_and_sends_nothing(rig, access):
     table.add(stamp(-50.5), 1)
     table.add(stamp(-50), -50)
     table.rows[3]["kw"] = 9
-    tally, _ = rig.start(table, mode="answer").ask(auditing.verify(rig.ledger))
+    tally, _ = rig.start(table, mode="answer").ask(verify_resend.verify(rig.ledger))
     assert (tally.in_source, tally.sent, tally.missing, tally.changed) == (102, 99, 2, 1)
     assert rig.new_records() == []
 
@@ -259,7 +259,7 @@ def test_resend_sends_just_its_range_under_the_old_identities(rig, access):
     table = table_of([*range(-100, 0), -20], **access)
     rig.once(table)
     before = rig.held()
-    assert rig.ask(auditing.resend(rig.ledger, NOON - 30 * MINUTE, NOON - 20 * MINUTE)) == 12
+    assert rig.ask(verify_resend.resend(rig.ledger, NOON - 30 * MINUTE, NOON - 20 * MINUTE)) == 12
     assert values(rig.new_records()) == [*range(-30, -19), -20]
     assert rig.held() == before
 

@@ -7,7 +7,7 @@ from headrace.connector.tags import Sample, TagTable
 from headrace.connector.windows import Incomplete
 from headrace.findings import has_fault
 from headrace.host.status import of_gaps, table_status
-from headrace.ledger import auditing
+from headrace.ledger.jobs import verify_resend
 from headrace.timestamps.units import DAY, HOUR, iso
 from tests.support.ledger_rig import Rig, values
 
@@ -72,13 +72,13 @@ def test_a_tag_that_goes_on_failing_costs_one_request_a_minute_and_repeats_nothi
     assert historian.asked.count(["b"]) == 2
     historian.refused = set()
     assert rig.work(after=61) == []
-    assert not rig.ledger.progress.unread
+    assert not rig.ledger.state.backlog.unread
 
 
 def test_a_resend_that_leaves_a_tag_out_is_finished_later(plant):
     rig, historian = plant
     historian.refused = {"b"}
-    assert rig.ask(auditing.resend(rig.ledger, rig.now - DAY, rig.now)) == 1
+    assert rig.ask(verify_resend.resend(rig.ledger, rig.now - DAY, rig.now)) == 1
     assert iso(rig.now - DAY) in of_gaps(rig.ledger, as_fault=True)[0].reason
     assert values(rig.new_records()) == [1]
     historian.refused = set()

@@ -6,10 +6,10 @@ import pytest
 from headrace.connector.contract import Changes
 from headrace.errors import Fault, Unreachable
 from headrace.host import requests
-from headrace.host.host import Question
+from headrace.host.question import Question
 from headrace.host.status import table_status
-from headrace.ledger import auditing
-from headrace.ledger.database import LedgerFile
+from headrace.ledger.jobs import verify_resend
+from headrace.ledger.store.file import LedgerFile
 from headrace_proto.v1.source_pb2 import ResendRequest, VerifyRequest
 from tests.agent.ledger.test_completeness import stamp, table_of
 from tests.support.ledger_rig import shape, values
@@ -18,9 +18,10 @@ from tests.support.ledger_rig import shape, values
 def stop_midway_in_a_pass(rig, table, **settings):
     rig.start(table, **settings).work()
     rig.pass_time(86_401)
-    while rig.ledger.progress.pass_high > table._stamp({"ts": stamp(-500)}):
+    while rig.ledger.state.scan.done_from > table._stamp({"ts": stamp(-500)}):
         rig.turn()
-    rig.ledger.save()
+    with rig.source.file.transaction():
+        rig.source.file.set_fact("a write", "takes the scan's cursor along")
 
 
 def test_once_covers_the_whole_table_although_a_routine_pass_was_cut_short(rig):
@@ -54,7 +55,7 @@ def test_a_second_flood_of_changes_during_the_pass_for_the_first_is_not_missed(r
     rig.start(table).work()
     floods.append(None)
     rig.pass_time(1)
-    while rig.ledger.progress.pass_high > table._stamp({"ts": stamp(-500)}):
+    while rig.ledger.state.scan.done_from > table._stamp({"ts": stamp(-500)}):
         rig.turn()
     table.rows[-200]["kw"] = 1000
     floods.append(None)
@@ -62,7 +63,7 @@ def test_a_second_flood_of_changes_during_the_pass_for_the_first_is_not_missed(r
 
 
 def test_a_question_is_answered_if_the_connection_goes_before_its_first_turn(rig):
-    question = Question(of_session=lambda _: auditing.verify(rig.ledger))
+    question = Question(of_session=lambda _: verify_resend.verify(rig.ledger))
     rig.start(table_of([-1])).scheduler.request(question.steps(None, object()))
     rig.scheduler.interrupt()
     assert "connection was lost" in question.answer.exception(timeout=0).reason
@@ -100,7 +101,7 @@ def test_start_from_is_an_instant_for_rows_that_state_their_offset(rig, access, 
     assert values(rig.start(table, startFrom=start).work()) == list(range(-120, 0))
     table.add(f"{stamp(hours * 60)}{hours:+03}:00", 0)
     assert values(rig.work(after=1)) == [0]
-    tally, _ = rig.ask(auditing.verify(rig.ledger))
+    tally, _ = rig.ask(verify_resend.verify(rig.ledger))
     assert (tally.in_source, tally.sent) == (121, 121)
     assert values(rig.once(table)) == list(range(-300, -120))
 
@@ -119,7 +120,7 @@ def test_a_resend_on_its_own_does_not_retract_what_it_would_not_send_back(rig):
 
 def test_a_rehearsal_keeps_nothing_even_after_a_failed_step(rig):
     LedgerFile(rig.file).close()
-    with closing(LedgerFile(rig.file, rehearsal=True)) as records:
+    with closing(LedgerFile(rig.file, dry_run=True)) as records:
         with pytest.raises(Fault), records.transaction():
             raise Fault("A table's own trouble")
         records.set_fact("written", 1)

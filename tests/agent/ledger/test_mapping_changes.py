@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from headrace.connector.contract import Point
-from headrace.ledger import auditing
+from headrace.ledger.jobs import verify_resend
 from headrace.timestamps.units import DAY, HOUR, MINUTE, to_datetime
 from tests.support.ledger_rig import MemoryTable, at, brief, shape
 
@@ -27,7 +27,7 @@ def test_a_new_column_gets_its_history_and_the_others_are_not_sent_again(rig, ac
     rig.once(MemoryTable(shape("kw"), data, **access))
     data[5]["kw"] = -1
     table = MemoryTable(shape("rpm", "kw"), data, **access)
-    tally, _ = rig.start(table, mode="answer").ask(auditing.verify(rig.ledger))
+    tally, _ = rig.start(table, mode="answer").ask(verify_resend.verify(rig.ledger))
     assert (tally.sent, tally.missing, tally.changed) == (0, 99, 1)
     sent = brief(rig.start(table).work())
     assert [reading for reading in sent if reading[0] == "kw"] == [("kw", START + 50 * MINUTE, -1)]
@@ -54,7 +54,7 @@ def test_a_corrected_zone_retracts_and_sends_again(rig, access):
     rig.once(MemoryTable(shape(), data, **access))
     assert retractions(rig.once(MemoryTable(shape(zone="America/Chicago"), data, **access)))
     assert rig.held() == expected(range(200), 6 * HOUR)
-    assert rig.ledger.progress.stranded is None
+    assert rig.ledger.state.mapping.stranded is None
     rig.once(MemoryTable(shape(), data, **access))
     assert rig.held() == expected(range(200))
 
@@ -81,7 +81,7 @@ def test_settings_that_give_the_same_instants_send_nothing(rig, same):
     data = rows(100)
     rig.once(MemoryTable(shape(), data))
     assert rig.once(MemoryTable(shape(**same), data[10:])) == []
-    assert rig.ledger.progress.stranded is None
+    assert rig.ledger.state.mapping.stranded is None
 
 
 @pytest.mark.parametrize("pruned", [False, True])
@@ -95,7 +95,7 @@ def test_purged_rows_are_reported_and_never_retracted(rig, pruned):
         rig.once(MemoryTable(shape(), data), now="2026-08-01T00:00:00Z")
     rig.once(MemoryTable(shape(zone="Asia/Tokyo"), data))
     assert set(rig.held()) == {*expected(kept, -9 * HOUR), *expected([*range(10), 50])}
-    stranded = rig.ledger.progress.stranded
+    stranded = rig.ledger.state.mapping.stranded
     assert (stranded.first, stranded.last) == (START, START + 500 * MINUTE)
 
 
@@ -103,9 +103,9 @@ def test_a_format_that_reads_nothing_retracts_nothing_and_costs_nothing(rig):
     data = rows(30)
     rig.once(MemoryTable(shape(), data))
     assert rig.once(MemoryTable(shape(format="%d.%m.%Y"), data)) == []
-    assert rig.ledger.progress.none_readable
+    assert rig.ledger.state.stats.none_readable
     assert rig.once(MemoryTable(shape(), data)) == []
-    assert rig.ledger.progress.stranded is None
+    assert rig.ledger.state.mapping.stranded is None
 
 
 @pytest.mark.parametrize("turns", range(1, 60, 4))

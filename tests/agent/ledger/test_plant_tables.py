@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from headrace.connector.contract import Changes, Point, Quality, Schedule
 from headrace.connector.settings import SourceSettings
-from headrace.ledger import auditing
+from headrace.ledger.jobs import verify_resend
 from headrace.timestamps.units import DAY, SECOND
 from tests.agent.ledger.test_completeness import NOON, stamp, table_of
 from tests.support.ledger_rig import MemoryTable, shape, values
@@ -23,7 +23,7 @@ def test_a_row_waits_for_its_name_even_through_a_purge_and_a_restart(rig, access
     for minutes, tag in [(-9000, 2), (-5, 1), (-5, 2), (-5, 2)]:
         table.add(stamp(minutes), minutes, tag=tag)
     assert [record["dataPoint"] for record in rig.start(table).work()] == ["pump.kw"]
-    tally, _ = rig.ask(auditing.verify(rig.ledger))
+    tally, _ = rig.ask(verify_resend.verify(rig.ledger))
     assert (tally.sent, tally.waiting, tally.missing) == (1, 3, 0)
     del table.rows[0]
     rig.start(table).work()
@@ -43,7 +43,7 @@ def test_a_name_that_comes_during_a_pass_hides_no_other_row_from_it(rig):
     table.add(stamp(-899), 2, tag=1)
     rig.pass_time(101)
     rig.turn()
-    assert rig.scheduler.tables[0].follower.passes.under_way
+    assert rig.scheduler.tables[0].scan.under_way
     table.names = {"1": "pump", "2": "fan"}
     assert values(rig.work(after=1)) == [1, 2]
 
@@ -90,7 +90,7 @@ def test_milliseconds_are_added_once_and_adding_the_column_redates(rig, access):
     rig.once(MemoryTable(shape(), rows[:4], **access))
     rig.once(MemoryTable(shape(milliseconds="ms"), rows, **access))
     assert [instant - NOON + 60 * SECOND for _, instant, _ in rig.held()] == [0, 7000, 250_000, 999_000]
-    assert len(rig.ledger.progress.set_aside) == 1
+    assert len(rig.ledger.state.stats.set_aside) == 1
 
 
 def test_a_table_without_a_timestamp_is_sent_when_it_changes(rig):
@@ -104,7 +104,7 @@ def test_a_table_without_a_timestamp_is_sent_when_it_changes(rig):
         (sent,) = rig.work(after=1)
         assert (sent["dataPoint"], sent["value"], sent["tsSource"]) == ("oven.kw", value, rig.now)
     assert rig.once(table) == []
-    assert rig.ask(auditing.verify(rig.ledger))[0].sent == rig.source.records.one("SELECT count(*) FROM entries") == 2
+    assert rig.ask(verify_resend.verify(rig.ledger))[0].sent == rig.source.file.one("SELECT count(*) FROM entries") == 2
 
 
 @pytest.mark.parametrize("too_many", [False, True])
@@ -123,7 +123,7 @@ def test_a_change_mark_brings_old_changes_with_the_next_poll(rig, too_many):
     table.fetched = 0
     assert [record["triggerType"] for record in rig.start(table, backFillDepth=60).work()] == ["correction"] * 2
     assert (table.fetched > 3000) == too_many
-    assert not rig.ledger.progress.pass_owed
+    assert not rig.ledger.state.scan.wanted_whole
 
 
 def test_routine_passes_keep_to_their_depth_and_hours(rig):
@@ -175,4 +175,4 @@ def test_a_dropped_months_entries_are_let_go_after_a_month(rig):
     rig.once(june)
     rig.now += 31 * DAY
     rig.once(june)
-    assert rig.source.records.one("SELECT count(*) FROM entries") == 1
+    assert rig.source.file.one("SELECT count(*) FROM entries") == 1

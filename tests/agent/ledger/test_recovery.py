@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from headrace.ledger.recovering import check_records, check_spool
+from headrace.ledger.jobs.recover import check_ledger, check_spool
 from headrace.timestamps.ranges import covering
 from headrace.timestamps.units import HOUR, MINUTE
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Account
@@ -15,19 +15,19 @@ from tests.support.ledger_rig import MemoryTable, shape, values
 
 def accounts(rig, **fields):
     """What a spool would say that has delivered everything, unless `fields` say otherwise."""
-    senders = rig.source.records.db.execute("SELECT epoch, lane, number FROM senders")
+    senders = rig.source.file.db.execute("SELECT epoch, lane, number FROM senders")
     whole = (
         {"epoch": epoch, "lane": lane, "first": 1, "last": last, "delivered": last} for epoch, lane, last in senders
     )
     return [Account(**account | fields) for account in whole]
 
 
-def followers(rig):
-    return [tracked.follower for tracked in rig.scheduler.tables]
+def ledgers(rig):
+    return [table.ledger for table in rig.scheduler.tables]
 
 
 def reconcile(rig, said):
-    return check_spool(rig.source, followers(rig), said, rig.source.outbox.unsent())
+    return check_spool(rig.source, ledgers(rig), said, rig.source.outbox.unsent())
 
 
 def test_receipts_stay_while_batches_are_held_and_go_once_they_are_delivered(rig):
@@ -81,7 +81,7 @@ def test_a_lost_retraction_is_sent_again_and_spares_what_replaced_it(rig):
     reconcile(rig, accounts(rig))
     rig.once(MemoryTable(shape(zone="Europe/Paris"), data))
     rig.records[:] = [record for record in rig.records if record["kind"] != "retract"]
-    retracted = rig.source.records.one("SELECT max(number) FROM receipts WHERE batch IS NOT NULL")
+    retracted = rig.source.file.one("SELECT max(number) FROM receipts WHERE batch IS NOT NULL")
     reconcile(rig, accounts(rig, first=retracted + 1))
     rig.work()
     assert rig.held() == expected(range(50), -HOUR)
@@ -96,13 +96,13 @@ def test_restored_records_are_noticed_once_and_bring_on_a_pass(rig, tmp_path):
     rig.once(table)
     said = accounts(rig)
     assert {account.lane for account in said} == {LANE_LIVE, LANE_BACKFILL}
-    assert check_records(rig.source, followers(rig), said) is None
+    assert check_ledger(rig.source, ledgers(rig), said) is None
     rig.stop()
     shutil.copy(tmp_path / "copy", rig.file)
 
-    assert "restored" in check_records(rig.start(table).source, followers(rig), said).reason
+    assert "restored" in check_ledger(rig.start(table).source, ledgers(rig), said).reason
     assert values(rig.work()) == [1]
-    assert check_records(rig.source, followers(rig), said) is None
+    assert check_ledger(rig.source, ledgers(rig), said) is None
 
 
 def test_ranges_are_parted_at_their_widest_gaps():

@@ -70,8 +70,8 @@ def test_each_kind_of_value_is_kept_and_live_equals_history(tmp_path, views, the
         views.write(f"H.Line.{kind}", then + 700, value, kind, quality=0x0156)
     views.write("H.Line.gap", then + 700, 0, quality=NO_DATA)
     with hosted(tmp_path, views, "run") as source:
-        follower = source.until(lambda: source.session.scheduler.tables)[0].follower
-        source.until(lambda: follower._pushed_until and follower.caught_up and source.turn() != 0)
+        poller = source.until(lambda: source.session.scheduler.tables)[0].poller
+        source.until(lambda: poller._pushed_until and poller.caught_up and source.turn() != 0)
         assert "decimal" in source.session.ledgers[0].table.troubles[0].text
     found = {r["path"].rpartition("/")[2]: (r["value"], r["quality"]) for r in source.records}
     expected = {kind: (sent, 0 if sent is None else 0x56) for kind, (_, sent) in cases.items()}
@@ -112,7 +112,7 @@ def test_tags_that_fail_appear_or_vanish_stop_no_other(tmp_path, views, then):
     with hosted(tmp_path, views, "run", ["h.LINE", "Other"]) as source:
         source.until(lambda: values(source) == [1, 2, 3] and len(source.session.ledgers[0].table.troubles) == 2)
         assert all("Locked" in note.text for note in source.session.ledgers[0].table.troubles)
-        assert list(source.session.ledgers[0].progress.unread) == ["Locked"]
+        assert list(source.session.ledgers[0].state.backlog.unread) == ["Locked"]
         views.remove("H.Line.Gone")
         views.write("H.Line.New", then, 4)
         source.session.scheduler.refresh(source.link.connector.catalog())

@@ -110,7 +110,7 @@ def test_without_a_timestamp_each_change_is_sent(api, source):
 def test_a_change_to_an_old_record_of_a_whole_reply_needs_no_pass(api, source):
     api.serve("/x", [{"ts": "2020-01-01T00:00:00Z", "a": 1}, {"ts": T1, "a": 2}])
     with source({"path": "x"}, mode="run") as running:
-        running.until(lambda: len(running.records) == 2 and running.session.ledgers[0].progress.last_pass)
+        running.until(lambda: len(running.records) == 2 and running.session.ledgers[0].state.scan.ended_at)
         api.serve("/x", [{"ts": "2020-01-01T00:00:00Z", "a": 5}, {"ts": T1, "a": 2}])
         running.until(lambda: len(running.records) == 3)
     assert (running.records[-1]["value"], running.records[-1]["triggerType"]) == (5, "correction")

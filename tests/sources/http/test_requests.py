@@ -63,7 +63,7 @@ def test_a_stream_resumes_at_its_last_event_and_the_gap_is_filled(api, source):
 
     endpoint = {"path": "readings?from=[from]&to=[to]", "sse": {"path": "live"}} | COLUMNS
     with source(endpoint, mode="run", pollPeriod=60) as running:
-        running.until(lambda: running.session.ledgers[0].progress.last_pass)
+        running.until(lambda: running.session.ledgers[0].state.scan.ended_at)
         api.events.append("ping")
         happen(1, is_pushed=True)
         running.until(lambda: running.records and list(running.link._context.state_folder.glob("*")))

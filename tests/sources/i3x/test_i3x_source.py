@@ -48,9 +48,7 @@ def list_again(source):
 
 
 def has_loaded(source):
-    return all(
-        each.follower.caught_up and each.follower.ledger.progress.last_pass for each in source.session.scheduler.tables
-    )
+    return all(each.poller.caught_up and each.ledger.state.scan.ended_at for each in source.session.scheduler.tables)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +218,7 @@ def test_updates_that_the_server_dropped_are_shown_and_read_from_history(server,
             for n in range(6):
                 server.write("t", NOW + n, n)
         source.until(lambda: "dropped updates" in str(troubles(source)))
-        source.session.scheduler.tables[0].follower.recheck_wanted = True  # as it is each minute
+        source.session.scheduler.tables[0].poller.recheck_wanted = True  # as it is each minute
         source.until(lambda: values(source) == list(range(6)))
 
 
@@ -261,10 +259,10 @@ def test_one_object_without_history_stops_no_other_and_is_made_good(server, host
         (fault,) = troubles(source)
         assert isinstance(fault, Fault)
         assert "u (The archive is offline)" in fault.reason
-        assert list(source.session.ledgers[0].progress.unread) == ["u"]
-        source.until(lambda: not source.session.scheduler.tables[0].running)
+        assert list(source.session.ledgers[0].state.backlog.unread) == ["u"]
+        source.until(lambda: not any(job.running for job in source.session.scheduler.tables[0].jobs))
         server.history_failures.clear()
-        source.session.scheduler.tables[0].gaps_due = 0  # as it is each minute
+        source.session.scheduler.tables[0].gaps_job.next_try = 0  # as it is each minute
         source.until(lambda: values(source) == [0, 1, 10, 11])
         assert troubles(source) == []
 

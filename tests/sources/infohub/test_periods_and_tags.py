@@ -40,7 +40,10 @@ def corrections(plant):
 
 
 def is_loaded(plant):
-    return all({"poll", "recheck", "pass"} <= table.completed for table in plant.session.scheduler.tables)
+    return all(
+        table.poll_job.completed and table.recheck_job.completed and table.scan_job.completed
+        for table in plant.session.scheduler.tables
+    )
 
 
 def test_each_kind_of_reference_has_its_paths(tmp_path, hub, now):
@@ -56,7 +59,7 @@ def test_each_kind_of_reference_has_its_paths(tmp_path, hub, now):
     references = ("folder", 1), ("Folder", "1"), ("METRIC", 11), ("Event", 7)
     with source(tmp_path, hub, *references, startFrom="1.00:00:00") as plant:
         records = plant.read_all()
-        report = plant.ask(lambda session: requests.check(session.link, with_statements=False))
+        report = plant.ask(lambda session: requests.check(session.handle, with_statements=False))
     occurrence = {"periodId": 1, "end": None, "attributes": '{"Product":"Cola"}'}
     expected = {
         "Folder/1/100": [(now, "Öl")],
@@ -157,7 +160,7 @@ def test_a_bad_tag_measure_or_reference_stops_no_other(tmp_path, hub, now):
         assert sorted(record["path"].split("/")[3] for record in plant.read_all()) == ["100", "102", "200", "202"]
         notes = " ".join(note.text for ledger in plant.session.ledgers for note in ledger.table.troubles)
         (broken,) = plant.session.scheduler.broken
-        assert [name for ledger in plant.session.ledgers for name in ledger.progress.unread] == ["101"]
+        assert [name for ledger in plant.session.ledgers for name in ledger.state.backlog.unread] == ["101"]
     assert "101 (400 Bad Request: Object reference" in notes
     assert "201 (status 500)" in notes
     assert "no metric 99. Check references. The metrics that serverKeyToken can read: 10 (" in str(broken.fault)

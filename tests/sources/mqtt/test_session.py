@@ -24,17 +24,17 @@ from tests.support.waiting import wait_until
 # Stops for good inside the commit of its first readings, or just after it.
 DOOMED = """
 import json, pathlib, sys, threading
-from headrace.ledger.following import Follower
+from headrace.ledger.jobs.poll import Poller
 from tests.support.hosted import Hosted
 
-def push(self, columns, push=Follower.push):
+def push(self, columns, push=Poller.push):
     if not columns["tag"] or sys.argv[3] == "after":
         push(self, columns)
     if columns["tag"]:
         print("delivered", flush=True)
         threading.Event().wait()
 
-Follower.push = push
+Poller.push = push
 Hosted(pathlib.Path(sys.argv[1]), "mqtt", json.loads(sys.argv[2]), "run").until(lambda: False)
 """
 
@@ -108,7 +108,7 @@ def test_once_drains_the_session_in_few_commits_and_check_takes_nothing(source, 
     source.publish("b", b"{broken", retain=True)
     source.publish("c", b"7", retain=True)
     with source.start("answer") as hosted:
-        (table,) = hosted.ask(lambda session: requests.check(session.link, with_statements=False)).tables
+        (table,) = hosted.ask(lambda session: requests.check(session.handle, with_statements=False)).tables
     assert [list(row.values) for row in table.rows] == [[f"{source.topic}/c = 7"]]
     assert "{broken" in str(table.findings)
     with source.start("once") as hosted:

@@ -30,7 +30,7 @@ class Source(Hosted):
         )
 
     def check(self):
-        return str(self.ask(lambda session: requests.check(session.link, with_statements=False)))
+        return str(self.ask(lambda session: requests.check(session.handle, with_statements=False)))
 
     def loses_its_link(self):
         try:

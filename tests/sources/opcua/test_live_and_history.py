@@ -68,7 +68,7 @@ def test_an_overflow_is_shown_and_made_good_from_history(plant, tmp_path):
         source.until(lambda: source.of("Flood/Witness"))  # which only a subscription brings
         plant.write(node, burst)
         source.until(lambda: "Flood/Flow (it holds 3)" in source.troubles())
-        source.session.scheduler.tables[0].follower.recheck_wanted = True  # as each minute
+        source.session.scheduler.tables[0].poller.recheck_wanted = True  # as each minute
         source.until(lambda: len(source.of("Flood/Flow")) == 31)
     assert [each[:2] for each in source.of("Flood/Flow") if each[1] != 0.5] == burst
 

@@ -46,16 +46,18 @@ def hosted(folder, server, mode="once", **more):
 
 def listen(source, server):
     """Until the first reads are over, so that what comes from then on has come by the stream."""
-    source.until(lambda: all(each.progress.last_pass for each in source.session.ledgers))
+    source.until(lambda: all(each.state.scan.ended_at for each in source.session.ledgers))
     source.until(lambda: any("marker" in request.query for request in server.requests))
-    follower = source.session.scheduler.tables[0].follower
-    source.until(lambda: not follower.recheck_wanted and not source.session.scheduler.tables[0].running)
+    poller = source.session.scheduler.tables[0].poller
+    source.until(
+        lambda: not poller.recheck_wanted and not any(job.running for job in source.session.scheduler.tables[0].jobs)
+    )
 
 
 def recheck(source):
-    follower = source.session.scheduler.tables[0].follower
-    follower.caught_up, follower.recheck_wanted = False, True
-    source.until(lambda: follower.caught_up)
+    poller = source.session.scheduler.tables[0].poller
+    poller.caught_up, poller.recheck_wanted = False, True
+    source.until(lambda: poller.caught_up)
 
 
 def troubles(source):

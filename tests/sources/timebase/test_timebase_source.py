@@ -48,11 +48,11 @@ def troubles(source):
 
 
 def recheck(source):
-    followers = [tracked.follower for tracked in source.session.scheduler.tables]
+    followers = [tracked.poller for tracked in source.session.scheduler.tables]
     began = wall_clock()
-    for follower in followers:
-        follower.recheck_wanted = True
-    source.until(lambda: all(follower.ledger.looked >= began for follower in followers))
+    for poller in followers:
+        poller.recheck_wanted = True
+    source.until(lambda: all(poller.ledger.state.live.last_recheck_at >= began for poller in followers))
 
 
 def intercept(server, change):
@@ -144,7 +144,7 @@ def test_what_is_wrong_with_some_tags_or_one_dataset_stops_no_other(tmp_path, se
 def test_a_tag_and_a_dataset_that_appear_are_followed(tmp_path, server, then):
     fill(server, then, a={})
     with hosted(tmp_path, server, {"d": {"Dataset": "D"}, "e": {"Dataset": "E"}}, "run") as source:
-        source.until(lambda: source.records and source.session.ledgers[0].progress.last_pass)
+        source.until(lambda: source.records and source.session.ledgers[0].state.scan.ended_at)
         fill(server, then - DAY, b={})
         fill(server, then, "E", c={})
         source.session.scheduler.refresh(source.link.connector.catalog())

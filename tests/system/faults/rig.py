@@ -20,7 +20,7 @@ from tests.system.faults.writer import Writer
 PATIENCE = 90
 _MODULES = {"connector": "headrace.host.main", "gRPC_kafka": "headrace.grpc_kafka.main"}
 # Passes come every two seconds instead of daily, so that old rows that change need not be waited for. A pass sends
-# only what the local records lack, so it cannot make up for a batch that was lost after them.
+# only what the ledger lacks, so it cannot make up for a batch that was lost after it.
 _HURRIED = {"pollPeriod": 0.2, "backFillPeriod": 2, "busyShare": 0.5}
 
 

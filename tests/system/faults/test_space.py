@@ -8,7 +8,7 @@ from tests.system.faults.sizes import LONG
 
 MIB = 2**20
 MAX_SIZE = 16 * MIB
-SMALL_CHUNKS = {"chunkLimit": 10}  # the local records must have room for a chunk of these large rows
+SMALL_CHUNKS = {"chunkLimit": 10}  # the ledger must have room for a chunk of these large rows
 
 
 def add_megabytes(site, megabytes):

@@ -1,4 +1,4 @@
-"""The spool and the local records are damaged, deleted or restored while Kafka still lacks data."""
+"""The spool and the ledger are damaged, deleted or restored while Kafka still lacks data."""
 
 import shutil
 import sqlite3
@@ -11,7 +11,7 @@ from tests.support.waiting import wait_until
 from tests.system.faults.sizes import LONG
 
 STORES = {"spool": "spool.db", "records": "sources/plant.db"}
-TELLS_OF_LOSS = {"spool": "The spool cannot account for", "records": "The local records know less"}
+TELLS_OF_LOSS = {"spool": "The spool cannot account for", "records": "The ledger knows less"}
 PAGE = 4096
 
 

@@ -1,0 +1,261 @@
+"""The jobs of one table: when each is due, how it starts, and what has gone wrong with it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any, ClassVar
+
+from headrace.connector.contract import THROTTLED_PATIENCE, Mode
+from headrace.errors import Busy, Fault
+from headrace.ledger.jobs.full_scan import FullScan
+from headrace.ledger.jobs.poll import Poller
+from headrace.ledger.jobs.recover import fill_gaps, resend_lost
+from headrace.ledger.jobs.retract import retract_misdated
+from headrace.ledger.source import Steps
+from headrace.ledger.table import TableLedger
+from headrace.timestamps.units import DAY
+from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane
+
+RECHECK_PERIOD = 60.0
+NOW, NEVER = 0.0, math.inf
+_TABLE_SHARE = 0.1
+"""Of the time, what one table's fruitless polls may take, and what its rechecks may."""
+_ALL_POLLS_SHARE = 0.5
+_ALL_RECHECKS_SHARE = 0.2
+_RECHECKS_AT_ONCE = 4
+"""Each may hold a sorted run in memory."""
+_QUIET_AFTER, _QUIET_PERIOD = 120.0, 30.0
+_BUSY_RETRY = 0.25
+_BUSY_PATIENCE = 30.0
+_FIRST_RETRY = 2.0
+_LONGEST_RETRY = 300.0
+_LOSSES_IN_VAIN = 3
+
+
+@dataclass
+class SourceLoad:
+    """What the jobs of one table know of the source's other tables."""
+
+    mode: Mode
+    tables: int = 1
+    newest_instant: int = 0
+
+
+@dataclass
+class Failure:
+    fault: Fault
+    since: float
+    retry: float
+    shown: bool
+
+
+@dataclass
+class _Losses:
+    """The connections that a job has lost in a row, without getting any further."""
+
+    reached: tuple[int, int]
+    since: float
+    count: int = 0
+
+
+class Pace:
+    """How often a repeated job may run, given what it costs the source."""
+
+    def __init__(self) -> None:
+        self.due = 0.0
+        self.slowed_to = 0.0
+        """The interval in force, when it is longer than the configured one."""
+        self._costs = deque([0.0] * 3, maxlen=3)
+
+    def ran(self, began: float, cost: float, period: float, share: float) -> None:
+        """A job may take `share` of the time. One slow run is a hiccup; two of the last three slow it down."""
+        self._costs.append(cost)
+        interval = median(self._costs) / share
+        self.slowed_to = interval if interval > period else 0.0
+        # On a common grid, the tables of a source are polled in one waking.
+        self.due = began + interval if self.slowed_to else (began // period + 1) * period
+
+
+class Job(ABC):
+    """Times are on the monotonic clock, in seconds."""
+
+    lane: ClassVar[Lane.ValueType | None] = LANE_BACKFILL
+    """Where it needs room to begin."""
+
+    def __init__(self, ledger: TableLedger, load: SourceLoad) -> None:
+        self._ledger = ledger
+        self._load = load
+        self._losses: _Losses | None = None
+        self.running = self.completed = self.throttled = False
+        self.failure: Failure | None = None
+
+    def due(self) -> float:
+        """When a running agent wants it next."""
+        return NOW if self.left_of_once else NEVER
+
+    @property
+    def left_of_once(self) -> bool:
+        """Whether `run --once` has still to do it."""
+        return not self.completed
+
+    def may_run_beside(self, rivals: Sequence["Job"]) -> bool:
+        """`rivals` are the jobs of its kind that other tables are running."""
+        return not rivals
+
+    @abstractmethod
+    def start(self, now: float) -> Steps[Any]: ...
+
+    def done(self, result: Any, began: float, busy: float) -> None:
+        self.completed, self.failure, self._losses = True, None, None
+
+    def failed(self, fault: Fault, now: float) -> None:
+        since = self.failure.since if self.failure else now
+        asked = fault.retry_after if isinstance(fault, Busy) else 0
+        passing = isinstance(fault, Busy) and now + asked - since < (THROTTLED_PATIENCE if asked else _BUSY_PATIENCE)
+        wait = _BUSY_RETRY if passing else min(self._longest_retry(), max(_FIRST_RETRY, now - since))
+        self.failure = Failure(fault, since, now + max(wait, asked), shown=not passing)
+
+    def lost_connection(self, fault: Fault, now: float) -> None:
+        """A read that ends every connection, as when a server kills long statements, is this table's fault."""
+        reached = self._ledger.batcher.values_sent, self._ledger.state.scan.done_from
+        if self._losses is None or self._losses.reached != reached:
+            self._losses = _Losses(reached, now)
+        self._losses.count += 1
+        if self._losses.count >= _LOSSES_IN_VAIN and now - self._losses.since >= _BUSY_PATIENCE:
+            Job.failed(self, Fault(f"The connection is lost whenever it is read: {fault.reason}", fault.remedy), now)
+
+    def _longest_retry(self) -> float:
+        return _LONGEST_RETRY
+
+
+class RecheckJob(Job):
+    lane = LANE_LIVE
+
+    def __init__(self, ledger: TableLedger, load: SourceLoad, poller: Poller) -> None:
+        super().__init__(ledger, load)
+        self._poller = poller
+        self.pace = Pace()
+
+    def due(self) -> float:
+        """The poll asks for it, when it moves its window."""
+        return NOW if self._poller.recheck_wanted or self.failure else NEVER
+
+    def may_run_beside(self, rivals: Sequence[Job]) -> bool:
+        return len(rivals) < _RECHECKS_AT_ONCE
+
+    def start(self, now: float) -> Steps[None]:
+        self._poller.recheck_wanted = False
+        return self._poller.recheck()
+
+    def done(self, result: None, began: float, busy: float) -> None:
+        super().done(result, began, busy)
+        self.pace.ran(began, busy, RECHECK_PERIOD, min(_TABLE_SHARE, _ALL_RECHECKS_SHARE / self._load.tables))
+
+
+class PollJob(Job):
+    lane = LANE_LIVE
+
+    def __init__(self, ledger: TableLedger, load: SourceLoad, poller: Poller, recheck: RecheckJob) -> None:
+        super().__init__(ledger, load)
+        self._poller = poller
+        self._recheck = recheck
+        self._period = ledger.shape.schedule.poll_period or ledger.source.settings.poll_period
+        self.pace = Pace()
+
+    def due(self) -> float:
+        return self.pace.due
+
+    @property
+    def left_of_once(self) -> bool:
+        return False
+
+    def may_run_beside(self, rivals: Sequence[Job]) -> bool:
+        return True
+
+    def start(self, now: float) -> Steps[float]:
+        return self._poller.poll(move_window=now >= self._recheck.pace.due and not self._recheck.running)
+
+    def done(self, result: float, began: float, busy: float) -> None:
+        super().done(result, began, busy)
+        ledger, load, newest = self._ledger, self._load, self._ledger.state.live.newest_instant
+        load.newest_instant = max(load.newest_instant, newest)
+        overtaken = ledger.shape.schedule.may_rest and newest < load.newest_instant - DAY
+        is_quiet = overtaken and ledger.source.monotonic() - self._poller.last_news > _QUIET_AFTER
+        period = max(self._period, _QUIET_PERIOD) if is_quiet else self._period
+        self.pace.ran(began, busy * result, period, min(_TABLE_SHARE, _ALL_POLLS_SHARE / load.tables))
+
+    def failed(self, fault: Fault, now: float) -> None:
+        super().failed(fault, now)
+        if not isinstance(fault, Busy):  # it may have been dropped, and come back with any rows
+            self._poller.interrupt()
+            self._ledger.state.scan.want()
+
+    def _longest_retry(self) -> float:
+        """A source that is polled seldom, as one with a quota is, is asked no more often for being at fault."""
+        return max(_FIRST_RETRY * 5, min(self._period, _LONGEST_RETRY))
+
+
+class FullScanJob(Job):
+    def __init__(self, ledger: TableLedger, load: SourceLoad, scan: FullScan) -> None:
+        super().__init__(ledger, load)
+        self._scan = scan
+
+    @property
+    def _is_routine(self) -> bool:
+        return self._load.mode == "run" and bool(self._ledger.state.scan.ended_at)
+
+    def due(self) -> float:
+        return NOW if self._scan.is_due else NEVER
+
+    def may_run_beside(self, rivals: Sequence[Job]) -> bool:
+        """One first load and one routine scan at a time."""
+        return all(rival.throttled != self._is_routine for rival in rivals)
+
+    def start(self, now: float) -> Steps[None]:
+        self.throttled = self._is_routine
+        return self._scan.run(self._is_routine)
+
+
+class LostBatchesJob(Job):
+    @property
+    def left_of_once(self) -> bool:
+        return bool(self._ledger.state.backlog.lost_ranges)
+
+    def start(self, now: float) -> Steps[None]:
+        return resend_lost(self._ledger)
+
+
+class GapsJob(Job):
+    next_try = NOW
+
+    def due(self) -> float:
+        state = self._ledger.state
+        return self.next_try if (state.backlog.unread and state.scan.ended_at) or self.failure else NEVER
+
+    @property
+    def left_of_once(self) -> bool:
+        return bool(self._ledger.state.backlog.unread) and not self.completed
+
+    def start(self, now: float) -> Steps[None]:
+        self.next_try = now + RECHECK_PERIOD
+        return fill_gaps(self._ledger)
+
+
+class RetractJob(Job):
+    """It is run for all the tables of a path set at once, and none of their other jobs runs meanwhile."""
+
+    lane = None
+
+    def __init__(self, ledger: TableLedger, load: SourceLoad, poller: Poller) -> None:
+        super().__init__(ledger, load)
+        self._poller = poller
+
+    def start(self, now: float) -> Steps[None]:
+        return retract_misdated(self._ledger.sharing_paths)
+
+    def done(self, result: None, began: float, busy: float) -> None:
+        super().done(result, began, busy)
+        self._poller.interrupt()

@@ -1,0 +1,96 @@
+"""Packs rows that have their identities into the columns of a batch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from operator import sub
+from typing import Any
+
+from headrace.batches.by_path import BAD, GOOD, UNCERTAIN
+from headrace.batches.values import pack
+from headrace.connector.contract import Label, Point, Quality, Shape, as_name
+from headrace.connector.rows import INSTANT, LOCAL_TIME, SEQ, SERIES, STATE, Rows
+from headrace.ledger.store.entries import AMBIGUOUS
+from headrace.timestamps.zones import Zone
+from headrace_proto.v1 import batch_pb2
+from headrace_proto.v1.batch_pb2 import Batch
+
+_NO_LABEL = Label()
+_WORDS = {"good": GOOD, "true": GOOD, "uncertain": UNCERTAIN, "bad": BAD, "false": BAD}
+
+
+def packed(header: Batch, rows: Rows, points: Sequence[Point], shape: Shape, zone: Zone) -> Batch:
+    batch = skeleton(header, rows)
+    if any(rows[SEQ]):
+        batch.seq.extend(rows[SEQ])
+    if any(rows[STATE]):
+        batch.doubts.extend(_doubts(rows, zone))
+    if shape.description_columns:
+        cells = zip(*(rows[name] for name in shape.description_columns), strict=True)
+        batch.descriptions.extend(map(_description, cells))
+    if shape.quality and set(codes := _opc_codes(rows[shape.quality.column], shape.quality)) != {GOOD}:
+        batch.quality.extend(codes)
+    for point in points:
+        into = batch.points.add(name=point.name, description=point.description, unit=point.unit)
+        if len(point.columns) > 1 and not point.first_of:
+            for name in point.columns:
+                pack(rows[name], into.fields.add(name=name).values)
+        else:
+            pack(first_values(rows, point.columns), into.values)
+        for name, column in point.meta:
+            pack(rows[column], into.meta.add(name=name).values)
+    return batch
+
+
+def skeleton(header: Batch, rows: Rows) -> Batch:
+    batch = Batch()
+    batch.CopyFrom(header)
+    batch.ts_deltas.extend(list(map(sub, rows[INSTANT], chain((0,), rows[INSTANT]))))
+    if SERIES in rows.columns:
+        places = {name: place for place, name in enumerate(dict.fromkeys(rows[SERIES]))}
+        batch.series.extend(places)
+        batch.series_index.extend(list(map(places.__getitem__, rows[SERIES])))
+    return batch
+
+
+def labelled(batch: Batch, labels: Mapping[str, Label]) -> Batch:
+    if labels and batch.series:
+        descriptions, units = zip(*(labels.get(name, _NO_LABEL) for name in batch.series), strict=True)
+        batch.series_descriptions.extend(descriptions if any(descriptions) else ())
+        batch.series_units.extend(units if any(units) else ())
+    return batch
+
+
+def first_values(rows: Rows, names: Sequence[str]) -> Sequence[Any]:
+    """For each row, the first of these columns that is not null."""
+    values = rows[names[0]] if names else [None] * rows.count
+    for name in names[1:]:
+        values = [other if value is None else value for value, other in zip(values, rows[name], strict=True)]
+    return values
+
+
+def _doubts(rows: Rows, zone: Zone) -> Iterator[batch_pb2.TimeDoubt]:
+    for row, (state, local_time) in enumerate(zip(rows[STATE], rows[LOCAL_TIME], strict=True)):
+        if state == AMBIGUOUS and (shift := zone.shift_at(local_time)):
+            quality = batch_pb2.TIME_QUALITY_AMBIGUOUS
+            yield batch_pb2.TimeDoubt(row=row, time_quality=quality, ts_alternative=local_time - shift.after)
+        elif state:
+            yield batch_pb2.TimeDoubt(row=row, time_quality=batch_pb2.TIME_QUALITY_NONEXISTENT)
+
+
+def _description(cells: Sequence[object]) -> str:
+    return " - ".join(str(cell) for cell in cells if cell is not None and str(cell).strip())
+
+
+def _opc_codes(column: Sequence[Any], quality: Quality) -> list[int]:
+    mapped = {name.strip().casefold(): code for name, code in quality.codes}
+    codes = {value: _code(as_name(value).strip().casefold(), mapped) for value in set(column)}
+    return list(map(codes.__getitem__, column))
+
+
+def _code(name: str, mapped: dict[str, int]) -> int:
+    """What is not understood is never good."""
+    if name in mapped or "*" in mapped:
+        return mapped[name if name in mapped else "*"]
+    if name.isascii() and name.removeprefix("-").isdigit() and len(name) < 20:
+        return int(name) if 0 <= int(name) <= 255 else BAD
+    return _WORDS.get(name, UNCERTAIN)

@@ -1,0 +1,212 @@
+"""Compares a page with the ledger. Writes nothing."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import repeat
+from operator import itemgetter
+from typing import Any
+
+from headrace.connector.contract import Shape
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, SERIES, STATED_OFFSET, Rows
+from headrace.connector.time_parser import TimeParser
+from headrace.ledger.fingerprint import LAYOUTS, fingerprints
+from headrace.ledger.pairing import Pairing, Sighting
+from headrace.ledger.reader import Page
+from headrace.ledger.store.entries import SIGNATURE, Entries, Entry
+from headrace.ledger.store.file import LedgerFile
+from headrace.timestamps.repeated_hour import CLOCK_SLACK, CONTEXT
+
+SERIES_ID = "\0series id"
+FINGERPRINT = "\0fingerprint"
+KEY = "\0key"
+POSITION = "\0position"
+
+_Group = tuple[int, int, int | None]
+"""A local time, a series and a stated offset."""
+
+
+@dataclass
+class Difference:
+    rows: Rows
+    """The page's rows, with the columns of their entries. The other fields hold indexes into them."""
+    new: Sequence[int] = ()
+    changed: list[tuple[int, Entry]] = field(default_factory=list)
+    outdated: list[tuple[int, Entry]] = field(default_factory=list)
+    """The values are as they were sent, but the entry was gone, or has another key, position or layout."""
+    same: list[tuple[int, Entry]] = field(default_factory=list)
+    """Complete only when the comparison was asked to be."""
+    vanished: list[Entry] = field(default_factory=list)
+    still_gone: list[Entry] = field(default_factory=list)
+    unnamed: Rows | None = None
+    """The page's rows whose id has no name, which `rows` leaves out."""
+    more_unnamed: int = 0
+
+    @property
+    def growth(self) -> int:
+        """By how much the count of rows has changed."""
+        returned = sum(entry.gone is not None for _, entry in self.changed + self.outdated)
+        return len(self.new) + self.more_unnamed + returned - len(self.vanished)
+
+
+class Comparer:
+    def __init__(self, file: LedgerFile, shape: Shape, layout: int, time_parser: TimeParser, entries: Entries) -> None:
+        self._file = file
+        self._shape = shape
+        self._layout = layout
+        self._time_parser = time_parser
+        self._entries = entries
+
+    def compare(
+        self, page: Page, since: tuple[int, int] = (0, 0), overtaken: Collection[int] = (), complete: bool = False
+    ) -> Difference:
+        """`since` holds the times of the last recheck and of this read. Nothing differs where `overtaken`."""
+        entries = self._entries.between(page.low, page.high)
+        return self._compare(self.describe(page.rows), entries, since, overtaken, complete)
+
+    def compare_some(self, rows: Rows, since: tuple[int, int]) -> Difference:
+        """For rows that come singly. Nothing has vanished, and only a key shows a change."""
+        rows = self.describe(rows)
+        found = self._compare(rows, self._entries.at(rows[LOCAL_TIME], rows[SERIES_ID]), since, (), complete=False)
+        keyed = [(row, entry) for row, entry in found.changed if entry.key is not None]
+        new = sorted([*found.new, *(row for row, entry in found.changed if entry.key is None)])
+        return Difference(rows, new, keyed, found.outdated)
+
+    def entries_of(self, rows: Rows, since: tuple[int, int]) -> dict[int, Entry]:
+        rows = self.describe(rows)
+        found = self._compare(rows, self._entries.at(rows[LOCAL_TIME], rows[SERIES_ID]), since, (), complete=True)
+        return dict(found.same + found.outdated + found.changed)
+
+    def dated_when_read(self, rows: Rows, now: int) -> Rows:
+        """For a table without a timestamp: each row keeps the time at which it was first read as it is now."""
+        sent: defaultdict[tuple[int, int], deque[int]] = defaultdict(deque)
+        for entry in map(Entry._make, self._entries.between(BEGINNING, END)):
+            sent[entry.series, entry.fingerprint].append(entry.local_time)
+        described = self.describe(rows)
+        facts = zip(described[SERIES_ID], described[FINGERPRINT], strict=True)
+        return rows.plus({LOCAL_TIME: [sent[fact].popleft() if sent.get(fact) else now for fact in facts]}).by_time()
+
+    def _compare(
+        self,
+        rows: Rows,
+        entries: list[tuple[Any, ...]],
+        since: tuple[int, int],
+        overtaken: Collection[int],
+        complete: bool,
+    ) -> Difference:
+        difference = Difference(rows)
+        if not entries and not overtaken:
+            difference.new = range(rows.count)
+            return difference
+        facts = (rows[LOCAL_TIME], rows[SERIES_ID], rows[STATED_OFFSET], rows[FINGERPRINT], rows[KEY])
+        signatures = list(zip(*facts, repeat(self._layout), rows[POSITION], repeat(None), strict=False))
+        if complete:
+            differing = {found[:3] for found in signatures + entries}
+        else:
+            known = Counter(map(itemgetter(SIGNATURE), entries))
+            differing = {signature[:3] for signature, _ in Counter(signatures).items() ^ known.items()}
+        if differing:
+            self._pair(difference, differing, signatures, entries, since, overtaken)
+        return difference
+
+    def describe(self, rows: Rows) -> Rows:
+        """Adds the columns of their entries to rows that have their series."""
+        shape, nothing = self._shape, [None] * rows.count
+        # 32 bits are plenty to tell apart the keys of one local time and series.
+        keys = [key >> 32 for key in fingerprints(rows, shape.key_columns)] if shape.key_columns else nothing
+        return rows.plus(
+            {
+                SERIES_ID: self._file.series_ids(rows[SERIES]) if shape.series_columns else [0] * rows.count,
+                FINGERPRINT: fingerprints(rows, self._file.definition(LAYOUTS, self._layout).columns),
+                KEY: keys,
+                POSITION: self._positions(rows) or nothing,
+            }
+        )
+
+    def _positions(self, rows: Rows) -> list[Any] | None:
+        """Insertion order is evidence only near a repeated hour, so it is stored only there."""
+        if not rows.count or self._shape.order_column is None:
+            return None
+        local_times, order = rows[LOCAL_TIME], rows[self._shape.order_column]
+        positions = None
+        for shift in self._time_parser.zone.shifts(local_times[0] - CONTEXT, local_times[-1] + CONTEXT):
+            if shift.repeated:
+                positions = positions or [None] * rows.count
+                for index in rows.indexes_between(shift.start - CONTEXT, shift.end + CONTEXT):
+                    positions[index] = _storable(order[index])
+        return positions
+
+    def _pair(
+        self,
+        difference: Difference,
+        differing: set[_Group],
+        signatures: list[tuple[Any, ...]],
+        entries: list[tuple[Any, ...]],
+        since: tuple[int, int],
+        overtaken: Collection[int],
+    ) -> None:
+        known: defaultdict[_Group, list[Entry]] = defaultdict(list)
+        for found in entries:
+            if found[:3] in differing:
+                known[found[:3]].append(Entry._make(found))
+        by_layout = self._fingerprints(difference.rows, {entry.layout for group in known.values() for entry in group})
+        seen: defaultdict[_Group, list[Sighting]] = defaultdict(list)
+        new = []
+        for index, signature in enumerate(signatures):
+            group = signature[:3]
+            if group in known:
+                own = {layout: column[index] for layout, column in by_layout.items()}
+                seen[group].append(Sighting(index, own, signature[4], signature[6]))
+            elif group in differing and group[0] not in overtaken:
+                new.append(index)
+        for group, candidates in known.items():
+            pairing = self._pairing(group, seen[group], candidates, since)
+            if group[0] in overtaken:
+                difference.same += [(row.row, entry) for row, entry in pairing.pairs if row.equals(entry)]
+                continue
+            for row, entry in pairing.pairs:
+                current = entry[SIGNATURE] == signatures[row.row]
+                kind = difference.same if current else difference.outdated if row.equals(entry) else difference.changed
+                kind.append((row.row, entry))
+            new += [row.row for row in pairing.rows]
+            difference.vanished += pairing.present
+            difference.still_gone += pairing.gone
+        difference.new = sorted(new)
+
+    def _fingerprints(self, rows: Rows, layouts: set[int]) -> dict[int, Sequence[int]]:
+        by_layout = {self._layout: rows[FINGERPRINT]}
+        for layout in layouts - {self._layout}:
+            names = self._file.definition(LAYOUTS, layout).columns
+            if rows.columns.keys() >= set(names):
+                by_layout[layout] = fingerprints(rows, names)
+        return by_layout
+
+    def _pairing(self, group: _Group, rows: list[Sighting], entries: list[Entry], since: tuple[int, int]) -> Pairing:
+        local_time, _, stated_offset = group
+        pairing = Pairing(rows, entries)
+        if not rows:
+            return pairing
+        shift = self._time_parser.zone.shift_at(local_time) if stated_offset is None else None
+        if not shift or not shift.repeated:
+            return pairing.ordinarily()
+        looked, now = since
+        second, over = local_time - shift.after, shift.end - shift.after
+
+        def last_write(entry: Entry) -> int:
+            """Events repeat a local time only by chance. A time series repeats them all, and its writer may lag."""
+            if self._shape.kind == "event":
+                return second + CLOCK_SLACK
+            return over + (CLOCK_SLACK if entry.undecided else CONTEXT)
+
+        due = entries if second <= now + CLOCK_SLACK else []
+        return pairing.in_repeated_hour({e for e in due if e.offset == shift.before and looked <= last_write(e)})
+
+
+def _storable(position: Any) -> Any:
+    """SQLite takes no Decimal, no NaN and no integer beyond 64 bits."""
+    if not isinstance(position, int | float | Decimal):
+        return position
+    if not Decimal(position).is_finite():
+        return None
+    return int(position) if abs(int(position)) < 2**63 and position == int(position) else float(position)

@@ -1,0 +1,1 @@
+"""What is done with a table: each job chooses a range, and what to do with its differences."""

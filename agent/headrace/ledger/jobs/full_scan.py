@@ -1,0 +1,91 @@
+"""The read of all a table's rows: the first load, and the routine scans after it."""
+
+from functools import partial
+
+from headrace.connector.rows import BEGINNING, END, whole_second
+from headrace.ledger.diff import Difference
+from headrace.ledger.reader import Page, Read, ReadPlan
+from headrace.ledger.source import Steps
+from headrace.ledger.table import KEEP_GONE_DAYS, TableLedger
+from headrace.timestamps.units import DAY, SECOND
+from headrace_proto.v1.spool_pb2 import LANE_BACKFILL
+
+BEFORE_ANY_ROW = -719_162 * DAY + 366 * DAY
+"""Early in the year 2. A read that ends here finds only the rows that have no readable timestamp."""
+_SAVE_EVERY = 30.0
+
+
+class FullScan:
+    def __init__(self, ledger: TableLedger) -> None:
+        self._ledger = ledger
+        self._cursor = ledger.state.scan
+        self._source = ledger.source
+        self._saved = 0.0
+        self.under_way: Read | None = None
+        self.rows_expected = 0
+
+    @property
+    def is_due(self) -> bool:
+        age = (self._source.now() - self._cursor.ended_at) / SECOND
+        # A negative age means that the clock has been set back.
+        overdue = not -60 <= age < self._source.settings.back_fill_period
+        return overdue or self._cursor.wanted or not self._cursor.ended_at
+
+    def run(self, routine: bool) -> Steps[None]:
+        """Reads the table, newest first, from where an unfinished scan had got to."""
+        ledger, state, cursor = self._ledger, self._ledger.state, self._cursor
+        if cursor.ended_at and not routine:  # `run --once` owes the rows that a routine scan has done with, too
+            cursor.restart()
+        resumed, low = cursor.done_from < END, (start := ledger.start)
+        depth = ledger.shape.schedule.back_fill_depth or self._source.settings.back_fill_depth
+        if routine and depth and state.live.newest is not None and not cursor.wanted_whole:
+            low = max(low, ledger.with_context(state.live.newest - round(depth * SECOND)))
+        self.rows_expected = state.stats.rows or ledger.table.estimate_rows() or 0
+        plan = ReadPlan(
+            low,
+            max(cursor.done_from, low),
+            LANE_BACKFILL,
+            late_before=state.live.complete_until,
+            fetches_ahead=not routine,
+            prunes=True,
+        )
+        read = self.under_way = ledger.new_read(plan)
+        cursor.begin()
+        self._saved = self._source.monotonic()
+        try:
+            yield from ledger.reconcile(read, partial(self._record, read))
+            if low == start and ledger.table.has_history:
+                self._take_stock(read, (yield from undated_rows(ledger, read)), resumed)
+        finally:
+            self.under_way = None
+        was_whole = low == start and (low == BEGINNING or low != state.retention.forgotten_before)
+        cursor.end(self._source.now(), low, was_whole)
+        ledger.settle(low, live_from=state.live.recheck_from)
+
+    def _record(self, read: Read, page: Page, difference: Difference) -> None:
+        now = self._source.monotonic()
+        is_overdue = now - self._saved > _SAVE_EVERY
+        self._saved = now if is_overdue else self._saved
+        with self._source.outbox.transaction():
+            self._ledger.record(read, difference, LANE_BACKFILL)
+            if page.low > read.plan.low:
+                self._cursor.advance(whole_second(page.low + SECOND - 1), urgent=is_overdue)
+
+    def _take_stock(self, read: Read, undated: Read, resumed: bool) -> None:
+        """What only a read of the whole table can tell."""
+        ledger, state, from_beginning = self._ledger, self._ledger.state, read.plan.low == BEGINNING
+        conclusive = not resumed and (from_beginning or ledger.shape.time.format is not None)
+        readable = read.readable + undated.readable
+        none_readable = conclusive and not readable and undated.aside.blames_settings(from_beginning)
+        state.stats.scanned(max(state.stats.rows, read.rows) if resumed else read.rows, undated.aside, none_readable)
+        state.mapping.drop_old_layouts()
+        ledger.unnamed.drop(unseen_since=self._source.now() // DAY - KEEP_GONE_DAYS)
+
+
+def undated_rows(ledger: TableLedger, whole: Read) -> Steps[Read]:
+    """A read that has seen every row without a timestamp: `whole` itself, unless `startFrom` limited it."""
+    if whole.plan.low == BEGINNING:
+        return whole
+    read = ledger.new_read(ReadPlan(BEGINNING, BEFORE_ANY_ROW))
+    yield from ledger.reconcile(read, lambda _page, _difference: None)
+    return read

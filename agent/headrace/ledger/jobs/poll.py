@@ -1,0 +1,224 @@
+"""Keeps up with a table's newest rows: those that it pushes, the poll, and the recheck."""
+
+from dataclasses import dataclass
+
+from headrace.connector.contract import Changes, Columns, Table
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, Rows, whole_second
+from headrace.connector.time_parser import SetAside
+from headrace.ledger.diff import Difference
+from headrace.ledger.jobs.retention import forget_old_entries
+from headrace.ledger.reader import Page, Read, ReadPlan, span_of
+from headrace.ledger.source import Steps
+from headrace.ledger.table import TableLedger
+from headrace.timestamps.ranges import covering
+from headrace.timestamps.repeated_hour import CONTEXT
+from headrace.timestamps.units import SECOND
+from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE
+
+_FIRST_LOOK_BACK = 10 * SECOND
+_MOST_SPANS, _MOST_SCANS = 100, 3
+
+
+@dataclass
+class _Watch:
+    """What the last poll saw: `older` rows in [low, split), and the table's token for the rows from `low` on."""
+
+    low: int
+    split: int
+    older: int
+    token: object
+
+
+@dataclass
+class _Found:
+    read: Read
+    growth: int = 0
+    useful: int = 0
+    before_split: int = 0
+
+    @property
+    def newest(self) -> int | None:
+        return self.read.newest[0] if self.read.newest else None
+
+
+class _Flood(Exception):
+    """More than a window of rows has come since the last poll."""
+
+
+class Poller:
+    def __init__(self, ledger: TableLedger) -> None:
+        self._ledger = ledger
+        self._state = ledger.state
+        self._live = ledger.state.live
+        self._source = ledger.source
+        self._watch: _Watch | None = None
+        self._tags: set[str] = set()
+        self._pushed_until: int | None = None
+        """The newest pushed local time, or the time of its push if the source's clock is ahead."""
+        self.caught_up = False
+        self.recheck_wanted = False
+        self.last_news = self._source.monotonic()
+
+    def adopt(self, table: Table) -> None:
+        """Takes the table as it was just listed. A tag that has joined a stream gets what history a scan reaches."""
+        ledger = self._ledger
+        ledger.table = table
+        if ledger.shape.schedule.forgets and table.has_history:
+            if self._state.scan.ended_at and table.labels.keys() - (self._tags or ledger.known_series.names):
+                self._state.scan.want()
+            self._tags = set(table.labels)
+
+    def interrupt(self) -> None:
+        """The table was out of reach, so anything may have happened to it."""
+        self._watch, self.caught_up = None, False
+
+    def push(self, columns: Columns) -> None:
+        """Commits rows that the source has pushed."""
+        ledger, live, aside = self._ledger, self._live, SetAside()
+        rows = Rows({name: columns[own] for name, own in ledger.columns().items()})
+        ledger.rows_read += rows.count
+        rows = ledger.named(ledger.time_parser.date(rows, aside).by_time())[0]
+        self._state.stats.pushed(aside)
+        now = ledger.zone.local_time(self._source.now())
+        if live.recheck_from == END:  # or an outage before the first recheck would go unnoticed
+            live.recheck_next_from(self._window_before(now))
+        if rows.count:
+            self._pushed_until = max(self._pushed_until or BEGINNING, min(rows[LOCAL_TIME][-1], now))
+        ledger.add(rows, LANE_LIVE)
+        self._settle(live.recheck_from)
+        self._source.file.flush()
+
+    def poll(self, move_window: bool) -> Steps[float]:
+        """Reads what has come or is known to have changed. Returns the share of the work that was in vain."""
+        ledger, live = self._ledger, self._live
+        if ledger.table.pushed:
+            self.recheck_wanted |= move_window
+            return 0
+        if ledger.unnamed.counts:
+            ledger.refresh_names()
+        changes = ledger.table.changes(live.change_cursor) if ledger.table.changes else None
+        finds = yield from self._read_new(move_window)
+        read_from = min((found.read.plan.low for found in finds), default=END)
+        if changes:
+            for low, high in self._changed_spans(changes, below=read_from):
+                finds.append((yield from self._read_live(low, high)))
+            if changes.columns is None:
+                self._state.scan.want(whole=True)
+            live.followed_changes(changes.mark)
+        if self.caught_up and finds:
+            live.polled()
+        self._settle(read_from)
+        return 1 - sum(found.useful for found in finds) / max(1, sum(found.read.fetched for found in finds))
+
+    def recheck(self) -> Steps[None]:
+        """Reads the window, and whatever has come since the last recheck, however long ago that was."""
+        ledger, live = self._ledger, self._live
+        began, known, pushed_until = self._source.now(), live.newest, self._pushed_until
+        low = max(ledger.start, min(self._window_low(known), live.recheck_from))
+        newest, newest_instant = (yield from self._read_live(low)).read.newest or (None, 0)
+        if ledger.table.pushed and newest is None:  # the source need not keep what it pushes
+            newest = max((time for time in (known, pushed_until) if time is not None), default=None)
+        if known is not None and newest is None:  # emptied, or made again with older rows
+            live.lose_newest()
+            self._state.scan.restart()
+            self._state.scan.want()
+        live.recheck_next_from(self._window_low(newest))
+        local_now = ledger.zone.local_time(began)
+        is_evidence = any(shift.repeated for shift in ledger.zone.shifts(local_now - CONTEXT, local_now))
+        live.rechecked(began, newest_instant, is_evidence)
+        self.caught_up = True
+        self._settle(low)
+        if ledger.shape.schedule.forgets:
+            yield from forget_old_entries(ledger)
+
+    def _window_low(self, newest: int | None) -> int:
+        """The oldest local time that is watched closely."""
+        ledger, scan = self._ledger, self._state.scan
+        if newest is None:
+            is_empty = scan.ended_at and not scan.wanted
+            return ledger.start if is_empty else self._window_before(ledger.zone.local_time(self._source.now()))
+        # Rows that state different offsets are not in order of local time.
+        stated = ledger.entries.stated_offsets or [0]
+        return self._window_before(newest - (max(stated) - min(stated)))
+
+    def _window_before(self, local_time: int) -> int:
+        window = self._ledger.shape.schedule.recheck_window or self._source.settings.recheck_window
+        return self._ledger.with_context(local_time - round(window * SECOND))
+
+    def _tail_from(self, newest: int | None) -> int:
+        """Where new rows are expected. The second occurrence of a repeated hour begins at the hour's start."""
+        if newest is None:
+            return BEGINNING
+        shift = self._ledger.zone.shift_at(newest)
+        overlap = round(self._ledger.shape.schedule.overlap * SECOND)
+        return whole_second((shift.start if shift and shift.repeated else newest) - overlap)
+
+    def _changed_spans(self, changes: Changes, below: int) -> list[tuple[int, int]]:
+        """A few spans that cover the changed rows, parted at the widest gaps."""
+        ledger = self._ledger
+        if not changes.columns:
+            return []
+        rows = Rows(dict(zip(ledger.shape.time.columns, changes.columns, strict=True)))
+        parsed = ledger.time_parser.format.parse(ledger.time_parser.stored(rows))
+        readable = (time for index, time in enumerate(parsed.local_times) if index not in parsed.unreadable)
+        seconds = {whole_second(time) for time in readable if ledger.start <= time < below}
+        most = _MOST_SPANS if ledger.table.ordered else _MOST_SCANS
+        return covering(((second, second + SECOND) for second in seconds), most)
+
+    def _read_new(self, move_window: bool) -> Steps[list[_Found]]:
+        """Reads new rows, and late ones if the window's count has changed."""
+        table, watch = self._ledger.table, self._watch
+        low = self._window_low(self._live.newest)
+        if not self.caught_up:  # the recheck is reading what came while we were away
+            low = max(low, self._window_low(self._ledger.zone.local_time(self._source.now())))
+        if watch is None or move_window or low < watch.low:
+            watch, self.recheck_wanted = None, True
+        split = watch.split if watch else max(low, self._tail_from(self._live.newest))
+        low = watch.low if watch else low
+        probe = table.probe(span_of(low, END).low, split if table.selective and split > low else None)
+        late = probe.older - watch.older if watch and probe.older is not None else 0
+        if watch and probe.token == watch.token and not late:
+            return []
+        try:
+            tail = yield from self._read_live(split if table.selective else low, recent_only=True)
+        except _Flood:  # the recheck catches up with it, and the next poll is on time
+            self.interrupt()
+            self.recheck_wanted = True
+            return []
+        finds = [tail]
+        high, reach = split, _FIRST_LOOK_BACK
+        while late and high > low:
+            finds.append((yield from self._read_live(max(low, split - reach), high)))
+            late, high, reach = late - finds[-1].growth, finds[-1].read.plan.low, reach * 32
+        following = max(split, self._tail_from(tail.newest))
+        older = (probe.older or 0) + tail.before_split if table.selective else 0
+        self._watch = _Watch(low, following, older, probe.token)
+        if any(found.read.overtaken for found in finds):  # it passed over some rows, so the count proves nothing
+            self._watch = None
+        return finds
+
+    def _read_live(self, low: int, high: int = END, recent_only: bool = False) -> Steps[_Found]:
+        ledger = self._ledger
+        read = ledger.new_read(ReadPlan(low, high, LANE_LIVE, late_before=self._live.complete_until))
+        found = _Found(read)
+
+        def handle(page: Page, difference: Difference) -> None:
+            known = [time for time in (self._live.newest, found.newest) if time is not None]
+            recent = not known or not page.rows.count or page.rows[LOCAL_TIME][-1] >= self._window_low(max(known))
+            if recent_only and not recent:
+                raise _Flood
+            ledger.record(read, difference, LANE_LIVE if recent else LANE_BACKFILL)
+            if difference.new or difference.changed:
+                self.last_news = self._source.monotonic()
+            found.growth += difference.growth
+            found.useful += len(difference.new) + len(difference.changed)
+            found.before_split += len(page.rows.indexes_between(low, self._tail_from(found.newest)))
+
+        yield from ledger.reconcile(read, handle)
+        self._state.stats.polled(read.aside, any_readable=read.readable > 0)
+        return found
+
+    def _settle(self, read_from: int) -> None:
+        if self.caught_up:
+            read_from = min(read_from, self._live.recheck_from)
+        self._ledger.settle(read_from, live_from=self._live.recheck_from)

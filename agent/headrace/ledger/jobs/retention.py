@@ -1,0 +1,53 @@
+"""Lets go of entries that are no longer needed: a stream's old ones, and those of tables that were dropped."""
+
+from collections.abc import Sequence
+
+from headrace.connector.rows import BEGINNING, END, whole_second
+from headrace.ledger.source import SourceLedger, Step, Steps
+from headrace.ledger.store.entries import Entries, Entry
+from headrace.ledger.store.path_set import PathSet
+from headrace.ledger.store.state import TableState
+from headrace.ledger.store.tables import stored_tables
+from headrace.ledger.table import KEEP_GONE_DAYS, TableLedger
+from headrace.timestamps.units import DAY, SECOND
+
+_ENTRIES_A_STEP = 50_000
+
+
+def forget_old_entries(ledger: TableLedger) -> Steps[None]:
+    """Keeps the ledger of an endless stream small, by letting go of what no routine read reaches any more."""
+    state, source = ledger.state, ledger.source
+    depth = ledger.shape.schedule.back_fill_depth or source.settings.back_fill_depth
+    if (ledger.table.has_history and not depth) or state.live.recheck_from <= BEGINNING:
+        return
+    kept = round((depth or 0) * SECOND) if ledger.table.has_history else 0
+    before = whole_second(min(state.live.recheck_from, ledger.zone.local_time(source.now())) - kept)
+    # A gap is read again, so its entries are kept, though not for ever.
+    before = max(before - kept, min([before, *(unread.spans[0][0] for unread in state.backlog.unread.values())]))
+    # A first load reads each local time once. Any later read would take a forgotten row for a new one.
+    before = min([before, *(read.plan.low for read in ledger.reads if state.scan.ended_at)])
+    while True:
+        with source.file.transaction():
+            if not ledger.entries.remove_oldest(before, _ENTRIES_A_STEP):
+                return
+            state.retention.forgot(before)
+        yield Step(None)
+
+
+def prune_dropped_tables(source: SourceLedger, present: Sequence[TableState]) -> None:
+    """Does a little with each call. Only a path set that goes on is pruned: a mapping that is gone may come back."""
+    file, ids, path_sets = source.file, {state.id for state in present}, {state.path_set for state in present}
+    for table in stored_tables(file):
+        if table.id in ids or table.path_set not in path_sets or not table.has_entries:
+            continue
+        state = file.state(table.id)
+        state.retention.missed(source.now())
+        if source.now() - state.retention.missing_since <= KEEP_GONE_DAYS * DAY:
+            continue
+        entries = Entries(file, state, state.mapping.time_settings)
+        found = map(Entry._make, entries.between(entries.reach(BEGINNING, END, _ENTRIES_A_STEP), END))
+        if sent := [entry for entry in found if not entry.waiting]:
+            with file.transaction():
+                PathSet(file, state.path_set).forget(sent)
+                state.scan.load_again()
+            return

@@ -1,0 +1,253 @@
+"""Reads a range of a table in pages: ranges of local times, newest first, each with all of its rows."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace.connector.contract import Chunk, Gap, Span, Table
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, Rows
+from headrace.connector.time_parser import SetAside, TimeParser
+from headrace.errors import Fault
+from headrace.ledger.external_sort import ExternalSort
+from headrace.ledger.source import Step, Steps
+from headrace.ledger.store.entries import Entries
+from headrace.timestamps.ranges import Range
+from headrace.timestamps.units import SECOND, to_datetime
+from headrace_proto.v1.spool_pb2 import Lane
+
+PAGE_CELLS = 60_000
+ENTRIES_A_PAGE = 20_000
+MAX_ROWS_A_SECOND = 1_000_000
+MAX_UNDATED_ROWS = 200_000
+_CHARACTERS_A_CELL = 32
+"""Long text counts as many cells, since a page is held in memory and committed as a whole."""
+_SAMPLES = 8
+_PAGE_WORKER = ThreadPoolExecutor(max_workers=1)
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    """The local times in [low, high), and how a job wants them read."""
+
+    low: int
+    high: int = END
+    lane: Lane.ValueType | None = None
+    """Where the read needs room, if it sends."""
+    complete: bool = False
+    """Its differences list the unchanged rows too."""
+    asked: Range | None = None
+    """The first and last instant of the rows that are wanted whatever `startFrom` says."""
+    late_before: int = BEGINNING
+    """A new row with an earlier instant is late."""
+    fetches_ahead: bool = False
+    """The next page is fetched while this one is handled."""
+    prunes: bool = False
+    """Entries whose rows have long been gone are let go."""
+
+
+class Page(NamedTuple):
+    low: int
+    high: int
+    rows: Rows
+    """Every row with a local time in [low, high), oldest first."""
+
+    def cut(self, local_time: int) -> tuple["Page", "Page"]:
+        """The older part and the newer."""
+        index = bisect_left(self.rows[LOCAL_TIME], local_time)
+        older, newer = self.rows.between(0, index), self.rows.between(index, self.rows.count)
+        return Page(self.low, local_time, older), Page(local_time, self.high, newer)
+
+
+class OutOfOrder(Exception):
+    """A table that is meant to come newest first did not."""
+
+
+def span_of(low: int, high: int) -> Span:
+    return Span(None if low <= BEGINNING else low, None if high >= END else high)
+
+
+class Read:
+    """A plan while it is carried out, and how it went."""
+
+    def __init__(
+        self,
+        plan: ReadPlan,
+        table: Table,
+        time_parser: TimeParser,
+        columns: Mapping[str, str],
+        scratch: Path | None,
+        trust_order: bool = True,
+    ) -> None:
+        """`columns` gives, for each name that the pages are to have, the name to ask the table for."""
+        self.plan = plan if time_parser.time.columns else replace(plan, low=BEGINNING, high=END)
+        self.high = self.plan.high
+        """The local times from here on are done."""
+        self.lane = plan.lane
+        """Where the last page was sent, and so where the next needs room."""
+        self.overtaken: set[int] = set()
+        """The local times that other reads have written since it began. Its own copy of their rows may be stale."""
+        self.newest: tuple[int, int] | None = None
+        """The local time and instant of its newest row that is not in the future."""
+        self.fetched = self.readable = self.rows = 0
+        """Counts of rows: as the table gave them, with a readable timestamp, and wanted."""
+        self.aside = SetAside()
+        self._table = table
+        self._time_parser = time_parser
+        self._columns = columns
+        self._scratch = scratch
+        self._ordered = table.ordered and trust_order
+        self._exclusive = self._stopped = False
+        self._unread: Generator[Chunk, None, None]
+        self._ahead: deque[Chunk] = deque()
+        self._gaps: deque[Gap] = deque()
+
+    def run(
+        self,
+        handle: Callable[[Page], None],
+        on_gap: Callable[[Gap], None] = lambda _: None,
+        entries: Entries | None = None,
+        after_first_fetch: Steps[object] | None = None,
+    ) -> Steps[None]:
+        """Each gap is told of before the page that lacks its rows. Pages are cut so as to span few `entries`."""
+        is_dated = bool(self._time_parser.time.columns)
+        with closing(self._pages(self._ordered) if is_dated else self._whole_table()) as pages:
+            for whole in pages:
+                while self._gaps:
+                    on_gap(self._gaps.popleft())
+                if whole and after_first_fetch and not self._exclusive:
+                    yield from after_first_fetch
+                    after_first_fetch = None
+                for page in _in_pieces(whole, entries if is_dated else None):
+                    if page and not self._stopped:
+                        self._handle(handle, page)
+                    if self._stopped or self.high <= self.plan.low:
+                        return
+                    yield Step(self.lane, self._exclusive)
+
+    def stop(self) -> None:
+        """For a handler that has all that it needs."""
+        self._stopped = True
+
+    def _handle(self, handle: Callable[[Page], None], page: Page) -> None:
+        if self.plan.fetches_ahead and page.low > self.plan.low:
+            # A connector is promised one thread, so it is the page that goes to another.
+            handled = _PAGE_WORKER.submit(handle, page)
+            try:
+                self._fetch_ahead()
+            finally:
+                handled.result()
+        else:
+            handle(page)
+        self.high = page.low
+
+    def _whole_table(self) -> Generator[Page | None, None, None]:
+        """In one step, so that no other read can come between this one and its comparison."""
+        with closing(self._pages(ordered=False)) as pages:
+            for page in pages:
+                if self.fetched > MAX_UNDATED_ROWS:
+                    raise Fault(
+                        f"It has no timestamp and more than {MAX_UNDATED_ROWS:,} rows, "
+                        "which would all be read with each poll",
+                        "Give it a timestampColumn, or select fewer rows with a query.",
+                    )
+                if page:
+                    yield page
+
+    def _pages(self, ordered: bool) -> Generator[Page | None, None, None]:
+        """Pages that cover the plan without a gap. None is a good moment to do something else."""
+        low, high = self.plan.low, self.plan.high
+        held = [self._time_parser.date(Rows(dict.fromkeys(self._columns, ())), self.aside)]
+        left_over = added = text = 0
+        newest = BEGINNING
+        chunks = self._chunks()
+        with closing(chunks), closing(ExternalSort(self._scratch)) as sort:
+            if not ordered:
+                for rows in chunks:
+                    sort.add(rows)
+                    yield None
+            for rows, bound in _bounded(chunks) if ordered else sort.blocks():
+                if rows.count:
+                    held.append(rows)
+                    added += rows.cells
+                    text += _text_cells(rows.columns.values())
+                    newest = max(newest, max(rows[LOCAL_TIME]))
+                if newest >= high:
+                    raise OutOfOrder
+                complete_from = (bound // SECOND + 1) * SECOND
+                if added + text >= max(PAGE_CELLS, left_over) and newest >= complete_from > low:
+                    rest, page = Page(low, high, Rows.join(held).by_time()).cut(complete_from)
+                    held, left_over, added, text = [rest.rows], rest.rows.cells, 0, 0
+                    high, newest = rest.high, max(rest.rows[LOCAL_TIME], default=BEGINNING)
+                    yield page
+                    continue
+                if newest < complete_from and left_over + added > MAX_ROWS_A_SECOND * len(rows.columns):
+                    raise _too_many(newest)
+                if ordered:
+                    yield None
+        yield Page(low, high, Rows.join(held).by_time())
+
+    def _chunks(self) -> Generator[Rows, None, None]:
+        asked, low, high = list(dict.fromkeys(self._columns.values())), self.plan.low, self.plan.high
+        with closing(self._table.read(span_of(low, high), asked)) as self._unread:
+            while chunk := self._ahead.popleft() if self._ahead else self._fetch():
+                given = dict(zip(asked, chunk.columns, strict=True))
+                rows = Rows({name: given[own] for name, own in self._columns.items()})
+                self.fetched += rows.count
+                rows = self._time_parser.date(rows, self.aside)
+                self.readable += rows.count
+                times = rows[LOCAL_TIME]
+                if times and not low <= min(times) <= max(times) < high:
+                    rows = rows.take([index for index, local_time in enumerate(times) if low <= local_time < high])
+                yield rows
+
+    def _fetch(self) -> Chunk | None:
+        chunk = next(self._unread, None)
+        self._exclusive = chunk is not None and chunk.exclusive
+        self._gaps += chunk.gaps if chunk else ()
+        return chunk
+
+    def _fetch_ahead(self) -> None:
+        cells = sum(map(_cells, self._ahead))
+        while cells < PAGE_CELLS and (chunk := self._fetch()):
+            self._ahead.append(chunk)
+            cells += _cells(chunk)
+
+
+def _in_pieces(page: Page | None, entries: Entries | None) -> Iterator[Page | None]:
+    """Few entries are then loaded at a time, even where a purge has left no rows."""
+    while page and entries and (cut := entries.reach(page.low, page.high, ENTRIES_A_PAGE)) > page.low:
+        page, newer = page.cut(cut)
+        yield newer
+    yield page
+
+
+def _cells(chunk: Chunk) -> int:
+    return sum(map(len, chunk.columns)) + _text_cells(chunk.columns)
+
+
+def _text_cells(columns: Iterable[Sequence[object]]) -> int:
+    """An estimate, from a few values of each column."""
+    cells = 0
+    for column in columns:
+        step = len(column) // _SAMPLES + 1
+        cells += step * sum(len(value) // _CHARACTERS_A_CELL for value in column[::step] if isinstance(value, str))
+    return cells
+
+
+def _bounded(chunks: Iterator[Rows]) -> Iterator[tuple[Rows, int]]:
+    bound = END
+    for rows in chunks:
+        bound = min(bound, min(rows[LOCAL_TIME], default=END))
+        yield rows, bound
+
+
+def _too_many(local_time: int) -> Fault:
+    return Fault(
+        f"More than {MAX_ROWS_A_SECOND:,} rows are stamped {to_datetime(local_time):%F %T}",
+        "Check timestampColumn, or leave those rows out with startFrom or a view.",
+    )

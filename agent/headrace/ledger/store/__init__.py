@@ -1,0 +1,1 @@
+"""The ledger's file, and all of its SQL."""

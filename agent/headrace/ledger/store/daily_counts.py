@@ -1,0 +1,105 @@
+"""Counts a table's rows by the day on its own clock, and lists the rows behind each figure."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from headrace.ledger.store.file import LedgerFile
+from headrace.timestamps.units import DAY
+from headrace_proto.v1 import source_pb2
+from headrace_proto.v1.source_pb2 import Figure, Figures
+
+RowEvent = Literal["late", "corrected"]
+ROW_EVENTS_A_DAY = 1000
+"""Beyond these, rows are counted but not listed."""
+_ADD = (
+    "INSERT INTO days (part, day, {0}) VALUES (?, ?, ?) ON CONFLICT (part, day) DO UPDATE SET {0} = {0} + excluded.{0}"
+)
+_ENTRIES = """SELECT instant + utc_offset, instant, series, seq, state, 0 FROM shelves JOIN entries ON shelf = id
+    WHERE part = :table AND dating = :time AND instant >= :low - utc_offset AND instant < :high - utc_offset"""
+_EVENTS = """SELECT stamp, instant, series, seq, 0, noticed FROM marks
+    WHERE part = :table AND stamp >= :low AND stamp < :high AND mark = """
+_LISTINGS = {
+    source_pb2.FIGURE_SENT: f"{_ENTRIES} AND seq >= 0",
+    source_pb2.FIGURE_LATE: f"{_EVENTS} 'late'",
+    source_pb2.FIGURE_CORRECTED: f"{_EVENTS} 'corrected'",
+    source_pb2.FIGURE_FLAGGED: f"{_ENTRIES} AND seq >= 0 AND state",
+    source_pb2.FIGURE_WAITING: f"""{_ENTRIES} AND seq < 0 UNION ALL
+        SELECT stamp, NULL, id, -1, 0, 0 FROM unnamed WHERE part = :table AND stamp >= :low AND stamp < :high""",
+}
+
+
+class CountedRow(NamedTuple):
+    local_time: int
+    instant: int | None
+    series: int | str
+    """A series' number, or an id that has no name."""
+    seq: int
+    state: int
+    noticed: int
+
+
+class DailyCounts:
+    def __init__(self, file: LedgerFile, table: int) -> None:
+        self._table = table
+        self._file = file
+        self._db = file.db
+
+    def count(self, figure: Literal["sent", "flagged"] | RowEvent, local_times: Sequence[int]) -> None:
+        """`local_times` are in order."""
+        days = ((self._table, day, len(rows)) for day, rows in _by_day(local_times))
+        self._db.executemany(_ADD.format(figure), days)
+
+    def note(self, event: RowEvent, rows: Sequence[tuple[int, int, int, int]], now: int) -> None:
+        """Takes each row's local time, instant, series and seq, in order of local time."""
+        local_times = [row[0] for row in rows]
+        for day, indexes in _by_day(local_times):
+            had = self._file.one(f"SELECT {event} FROM days WHERE part = ? AND day = ?", self._table, day) or 0
+            listed = ((self._table, event, *rows[index], now) for index in indexes[: max(0, ROW_EVENTS_A_DAY - had)])
+            self._db.executemany("INSERT INTO marks VALUES (?, ?, ?, ?, ?, ?, ?)", listed)
+        self.count(event, local_times)
+
+    def recount(self, time_settings: int) -> None:
+        """From the entries under these time settings. Which of them were late or corrected is lost."""
+        for table in "days", "marks":
+            self._db.execute(f"DELETE FROM {table} WHERE part = ?", [self._table])
+        self._db.execute(
+            """INSERT INTO days (part, day, sent, flagged)
+            SELECT part, (instant + utc_offset + :lift) / :day - :lift / :day AS day, count(*), sum(state != 0)
+            FROM shelves JOIN entries ON shelf = id
+            WHERE part = :table AND dating = :time AND seq >= 0 GROUP BY day""",
+            # SQLite divides towards zero, so local times from before 1970 are lifted above it.
+            {"table": self._table, "time": time_settings, "day": DAY, "lift": 720_000 * DAY},
+        )
+
+    def by_day(self) -> dict[int, Figures]:
+        counted = "SELECT day, sent, late, corrected, flagged FROM days WHERE part = ?"
+        figures = {
+            day: Figures(sent=sent, late=late, corrected=corrected, flagged=flagged)
+            for day, sent, late, corrected, flagged in self._db.execute(counted, [self._table])
+        }
+        for day, rows in self._db.execute(
+            """SELECT (instant + utc_offset) / :day, count(*) FROM shelves JOIN held ON shelf = id
+            WHERE part = :table GROUP BY 1
+            UNION ALL SELECT stamp / :day, sum(rows) FROM unnamed WHERE part = :table GROUP BY 1""",
+            {"table": self._table, "day": DAY},
+        ):
+            figures.setdefault(day, Figures()).waiting += rows
+        return figures
+
+    def rows(
+        self, figure: Figure.ValueType, time_settings: int, span: tuple[int, int], page: range
+    ) -> list[CountedRow]:
+        """Those behind a figure in a span of local times, newest first."""
+        listing = f"{_LISTINGS[figure]} ORDER BY 1 DESC, 2 DESC, 3, 4, 6 LIMIT {len(page)} OFFSET {page.start}"
+        arguments = {"table": self._table, "time": time_settings, "low": span[0], "high": span[1]}
+        return list(map(CountedRow._make, self._db.execute(listing, arguments)))
+
+
+def _by_day(local_times: Sequence[int]) -> Iterator[tuple[int, range]]:
+    start = 0
+    while start < len(local_times):
+        day = local_times[start] // DAY
+        stop = bisect_left(local_times, (day + 1) * DAY, start)
+        yield day, range(start, stop)
+        start = stop

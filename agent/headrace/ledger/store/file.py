@@ -1,0 +1,138 @@
+"""The ledger's file of one source: its transactions, and the small things that all its tables share."""
+
+import errno
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from headrace.base.sqlite import as_damage, open_store
+from headrace.ledger.store.schema import FORMAT
+from headrace.ledger.store.state import TableState
+
+Definition = TypeVar("Definition")
+_MAX_CACHED_SERIES = 200_000
+_CACHE_BYTES = 2 * 2**20
+"""What SQLite may hold in memory and still have to write."""
+
+
+class LedgerFile:
+    def __init__(self, file: Path, dry_run: bool = False) -> None:
+        """In a dry run everything works, and nothing is kept."""
+        on_disk = file.exists() or not dry_run
+        self.db = open_store(file if on_disk else None, FORMAT)
+        self.scratch_folder = file.parent if on_disk else None
+        self._series_ids: dict[str, int] = {}
+        self._definitions: dict[int, Any] = {}
+        self._states: dict[int, TableState] = {}
+        self._unsaved: dict[TableState, bool] = {}
+        """Each with whether that is urgent."""
+        self._depth = 0
+        self._dry_run = dry_run
+        self._journal = Path(f"{file}-wal")
+        if dry_run:
+            self.db.execute("BEGIN")
+
+    def close(self) -> None:
+        self.db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The outermost one also saves the table states that have changed."""
+        self.db.execute("SAVEPOINT step")
+        self._depth += 1
+        writes = self.db.total_changes
+        try:
+            yield
+            if self._depth == 1 and (self.db.total_changes != writes or any(self._unsaved.values())):
+                changes = [(state.dump(), state.id) for state in self._unsaved]
+                self.db.executemany("UPDATE parts SET progress = ?1 WHERE id = ?2 AND progress != ?1", changes)
+                self._unsaved.clear()
+        except BaseException:
+            self._roll_back()
+            raise
+        finally:
+            self._depth -= 1
+        self.db.execute("RELEASE step")
+
+    def _roll_back(self) -> None:
+        self.db.rollback()
+        if self._dry_run:
+            self.db.execute("BEGIN")
+        self._series_ids.clear()
+        self._definitions.clear()
+        unsaved, self._unsaved = self._unsaved, {}
+        for state in unsaved:
+            state.load(self.one("SELECT progress FROM parts WHERE id = ?", state.id) or "{}")
+
+    def flush(self) -> None:
+        """Saves the urgent changes to table states that were made outside a transaction."""
+        if any(self._unsaved.values()):
+            with self.transaction():
+                pass
+
+    def state(self, number: int) -> TableState:
+        if number not in self._states:
+            path_set, text = self.db.execute("SELECT book, progress FROM parts WHERE id = ?", [number]).fetchone()
+            self._states[number] = TableState(number, path_set, text, self._note_change)
+        return self._states[number]
+
+    def _note_change(self, state: TableState, urgent: bool) -> None:
+        self._unsaved[state] = urgent or self._unsaved.get(state, False)
+
+    def require_room(self, byte_count: int) -> None:
+        """A journal that took the last of the disk could never be folded into the file, and would keep it full."""
+        if self._dry_run or not self._journal.exists():
+            return
+        total, _, free = shutil.disk_usage(self._journal.parent)
+        if total and free < self._journal.stat().st_size + 2 * (byte_count + _CACHE_BYTES):
+            raise OSError(errno.ENOSPC, "The disk is full or nearly so")
+
+    def one(self, sql: str, *arguments: Any) -> Any:
+        """The first column of the first row, or None."""
+        row = self.db.execute(sql, arguments).fetchone()
+        return row[0] if row else None
+
+    def insert(self, sql: str, *arguments: Any) -> int:
+        """The new row's id."""
+        return self.db.execute(sql, arguments).lastrowid or 0
+
+    def fact(self, name: str) -> Any:
+        return self.one("SELECT value FROM facts WHERE name = ?", name)
+
+    def set_fact(self, name: str, value: Any) -> None:
+        self.db.execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+
+    def define(self, adapter: TypeAdapter[Definition], definition: Definition) -> int:
+        # Without defaults, so that a field added in a later release leaves old definitions equal.
+        text = adapter.dump_json(definition, exclude_defaults=True).decode()
+        known: int | None = self.one("SELECT id FROM definitions WHERE json = ?", text)
+        return known or self.insert("INSERT INTO definitions (json) VALUES (?)", text)
+
+    def definition(self, adapter: TypeAdapter[Definition], number: int) -> Definition:
+        if number not in self._definitions:
+            text = self.one("SELECT json FROM definitions WHERE id = ?", number)
+            with as_damage(ValueError):
+                self._definitions[number] = adapter.validate_json(text)
+        definition: Definition = self._definitions[number]
+        return definition
+
+    def series_ids(self, names: Iterable[str]) -> list[int]:
+        """A number for each name. 0 is kept for rows that have no series."""
+        ids = self._series_ids
+        if len(ids) > _MAX_CACHED_SERIES:
+            ids.clear()
+        names = list(names)
+        if unknown := set(names).difference(ids):
+            with self.transaction():
+                for name in sorted(unknown):
+                    known = self.one("SELECT id FROM series WHERE name = ?", name)
+                    ids[name] = known or self.insert("INSERT INTO series (name) VALUES (?)", name)
+        return list(map(ids.__getitem__, names))
+
+    def series_names(self, ids: list[int]) -> list[str | None]:
+        names = {number: self.one("SELECT name FROM series WHERE id = ?", number) for number in set(ids)}
+        return list(map(names.__getitem__, ids))

@@ -1,0 +1,144 @@
+"""Batches that are committed with their entries and not yet acknowledged by the spool."""
+
+import secrets
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from google.protobuf.message import DecodeError
+
+from headrace.base.sqlite import as_damage
+from headrace.ledger.store.file import LedgerFile
+from headrace.ledger.store.receipts import Receipts, StreamId
+from headrace.timestamps.ranges import Range
+from headrace_proto.v1.batch_pb2 import KIND_RETRACT, Batch
+from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane, PublishRequest
+
+LANES = (LANE_LIVE, LANE_BACKFILL)
+ROOM_BYTES = 2 * 2**20
+
+
+class Revisions:
+    """The clock in microseconds, or the last revision plus 1 if that is more."""
+
+    def __init__(self, now: Callable[[], int]) -> None:
+        self._now = now
+        self._lock = threading.Lock()
+        self.last = 0
+
+    def next(self, above: int = 0) -> int:
+        with self._lock:
+            self.last = max(self._now(), self.last + 1, above + 1)
+            return self.last
+
+
+class Outbox:
+    """The ledger adds batches; one other thread takes them with `first` and `acknowledge`."""
+
+    def __init__(self, file: LedgerFile, revisions: Revisions, wake: Callable[[], None] | None) -> None:
+        """`wake` is called when there is something new to take. Without it, batches are dropped, as in a dry run."""
+        self._file = file
+        self._revisions = revisions
+        self._wake = wake
+        self.receipts = Receipts(file)
+        self._revision = file.fact("revision") or 0
+        self._epoch = secrets.randbits(63)
+        self._numbers = dict.fromkeys(LANES, 0)
+        self._staged: list[tuple[int, PublishRequest]] = []
+        self._is_staging = False
+        self._acknowledged: deque[int] = deque()
+        self._queues: dict[int, deque[tuple[int, PublishRequest]]] = {lane: deque() for lane in LANES}
+        # Each of the two threads writes only its own total.
+        self._bytes_in = dict.fromkeys(LANES, 0)
+        self._bytes_out = dict.fromkeys(LANES, 0)
+        for number, request in file.db.execute("SELECT id, request FROM outbox ORDER BY id").fetchall():
+            with as_damage(DecodeError, KeyError):
+                self._enqueue(number, PublishRequest.FromString(request))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Batches added inside are committed with whatever else is written, and only then offered to the spool."""
+        if self._is_staging:
+            yield
+            return
+        self._staged = []
+        with self._file.transaction():
+            while self._acknowledged:
+                self._file.db.execute("DELETE FROM outbox WHERE id = ?", (self._acknowledged.popleft(),))
+            self._is_staging = True
+            try:
+                yield
+            finally:
+                self._is_staging = False
+            if self._staged:
+                self._file.set_fact("revision", self._revision)
+        if not self._wake:
+            return
+        for number, request in self._staged:
+            self._numbers[request.lane] = request.number
+            self._enqueue(number, request)
+        if self._staged:
+            self._wake()
+
+    def add(self, batch: Batch, lane: Lane.ValueType, table: int, instants: Range) -> None:
+        batch.revision = self._revision = self._revisions.next(above=self._revision)
+        self._stage(batch, lane, table, instants)
+
+    def add_again(self, retraction: bytes) -> None:
+        """It keeps its revision, or it would void the rows that have taken the place of those it was for."""
+        self._stage(Batch.FromString(retraction), LANE_BACKFILL, 0, (0, 0))
+
+    def _stage(self, batch: Batch, lane: Lane.ValueType, table: int, instants: Range) -> None:
+        request = PublishRequest(
+            epoch=self._epoch,
+            lane=lane,
+            number=self._numbers[lane] + sum(staged.lane == lane for _, staged in self._staged) + 1,
+            table=batch.table,
+            value_count=len(batch.ts_deltas) * len(batch.points),
+            batch=batch.SerializeToString(),
+        )
+        self._file.require_room(request.ByteSize())
+        number = self._file.insert("INSERT INTO outbox (request) VALUES (?)", request.SerializeToString())
+        self.receipts.issue(request, table, instants, keep_batch=batch.kind == KIND_RETRACT)
+        self._staged.append((number, request))
+
+    def unsent(self) -> dict[StreamId, int]:
+        """For each epoch and lane, the first number that the spool has not acknowledged."""
+        waiting = [request for queue in self._queues.values() for _, request in queue.copy()]
+        return {(request.epoch, request.lane): request.number for request in reversed(waiting)}
+
+    def tidy(self) -> None:
+        """Deletes what the spool has acknowledged, which the next transaction would do anyway."""
+        if self._acknowledged:
+            with self.transaction():
+                pass
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self._wake is None
+
+    def has_room(self, lane: Lane.ValueType) -> bool:
+        return self.is_dry_run or self._bytes_in[lane] - self._bytes_out[lane] < ROOM_BYTES
+
+    def is_empty(self) -> bool:
+        return not any(self._queues.values())
+
+    def milestone(self) -> Callable[[], bool]:
+        """Tells whether the spool has everything that was added before this call."""
+        added = dict(self._bytes_in)
+        return lambda: all(self._bytes_out[lane] >= added[lane] for lane in LANES)
+
+    def first(self, lane: Lane.ValueType) -> PublishRequest | None:
+        queue = self._queues[lane]
+        return queue[0][1] if queue else None
+
+    def acknowledge(self, lane: Lane.ValueType) -> None:
+        number, request = self._queues[lane][0]
+        self._acknowledged.append(number)
+        self._bytes_out[lane] += len(request.batch)
+        self._queues[lane].popleft()
+
+    def _enqueue(self, number: int, request: PublishRequest) -> None:
+        self._bytes_in[request.lane] += len(request.batch)
+        self._queues[request.lane].append((number, request))

@@ -1,0 +1,93 @@
+"""What each batch held, kept until the spool shows that every target has it. A lost batch can then be read again."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from headrace.ledger.store.file import LedgerFile
+from headrace.ledger.store.state import MOST_RANGES
+from headrace.timestamps.ranges import Range, covering
+from headrace.timestamps.units import DAY
+from headrace_proto.v1.spool_pb2 import Account, PublishRequest
+
+_OF_STREAM = "FROM receipts WHERE epoch = ? AND lane = ?"
+_BEYOND = 2**63 - 1
+
+StreamId = tuple[int, int]
+"""An epoch and a lane."""
+
+
+@dataclass
+class Loss:
+    batches: int = 0
+    instants: defaultdict[int, list[Range]] = field(default_factory=lambda: defaultdict(list))
+    """By table state."""
+    retractions: list[bytes] = field(default_factory=list)
+
+
+class Receipts:
+    def __init__(self, file: LedgerFile) -> None:
+        self._file = file
+        self._db = file.db
+
+    def issue(self, request: PublishRequest, table: int, instants: Range, keep_batch: bool) -> None:
+        """A retraction cannot be read again from the source, so it is kept whole."""
+        stream = request.epoch, request.lane, request.number
+        kept = request.batch if keep_batch else None
+        self._db.execute("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?)", (*stream, table, *instants, kept))
+        self._note(*stream)
+
+    def _note(self, epoch: int, lane: int, number: int) -> None:
+        self._db.execute("REPLACE INTO senders VALUES (?, ?, ?)", (epoch, lane, number))
+
+    @property
+    def are_open(self) -> bool:
+        return self._file.one("SELECT 1 FROM receipts") is not None
+
+    def under_way(self, table: int) -> list[Range]:
+        """The instants of a table's rows that some target still lacks."""
+        # A retraction is kept whole, holds no row, and may be open at either end.
+        return self._db.execute(
+            "SELECT min(first), max(last) FROM receipts WHERE part = ? AND batch IS NULL GROUP BY first / ?, last / ?",
+            (table, DAY, DAY),
+        ).fetchall()
+
+    def learn_of_unknown(self, accounts: Sequence[Account]) -> bool:
+        """Whether the spool has had batches that this ledger knows nothing of, as after a restore."""
+        known = "SELECT number FROM senders WHERE epoch = ? AND lane = ?"
+        unknown = [had for had in accounts if had.last > (self._file.one(known, had.epoch, had.lane) or 0)]
+        for had in unknown:
+            self._note(had.epoch, had.lane, had.last)
+        return bool(unknown)
+
+    def settle(self, accounts: Sequence[Account], unsent: Mapping[StreamId, int]) -> Loss:
+        """Closes the receipts of what was delivered or lost. `unsent` is as `Outbox.unsent` gives it."""
+        by_stream: dict[StreamId, Account] = {(had.epoch, had.lane): had for had in accounts}
+        loss = Loss()
+        for stream in self._streams():
+            had, sent = by_stream.get(stream, Account(first=1)), unsent.get(stream, _BEYOND) - 1
+            self._close(stream, had.first, min(had.delivered, sent))
+            for first, last in (1, min(had.first - 1, sent)), (had.last + 1, sent):
+                self._count_as_lost(stream, first, last, loss)
+                self._close(stream, first, last)
+        return loss
+
+    def _streams(self) -> Iterator[StreamId]:
+        following = "SELECT epoch, lane FROM receipts WHERE (epoch, lane, number) > (?, ?, ?) LIMIT 1"
+        stream = (-1, 0)
+        while stream := self._db.execute(following, (*stream, _BEYOND)).fetchone():
+            yield stream
+
+    def _count_as_lost(self, stream: StreamId, first: int, last: int, loss: Loss) -> None:
+        lost = f"SELECT part, first, last, batch {_OF_STREAM} AND number BETWEEN ? AND ?"
+        for table, oldest, newest, batch in self._db.execute(lost, (*stream, first, last)):
+            loss.batches += 1
+            if batch is not None:
+                loss.retractions.append(batch)
+                continue
+            loss.instants[table].append((oldest, newest))
+            if len(loss.instants[table]) > 50 * MOST_RANGES:
+                loss.instants[table] = covering(loss.instants[table], MOST_RANGES)
+
+    def _close(self, stream: StreamId, first: int, last: int) -> None:
+        self._db.execute(f"DELETE {_OF_STREAM} AND number BETWEEN ? AND ?", (*stream, first, last))

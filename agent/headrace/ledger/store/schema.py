@@ -1,0 +1,55 @@
+"""The tables of the ledger's file. Their names are stored, so the comments give the words that the code uses."""
+
+from headrace.base.sqlite import Format
+
+FORMAT = Format(
+    "ledger",
+    application_id=0x48524C52,
+    version=1,
+    schema="""
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    -- Layouts and time settings as JSON, so that an entry can name the ones it was made under.
+    CREATE TABLE definitions (id INTEGER PRIMARY KEY, json TEXT NOT NULL UNIQUE);
+    CREATE TABLE series (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+    -- A book is a path set, and a part the state of one table that feeds it.
+    CREATE TABLE books (id INTEGER PRIMARY KEY, site TEXT, name TEXT, kind TEXT, points TEXT);
+    CREATE TABLE parts (id INTEGER PRIMARY KEY, book INTEGER, origin TEXT, progress TEXT, UNIQUE (book, origin));
+    -- The series that each part has had.
+    CREATE TABLE members (part INTEGER, name TEXT, PRIMARY KEY (part, name)) WITHOUT ROWID;
+    -- A shelf is an offset partition, so that a range of local times and a range of instants are both seeks.
+    -- `dating` is the time settings, and `written` says that the timestamps state the offset.
+    CREATE TABLE shelves (
+        id INTEGER PRIMARY KEY, part INTEGER, dating INTEGER, utc_offset INTEGER, written INTEGER,
+        UNIQUE (part, dating, utc_offset, written));
+    -- A negative seq marks a row that waits in `held`. `gone` is the day on which the row was missed.
+    CREATE TABLE entries (
+        shelf INTEGER, instant INTEGER, series INTEGER, seq INTEGER,
+        fingerprint INTEGER, key INTEGER, layout INTEGER, position, state INTEGER, gone INTEGER,
+        PRIMARY KEY (shelf, instant, series, seq)) WITHOUT ROWID;
+    -- `seen` is cleared once the row's evidence has been weighed.
+    CREATE TABLE held (
+        shelf INTEGER, instant INTEGER, series INTEGER, seq INTEGER, seen INTEGER, row BLOB,
+        PRIMARY KEY (shelf, instant, series, seq));
+    -- Rows whose id has no name yet. `seen` is a day.
+    CREATE TABLE unnamed (
+        part INTEGER, id TEXT, stamp INTEGER, rows INTEGER, seen INTEGER, stored BLOB, PRIMARY KEY (part, id, stamp));
+    -- What is left of pruned entries, by day: enough never to reuse a seq, and never to retract them.
+    CREATE TABLE forgotten (
+        book INTEGER, day INTEGER, first INTEGER, last INTEGER, next_seq INTEGER,
+        PRIMARY KEY (book, day)) WITHOUT ROWID;
+    -- Rows by the day of their local time (`stamp`), and some of those that were late or corrected.
+    CREATE TABLE days (
+        part INTEGER, day INTEGER, sent DEFAULT 0, late DEFAULT 0, corrected DEFAULT 0, flagged DEFAULT 0,
+        PRIMARY KEY (part, day)) WITHOUT ROWID;
+    CREATE TABLE marks (
+        part INTEGER, mark TEXT, stamp INTEGER, instant INTEGER, series INTEGER, seq INTEGER, noticed INTEGER);
+    CREATE INDEX marks_by_stamp ON marks (part, mark, stamp);
+    CREATE TABLE outbox (id INTEGER PRIMARY KEY, request BLOB);
+    -- The part and instants of each batch that is not known to be delivered.
+    CREATE TABLE receipts (
+        epoch INTEGER, lane INTEGER, number INTEGER, part INTEGER, first INTEGER, last INTEGER, batch BLOB,
+        PRIMARY KEY (epoch, lane, number)) WITHOUT ROWID;
+    -- The last number of each epoch and lane: two small rows for each start.
+    CREATE TABLE senders (epoch INTEGER, lane INTEGER, number INTEGER, PRIMARY KEY (epoch, lane)) WITHOUT ROWID
+    """,
+)

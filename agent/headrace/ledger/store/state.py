@@ -1,0 +1,308 @@
+"""What the ledger knows of a table besides its entries: six records, each changed only by its own methods.
+
+They are stored as one JSON object. The stored names are part of the file's format, and never change with the code.
+"""
+
+import json
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+
+from headrace.base.sqlite import as_damage
+from headrace.connector.rows import BEGINNING, END
+from headrace.connector.time_parser import MAX_LISTED, SetAside
+from headrace.errors import Fault
+from headrace.timestamps.ranges import Range, covering, without
+
+MOST_RANGES = 20
+_MOST_GAPS_A_SERIES = 8
+_BEING_RETRACTED = -1
+"""Matches no time settings, so that going back to the old ones midway is put right too."""
+
+
+def stored_as(name: str, default: Any = MISSING, factory: Any = MISSING) -> Any:
+    return field(default=default, default_factory=factory, metadata={"stored": name})
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class Stranded:
+    """Rows that were sent under earlier time settings and could not be put right. These names are stored."""
+
+    rows: int
+    first: int
+    last: int
+    found: int
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class Unread:
+    """What reads have had to leave out of one series. These names are stored."""
+
+    spans: list[Range]
+    """Of local times, in rising order."""
+    resend: bool = False
+    """Even the rows that the ledger knows are wanted."""
+
+
+@dataclass(frozen=True)
+class _Record:
+    _changed: Callable[[bool], None] = field(repr=False, compare=False)
+
+    def _set(self, *, urgent: bool = True, **values: object) -> None:
+        """A change that is not `urgent` waits for a commit that writes anyway, so an idle table causes no writes."""
+        if any(getattr(self, name) != value for name, value in values.items()):
+            vars(self).update(values)
+            self._changed(urgent)
+
+
+@dataclass(frozen=True)
+class MappingState(_Record):
+    """The settings under which the entries were made."""
+
+    time_settings: int = stored_as("dating", 0)
+    layouts: tuple[int, ...] = stored_as("layouts", ())
+    """Those of the entries that are not gone, the current one last."""
+    series_columns: tuple[str, ...] = stored_as("series_columns", ())
+    start: int | None = stored_as("start", None)
+    """The oldest local time that is wanted."""
+    retracted_from: int = stored_as("retracted_from", END)
+    """The oldest local time of a row that was retracted, and so is wanted whatever `startFrom` says."""
+    stranded: Stranded | None = stored_as("stranded", None)
+
+    def adopt(self, time_settings: int, layout: int, series_columns: tuple[str, ...], start: int) -> None:
+        """Other time settings than the first take effect only with `end_retraction`."""
+        self._set(
+            time_settings=self.time_settings or time_settings,
+            layouts=(*(other for other in self.layouts if other != layout), layout),
+            series_columns=series_columns,
+            start=start,
+        )
+
+    def drop_old_layouts(self) -> None:
+        self._set(layouts=self.layouts[-1:])
+
+    def begin_retraction(self) -> None:
+        self._set(time_settings=_BEING_RETRACTED)
+
+    def want_back(self, local_time: int) -> None:
+        self._set(retracted_from=min(local_time, self.retracted_from))
+
+    def end_retraction(self, time_settings: int, stranded: Stranded | None) -> None:
+        self._set(time_settings=time_settings, stranded=stranded)
+
+
+@dataclass(frozen=True)
+class LiveCursor(_Record):
+    """How far the newest rows have been followed."""
+
+    newest: int | None = stored_as("newest", None)
+    """The newest local time that was not in the future."""
+    newest_instant: int = stored_as("newest_instant", 0)
+    recheck_from: int = stored_as("frontier", END)
+    """Where the next recheck must begin, however long the agent has been away."""
+    last_recheck_at: int = stored_as("looked", 0)
+    complete_until: int = stored_as("covered", BEGINNING)
+    """Every row up to this instant had been read, so an older one that appears is late."""
+    change_cursor: str | None = stored_as("mark", None)
+    """Up to which the table's own list of changes has been followed."""
+
+    def saw(self, local_time: int, instant: int) -> None:
+        if self.newest is None or local_time > self.newest:
+            self._set(newest=local_time, newest_instant=instant, urgent=False)
+
+    def polled(self) -> None:
+        self._set(complete_until=self.newest_instant, urgent=False)
+
+    def followed_changes(self, cursor: str | None) -> None:
+        self._set(change_cursor=cursor)
+
+    def recheck_next_from(self, local_time: int) -> None:
+        self._set(recheck_from=local_time)
+
+    def rechecked(self, began: int, newest_instant: int, is_evidence: bool) -> None:
+        self._set(last_recheck_at=began, complete_until=newest_instant or self.complete_until, urgent=is_evidence)
+
+    def lose_newest(self) -> None:
+        self._set(newest=None)
+
+    def reset(self) -> None:
+        self._set(newest=None, recheck_from=END, complete_until=BEGINNING)
+
+
+@dataclass(frozen=True)
+class ScanCursor(_Record):
+    """The last full scan, the one under way, and the next."""
+
+    ended_at: int = stored_as("last_pass", 0)
+    """0 until all history has been read under the present mapping."""
+    reached: int = stored_as("verified_from", BEGINNING)
+    """The oldest local time that the last one read."""
+    whole_ended_at: int = stored_as("last_whole_pass", 0)
+    done_from: int = stored_as("pass_high", END)
+    """The one under way has done the local times from here on."""
+    wanted: bool = stored_as("pass_wanted", False)
+    """Any row may have changed, so one is due now."""
+    wanted_whole: bool = stored_as("pass_owed", False)
+    """Too many rows changed to list, so that one covers everything, whatever `backFillDepth` says."""
+    _wanted_again: bool = False
+
+    def want(self, whole: bool = False) -> None:
+        """One that is under way will not do, as it is done with the newest rows."""
+        self._set(wanted=True, wanted_whole=self.wanted_whole or whole, _wanted_again=True)
+
+    def begin(self) -> None:
+        self._set(_wanted_again=self.wanted and self.done_from < END, urgent=False)
+
+    def advance(self, done_from: int, urgent: bool) -> None:
+        self._set(done_from=done_from, urgent=urgent)
+
+    def end(self, now: int, reached: int, was_whole: bool) -> None:
+        self._set(ended_at=now, reached=reached, done_from=END, wanted=self._wanted_again)
+        self._set(
+            wanted_whole=self.wanted_whole and self.wanted, whole_ended_at=now if was_whole else self.whole_ended_at
+        )
+
+    def restart(self) -> None:
+        self._set(done_from=END)
+
+    def load_again(self) -> None:
+        """The next one is a first load: at full speed, and of all history."""
+        self._set(ended_at=0, done_from=END)
+
+
+@dataclass(frozen=True)
+class Backlog(_Record):
+    """Ranges that have still to be read."""
+
+    lost_ranges: list[Range] = stored_as("owed", factory=list)
+    """The instants of batches that the spool lost."""
+    unread: Mapping[str, Unread] = stored_as("unread", factory=dict)
+    """By series."""
+
+    def add_lost(self, instants: Collection[Range]) -> None:
+        # A new list even where it is equal, which tells `recovered` that more was lost.
+        vars(self)["lost_ranges"] = covering([*self.lost_ranges, *instants], MOST_RANGES)
+        self._changed(True)
+
+    def recovered(self, lost_ranges: list[Range]) -> None:
+        """The last of these has been sent again. If more was lost meanwhile, it may be of that very range."""
+        if self.lost_ranges is lost_ranges:
+            self._set(lost_ranges=lost_ranges[:-1])
+
+    def add_gap(self, series: Collection[str], span: Range, resend: bool) -> None:
+        unread = dict(self.unread)
+        for name in series:
+            known = unread.get(name, Unread([]))
+            unread[name] = Unread(covering([*known.spans, span], _MOST_GAPS_A_SERIES), known.resend or resend)
+        self._set(unread=unread)
+
+    def close_gap(self, series: Collection[str], span: Range) -> None:
+        left = (
+            (name, Unread(without(unread.spans, span), unread.resend) if name in series else unread)
+            for name, unread in self.unread.items()
+        )
+        self._set(unread={name: unread for name, unread in left if unread.spans})
+
+
+@dataclass(frozen=True)
+class Retention(_Record):
+    forgotten_before: int = stored_as("horizon", BEGINNING)
+    """The entries of older local times have been let go, so those are read only on request."""
+    missing_since: int = stored_as("missing_since", 0)
+    """When the table was first absent from the catalog."""
+
+    def forgot(self, before: int) -> None:
+        self._set(forgotten_before=max(before, self.forgotten_before))
+
+    def found(self) -> None:
+        self._set(missing_since=0)
+
+    def missed(self, now: int) -> None:
+        self._set(missing_since=self.missing_since or now)
+
+
+@dataclass(frozen=True)
+class Stats(_Record):
+    """What `status` and the calendar say of the table's rows."""
+
+    rows: int = stored_as("rows", 0)
+    none_readable: bool = stored_as("none_readable", False)
+    set_aside: Mapping[str, tuple[int, str]] = stored_as("set_aside", factory=dict)
+    """A count and an example for each cause."""
+    set_aside_rows: list[str] = stored_as("set_aside_rows", factory=list)
+
+    def scanned(self, rows: int, aside: SetAside, none_readable: bool) -> None:
+        """Only a read of the whole table has the true figures."""
+        self._set(rows=rows, none_readable=none_readable, set_aside=aside.summary(), set_aside_rows=aside.listed)
+
+    def polled(self, aside: SetAside, any_readable: bool) -> None:
+        """A poll sees the same rows again and again, so it adds only causes that are new."""
+        self._set(
+            set_aside={**aside.summary(), **self.set_aside},
+            set_aside_rows=self.set_aside_rows or aside.listed,
+            none_readable=self.none_readable and not any_readable,
+            urgent=False,
+        )
+
+    def pushed(self, aside: SetAside) -> None:
+        """Each pushed row is seen once, so all of them count."""
+        more = {
+            cause: (count + self.set_aside.get(cause, (0, ""))[0], example)
+            for cause, (count, example) in aside.summary().items()
+        }
+        listed = [*aside.listed, *self.set_aside_rows][:MAX_LISTED]
+        self._set(set_aside={**self.set_aside, **more}, set_aside_rows=listed)
+
+
+def _stored_fields(kind: type[_Record]) -> list[tuple[str, str, TypeAdapter[Any]]]:
+    types = get_type_hints(kind)
+    return [(each.name, each.metadata["stored"], TypeAdapter(types[each.name])) for each in fields(kind) if each.metadata]
+
+
+_STORED_FIELDS = {kind: _stored_fields(kind) for kind in _Record.__subclasses__()}
+
+
+class TableState:
+    def __init__(self, number: int, path_set: int, text: str, changed: Callable[["TableState", bool], None]) -> None:
+        """`changed` hears of each change, and whether it is urgent."""
+        self.id = number
+        self.path_set = path_set
+        self._changed = lambda urgent: changed(self, urgent)
+        self.mapping = MappingState(self._changed)
+        self.live = LiveCursor(self._changed)
+        self.scan = ScanCursor(self._changed)
+        self.backlog = Backlog(self._changed)
+        self.retention = Retention(self._changed)
+        self.stats = Stats(self._changed)
+        self._records = self.mapping, self.live, self.scan, self.backlog, self.retention, self.stats
+        self.load(text)
+
+    def load(self, text: str) -> None:
+        with as_damage(ValueError, TypeError):
+            stored = dict(json.loads(text))
+            for record in self._records:
+                found = {
+                    name: adapter.validate_python(stored.pop(key))
+                    for name, key, adapter in _STORED_FIELDS[type(record)]
+                    if key in stored
+                }
+                vars(record).update(vars(type(record)(self._changed)) | found)
+        if stored:
+            raise Fault(
+                f"The ledger holds state that this Headrace does not know: {', '.join(stored)}",
+                "Run the Headrace that wrote it. The file is unchanged.",
+            )
+
+    def dump(self) -> str:
+        return json.dumps(
+            {
+                key: adapter.dump_python(getattr(record, name), mode="json")
+                for record in self._records
+                for name, key, adapter in _STORED_FIELDS[type(record)]
+            },
+            separators=(",", ":"),
+        )

@@ -1,0 +1,86 @@
+"""Finds each table's state in the ledger, whatever has been edited in its mapping, and keeps the series it has had."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from headrace.connector.contract import Shape
+from headrace.ledger.fingerprint import LAYOUTS
+from headrace.ledger.store.file import LedgerFile
+from headrace.ledger.store.state import TableState
+
+MAX_KNOWN_SERIES = 200_000
+
+
+class StoredTable(NamedTuple):
+    id: int
+    path_set: int
+    origin: str
+    name: str
+    """The middle of its paths, or "/" and the folder that the user typed."""
+    was_read: bool
+    has_entries: bool
+
+
+def stored_tables(file: LedgerFile) -> list[StoredTable]:
+    found = file.db.execute(
+        """SELECT parts.id, book, origin, name, EXISTS (SELECT * FROM shelves WHERE part = parts.id),
+            EXISTS (SELECT * FROM shelves JOIN entries ON shelf = shelves.id WHERE part = parts.id)
+        FROM parts JOIN books ON book = books.id"""
+    )
+    return list(map(StoredTable._make, found))
+
+
+def find_states(file: LedgerFile, site: str, shapes: Sequence[Shape], taken: set[int]) -> list[TableState]:
+    """One for each shape, other than those `taken`. Mappings have no ids, so they are known by their points."""
+    with file.transaction():
+        found: list[int] = []
+        for shape in shapes:
+            found.append(_find(file, site, shape, taken.union(found)))
+    return list(map(file.state, found))
+
+
+def _find(file: LedgerFile, site: str, shape: Shape, taken: set[int]) -> int:
+    names = {point.name for point in shape.points}
+    kind = shape.kind if shape.time.columns else f"undated {shape.kind}"
+    name = f"/{shape.folder}" if shape.folder else shape.name
+    candidates = []
+    for path_set, points, table in file.db.execute(
+        """SELECT books.id, points, parts.id
+        FROM books LEFT JOIN parts ON book = books.id AND origin = ? WHERE site = ? AND name = ? AND kind = ?""",
+        (shape.origin, site, name, kind),
+    ).fetchall():
+        ever = set(json.loads(points))
+        layouts = file.state(table).mapping.layouts[-1:] if table else ()
+        last = {point.name for layout in layouts for point in file.definition(LAYOUTS, layout).points}
+        if names & ever and table not in taken:
+            candidates.append((len(names & last), -len(last - names), len(names & ever), -path_set, table, ever))
+    if candidates:
+        *_, negated, table, ever = max(candidates)
+        path_set = -negated
+    else:
+        path_set = file.insert("INSERT INTO books (site, name, kind) VALUES (?, ?, ?)", site, name, kind)
+        table, ever = None, set()
+    if not names <= ever:
+        file.db.execute("UPDATE books SET points = ? WHERE id = ?", (json.dumps(sorted(names | ever)), path_set))
+    return table or file.insert(
+        "INSERT INTO parts (book, origin, progress) VALUES (?, ?, '{}')", path_set, shape.origin
+    )
+
+
+class KnownSeries:
+    """The series that a table has had, so that its paths can be listed without reading it."""
+
+    def __init__(self, file: LedgerFile, table: int) -> None:
+        self._table = table
+        self._db = file.db
+        self.names = {name for (name,) in self._db.execute("SELECT name FROM members WHERE part = ?", [table])}
+
+    def add(self, names: Iterable[str]) -> None:
+        new = sorted(set(names) - self.names)[: MAX_KNOWN_SERIES - len(self.names)]
+        self._db.executemany("INSERT OR IGNORE INTO members VALUES (?, ?)", ((self._table, name) for name in new))
+        self.names.update(new)
+
+    def clear(self) -> None:
+        self._db.execute("DELETE FROM members WHERE part = ?", [self._table])
+        self.names.clear()

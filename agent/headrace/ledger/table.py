@@ -1,0 +1,298 @@
+"""One table's ledger, and the operation on it: read a range, compare, send the difference."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+
+from headrace.batches.records import folder_of
+from headrace.connector.contract import Gap, Table
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
+from headrace.connector.time_parser import TIME_SETTINGS, SetAside, TimeParser
+from headrace.errors import Busy
+from headrace.ledger.batcher import Batcher
+from headrace.ledger.diff import Comparer, Difference
+from headrace.ledger.fingerprint import LAYOUTS, Layout, columns_of
+from headrace.ledger.reader import OutOfOrder, Page, Read, ReadPlan
+from headrace.ledger.recorder import Counting, Recorder
+from headrace.ledger.series import with_series
+from headrace.ledger.source import SourceLedger, Steps
+from headrace.ledger.start_from import start_of
+from headrace.ledger.store.daily_counts import DailyCounts
+from headrace.ledger.store.entries import Entries, Entry
+from headrace.ledger.store.path_set import PathSet
+from headrace.ledger.store.state import TableState
+from headrace.ledger.store.tables import KnownSeries
+from headrace.ledger.store.unnamed_rows import UnnamedRows
+from headrace.ledger.waiting_room import WaitingRoom
+from headrace.timestamps.repeated_hour import CONTEXT
+from headrace.timestamps.units import DAY, SECOND
+from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane
+
+KEEP_GONE_DAYS = 30
+_NAMES_MAX_AGE = 30.0
+_MAX_OVERTAKEN = 500_000
+
+Handler = Callable[[Page, Difference], None]
+"""What a job does with each page. It must not call the connector, which may be fetching the next one."""
+
+
+class TableLedger:
+    def __init__(self, source: SourceLedger, table: Table, state: TableState) -> None:
+        file = source.file
+        self.source = source
+        self.table = table
+        self.state = state
+        self.shape = shape = table.shape
+        self.folder = folder_of(source.header.source, shape.name, shape.folder)
+        self.time_parser = TimeParser(shape.time)
+        self.zone = self.time_parser.zone
+        self.known_series = KnownSeries(file, state.id)
+        self.days = DailyCounts(file, state.id)
+        self.path_set = PathSet(file, state.path_set)
+        with file.transaction():
+            self.time_settings = file.define(TIME_SETTINGS, shape.time)
+            self.layout = file.define(LAYOUTS, Layout.of(shape))
+            self._start = start_of(source, self.time_parser)
+            self._adopt_mapping()
+        self.entries = Entries(file, state, self.time_settings)
+        self.waiting = WaitingRoom(file, self.entries, self.path_set, shape, self.layout, self.zone)
+        self.unnamed = UnnamedRows(file, state.id, shape.lookup_column)
+        self.batcher = Batcher(source, state.id, shape, self.zone, lambda: self.table.labels)
+        self.sharing_paths: Sequence[TableLedger] = [self]
+        """The tables that feed its path set now, itself among them."""
+        self.reads: list[Read] = []
+        """Those that are being reconciled."""
+        self.rows_read = 0
+        self._comparer = Comparer(file, shape, self.layout, self.time_parser, self.entries)
+        self._recorder = Recorder(
+            file, shape, self.layout, self.zone, self.entries, self.path_set, self.waiting, self.batcher, self.days
+        )
+        self._mapped_columns = columns_of(shape)
+        self._names: Mapping[str, str] = {}
+        self._last_unknown_id = source.monotonic()
+        self._trust_order = True
+        self._written_since_weighing = False
+
+    def _adopt_mapping(self) -> None:
+        """History is read again whenever the mapping asks for something that it did not ask for before."""
+        state, mapping, start = self.state, self.state.mapping, self._start.lowest
+        widened = mapping.start is not None and start < mapping.start
+        other_series = mapping.series_columns != self.shape.series_columns
+        if widened or other_series or mapping.layouts[-1:] != (self.layout,):
+            state.scan.load_again()
+            if state.retention.forgotten_before > BEGINNING:  # the forgotten rows will be counted again
+                self.days.recount(self.time_settings)
+        if other_series:
+            self.known_series.clear()
+        mapping.adopt(self.time_settings, self.layout, self.shape.series_columns, start)
+        state.retention.found()
+
+    # The operation.
+
+    def reconcile(self, read: Read, handle: Handler, after_first_fetch: Steps[object] | None = None) -> Steps[None]:
+        """Hands each page of the read to `handle`, with what differs."""
+        if not self.table.has_history:
+            return
+        self.refresh_names()
+        self.reads.append(read)
+        try:
+            yield from read.run(
+                partial(self._compare, read, handle),
+                on_gap=partial(self._note_gap, read.plan),
+                entries=self.entries,
+                after_first_fetch=after_first_fetch,
+            )
+        except OutOfOrder:
+            self._trust_order = False
+            self.state.scan.restart()
+            raise Busy("The table's rows did not come in order of time, so it is read again") from None
+        finally:
+            self.reads.remove(read)
+            self.rows_read += read.fetched
+
+    def _compare(self, read: Read, handle: Handler, page: Page) -> None:
+        if len(read.overtaken) > _MAX_OVERTAKEN:
+            raise Busy("The table changed too much during a read, so it is read again")
+        now = self.source.now()
+        rows, unnamed = self.named(page.rows)
+        if not self.shape.time.columns:
+            page = page._replace(rows=(rows := self._comparer.dated_when_read(rows, now)))
+        read.rows += page.rows.count
+        read.newest = read.newest or self._newest_past(page.rows, now)
+        since = self.state.live.last_recheck_at, now
+        difference = self._comparer.compare(page._replace(rows=rows), since, read.overtaken, read.plan.complete)
+        if self._start.local_time > BEGINNING and page.low < self._start.local_time + 2 * DAY:
+            found = len(difference.new) + unnamed.count
+            difference.new = self._wanted(read.plan, difference.rows, difference.new)
+            unnamed = unnamed.take(self._wanted(read.plan, unnamed, range(unnamed.count)))
+            read.rows -= found - len(difference.new) - unnamed.count
+        difference.unnamed = unnamed if unnamed.count else None
+        handle(page, difference)
+
+    def record(self, read: Read, difference: Difference, lane: Lane.ValueType) -> None:
+        """Commits the difference, its batches and the table's state together."""
+        now, read.lane = self.source.now(), lane
+        if difference.unnamed:
+            ids = len(self.unnamed.counts)
+            difference.more_unnamed = self.unnamed.hold(difference.unnamed, now // DAY)
+            self._last_unknown_id = self.source.monotonic() if len(self.unnamed.counts) > ids else self._last_unknown_id
+        if read.newest:
+            self.state.live.saw(*read.newest)
+        expired = [
+            entry
+            for entry in (difference.still_gone if read.plan.prunes else ())
+            if not entry.waiting and (entry.gone or 0) < now // DAY - KEEP_GONE_DAYS
+        ]
+        paired = [entry for _, entry in difference.changed + difference.outdated]
+        if not (difference.new or paired or difference.vanished or expired):
+            return
+        with self.source.outbox.transaction():
+            self._recorder.record(difference, lane, now, self._counting(read.plan))
+            if self.shape.series_columns:
+                self.known_series.add(map(difference.rows[SERIES].__getitem__, difference.new))
+            self.path_set.forget(expired)
+        self._written_since_weighing = True
+        new = map(difference.rows[LOCAL_TIME].__getitem__, difference.new)
+        self._overtake(read, [*new, *(entry.local_time for entry in paired + difference.vanished)])
+
+    def add(self, rows: Rows, lane: Lane.ValueType | None = None) -> None:
+        """Records dated rows, oldest first, that are not all the rows of their local times."""
+        if not rows.count:
+            return
+        now, live = self.source.now(), self.state.live
+        read = self.new_read(ReadPlan(rows[LOCAL_TIME][0], rows[LOCAL_TIME][-1] + 1))
+        read.newest = self._newest_past(rows, now) if self.table.pushed else None
+        lane = lane or (LANE_LIVE if read.high > live.recheck_from else LANE_BACKFILL)
+        self.record(read, self._comparer.compare_some(rows, (live.last_recheck_at, now)), lane)
+
+    def settle(self, loaded_from: int, live_from: int) -> None:
+        """Sends the waiting rows that have evidence, or have waited long enough.
+
+        New rows are weighed only once the rows around them are in the ledger, as they are from `loaded_from` on.
+        """
+        written, self._written_since_weighing = self._written_since_weighing, False
+        if written:
+            self.waiting.recount()
+        patience = round(self.source.settings.ambiguous_back_fill_period * SECOND)
+        for shift, _, unweighed in self.waiting.hours:
+            give_up = self.source.now() >= shift.end - shift.after + patience
+            loaded = loaded_from <= max(shift.start - CONTEXT, self.start)
+            if not ((loaded and (unweighed or written)) or (give_up and not unweighed)):
+                continue
+            lane = LANE_LIVE if shift.end > live_from else LANE_BACKFILL
+            for verdicts in self.waiting.verdicts(shift, give_up):
+                with self.source.outbox.transaction():
+                    for rows, shape in self.waiting.release(verdicts):
+                        self._recorder.send_new(rows, lane, shape)
+            self.waiting.mark_weighed(shift)
+
+    def _counting(self, plan: ReadPlan) -> Counting:
+        state = self.state
+        if state.scan.ended_at:
+            return Counting(state.retention.forgotten_before, self.start, plan.late_before)
+        return Counting(BEGINNING, min(state.scan.done_from, state.live.recheck_from), plan.late_before)
+
+    def _overtake(self, writer: Read, local_times: Iterable[int]) -> None:
+        if writer not in self.reads:  # rows from `add` do not stand for the other rows of their local times
+            return
+        for read in self.reads:
+            if read is not writer:
+                read.overtaken.update(time for time in local_times if read.plan.low <= time < read.high)
+
+    def _note_gap(self, plan: ReadPlan, gap: Gap) -> None:
+        """The future is left to later reads."""
+        high = min(gap.high, whole_second(self.zone.local_time(self.source.now())) + SECOND)
+        if gap.low < high:
+            self.state.backlog.add_gap(gap.series, (gap.low, high), resend=plan.asked is not None)
+
+    # What to read.
+
+    def new_read(self, plan: ReadPlan, table: Table | None = None) -> Read:
+        """`table` is one that gives only some of the series."""
+        scratch = self.source.file.scratch_folder
+        return Read(plan, table or self.table, self.time_parser, self.columns(), scratch, self._trust_order)
+
+    def columns(self, *more: str) -> dict[str, str]:
+        """The columns to read: the mapping's, and those by which older entries can still be compared."""
+        file, columns = self.source.file, {name: name for name in self._mapped_columns}
+        older = [name for old in self.state.mapping.layouts[:-1] for name in file.definition(LAYOUTS, old).columns]
+        if wanted := [name for name in (*older, *more) if name not in columns]:
+            own = {name.casefold(): name for name in self.table.columns}
+            columns |= {name: own[name.casefold()] for name in wanted if name.casefold() in own}
+        return columns
+
+    @property
+    def start(self) -> int:
+        """The oldest local time that may be wanted."""
+        state, mapping = self.state, self.state.mapping
+        start = min(BEGINNING if mapping.start is None else mapping.start, mapping.retracted_from)
+        return max(start, state.retention.forgotten_before) if state.scan.ended_at else start
+
+    def with_context(self, low: int) -> int:
+        """A read does not begin inside a repeated hour, nor among the rows before it that are its evidence."""
+        for shift in self.zone.shifts(low, low + CONTEXT):
+            if shift.repeated:
+                low = min(low, shift.start - CONTEXT)
+        return max(whole_second(low), self.start)
+
+    def local_span(self, first: int, last: int) -> tuple[int, int]:
+        """Whole seconds that hold every row from one instant to another."""
+        stated = self.entries.stated_offsets
+        # Where rows state their offsets, those that were never read may state any.
+        known = (self.state.scan.ended_at and first - DAY >= self.start) or (self.entries.partitions and not stated)
+        return self.time_parser.local_span(first, last, stated if known else None)
+
+    def is_wanted(self, local_time: int, stated_offset: int | None) -> bool:
+        return local_time >= self.state.mapping.retracted_from or self._start.admits(local_time, stated_offset)
+
+    def _wanted(self, plan: ReadPlan, rows: Rows, indexes: Iterable[int]) -> list[int]:
+        times, offsets, (first, last) = rows[LOCAL_TIME], rows[STATED_OFFSET], plan.asked or (END, END)
+        return [i for i in indexes if self.is_wanted(times[i], offsets[i]) or first <= self._instant(rows, i) <= last]
+
+    @property
+    def has_new_time_settings(self) -> bool:
+        """What was sent under the old ones has yet to be put right."""
+        return self.state.mapping.time_settings != self.time_settings
+
+    # Series and their names.
+
+    def has_series(self, name: str) -> bool:
+        return name in self.known_series.names or name in self.table.labels
+
+    def named(self, rows: Rows) -> tuple[Rows, Rows]:
+        return with_series(rows, self.shape, self._names)
+
+    def refresh_names(self) -> None:
+        """Rows that waited for a name are sent before any read uses it, so that none is sent twice."""
+        if self.table.lookup is None:
+            return
+        # A new tag's name comes within moments. An id that has had none for long may never get one.
+        waited = self.source.monotonic() - self._last_unknown_id if self.unnamed.counts else math.inf
+        names = self.table.lookup(min(_NAMES_MAX_AGE, max(1, waited / 4)))
+        if names is self._names:
+            return
+        if not self.source.outbox.is_dry_run and not self.has_new_time_settings:
+            for rows in self.unnamed.release(names, self._mapped_columns):
+                self.add(with_series(self.time_parser.date(rows, SetAside()).by_time(), self.shape, names)[0])
+        self._names = names
+
+    # What is known of rows.
+
+    def entries_of(self, rows: Rows) -> dict[int, Entry]:
+        """By index, for those in the ledger. The rows have their series, and are all of their local time and series."""
+        return self._comparer.entries_of(rows, (self.state.live.last_recheck_at, self.source.now()))
+
+    @property
+    def rows_fetched(self) -> int:
+        return self.rows_read + sum(read.fetched for read in self.reads)
+
+    def _newest_past(self, rows: Rows, now: int) -> tuple[int, int] | None:
+        for index in reversed(rows.indexes_between(BEGINNING, now + DAY)):
+            if (instant := self._instant(rows, index)) <= now:
+                return rows[LOCAL_TIME][index], instant
+        return None
+
+    def _instant(self, rows: Rows, index: int) -> int:
+        """In a repeated hour, the earlier one."""
+        local_time: int = rows[LOCAL_TIME][index]
+        return local_time - self.time_parser.offsets(local_time, rows[STATED_OFFSET][index])[0]
