@@ -7,6 +7,7 @@ The tests of a class share one real agent, and pass in any order.
 import json
 import re
 import sqlite3
+import threading
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pkgutil import resolve_name
@@ -17,6 +18,7 @@ from dotenv import dotenv_values
 
 from headrace.errors import ConfigError, Fault
 from headrace.host import requests
+from headrace.host.guard import Watchdog
 from headrace.site_config.load import load
 from headrace.timestamps.units import SECOND, iso, to_micros
 from headrace_proto.v1.source_pb2 import SEVERITY_FAULT
@@ -155,6 +157,26 @@ class Suite:
             source.session.disconnect()
             source.session.refresh()
             assert source.session.ledgers
+
+    def test_a_first_load_of_many_pages_calls_the_connector_from_one_thread(
+        self, running, subject, tmp_path, monkeypatch
+    ):
+        threads, watching = set(), Watchdog.watching
+
+        @contextmanager
+        def noting_the_thread(watchdog):
+            threads.add(threading.current_thread())
+            with watching(watchdog):
+                yield
+
+        monkeypatch.setattr(Watchdog, "watching", noting_the_thread)
+        monkeypatch.setattr("headrace.ledger.reader.PAGE_CELLS", 1)
+        running.write(subject.page + 3)
+        running.settles()
+        with Hosted(tmp_path, subject.type, subject.config(), "answer", subject.address) as source:
+            source.ask(lambda session: session.scheduler.tables[0].scan.run(routine=False))
+            assert source.session.ledgers[0].rows_read or not subject.has_history
+        assert threads == {threading.current_thread()}
 
     def test_the_catalogue_lists_the_point(self, running, subject):
         wait_until(lambda: subject.path in [each["elementId"] for each in running.get("/objects")], PATIENCE)

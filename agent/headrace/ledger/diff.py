@@ -61,7 +61,7 @@ class Comparer:
     def compare(
         self, page: Page, since: tuple[int, int] = (0, 0), overtaken: Collection[int] = (), complete: bool = False
     ) -> Difference:
-        """`since` holds the times of the last recheck and of this read. Nothing differs where `overtaken`."""
+        """`since` is when the last recheck began, and now. Nothing differs at an `overtaken` local time."""
         entries = self._entries.between(page.low, page.high)
         return self._compare(self.describe(page.rows), entries, since, overtaken, complete)
 

@@ -48,11 +48,11 @@ def troubles(source):
 
 
 def recheck(source):
-    followers = [tracked.poller for tracked in source.session.scheduler.tables]
+    tables = source.session.scheduler.tables
     began = wall_clock()
-    for poller in followers:
-        poller.recheck_wanted = True
-    source.until(lambda: all(poller.ledger.state.live.last_recheck_at >= began for poller in followers))
+    for table in tables:
+        table.poller.recheck_wanted = True
+    source.until(lambda: all(table.ledger.state.live.last_recheck_at >= began for table in tables))
 
 
 def intercept(server, change):

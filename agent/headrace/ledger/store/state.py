@@ -260,7 +260,9 @@ class Stats(_Record):
 
 def _stored_fields(kind: type[_Record]) -> list[tuple[str, str, TypeAdapter[Any]]]:
     types = get_type_hints(kind)
-    return [(each.name, each.metadata["stored"], TypeAdapter(types[each.name])) for each in fields(kind) if each.metadata]
+    return [
+        (each.name, each.metadata["stored"], TypeAdapter(types[each.name])) for each in fields(kind) if each.metadata
+    ]
 
 
 _STORED_FIELDS = {kind: _stored_fields(kind) for kind in _Record.__subclasses__()}
