@@ -106,5 +106,6 @@ def _post(url: str, body: Mapping[str, Any]) -> str:
         if fault.reason.startswith("The certificate of"):
             return "its certificate is not trusted. SSL_CERT_FILE can name its authority"
         # The address is a secret, and the server's own words after the colon may repeat it.
-        return re.sub(r"https?://\S+", "it", fault.reason.partition(": ")[0])
+        words = re.sub(r"https?://\S+", "it", fault.reason.partition(": ")[0])
+        return re.sub(r"answered (\d{3}).*", r"answered with status \1", words)
     return ""

@@ -18,7 +18,7 @@ from headrace.site_config.load import load
 from headrace.targets.kafka.client import KafkaClient
 from headrace.targets.registry import check_target
 from headrace.targets.settings import KafkaTarget
-from headrace_cloud.fleet import server
+from headrace_cloud.fleet import endpoint
 from headrace_cloud.fleet.broker_login import Logins
 from headrace_cloud.fleet.ingest_progress import IngestProgress
 from headrace_cloud.fleet.schema import opened
@@ -266,9 +266,9 @@ def test_the_server_wants_tls_and_small_bodies_and_limits_failures(cloud):
     with httpx.Client(transport=transport, timeout=60, trust_env=False) as client:
         with pytest.raises(httpx.TransportError):
             client.post(f"http://{LOOPBACK}:{cloud.port}{ROUTE}")
-        bodies = [b" " * (server.MAX_BODY + 1), b"\xff", b"[" * 1000] + [b"{}"] * (server.TRIES - 2)
+        bodies = [b" " * (endpoint.MAX_BODY + 1), b"\xff", b"[" * 1000] + [b"{}"] * (endpoint.TRIES - 2)
         answers = [client.post(f"https://{LOOPBACK}:{cloud.port}{ROUTE}", content=body) for body in bodies]
-    assert [answer.status_code for answer in answers] == [413] + [400] * (server.TRIES - 1) + [429]
+    assert [answer.status_code for answer in answers] == [413] + [400] * (endpoint.TRIES - 1) + [429]
 
 
 def test_a_certificate_of_ones_own_is_served_and_pinned(cloud, postgres_server, tmp_path):

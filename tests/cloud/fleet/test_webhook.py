@@ -44,7 +44,7 @@ def test_the_login_and_the_query_of_the_address_are_sent():
         (302, "it answered with status 302"),
         (404, "it answered with status 404"),
         (429, "it has asked for a pause between requests"),
-        (503, "it answered 503 Service Unavailable"),
+        (503, "it answered with status 503"),
     ],
 )
 def test_a_failure_is_told_without_the_address(status, words):
