@@ -47,9 +47,9 @@ class Source(Hosted):
         """Until a poll that began after now has looked at the files, and all that it found has been sent."""
         self.turn()
         for _ in range(3):
-            tracked = self.session.scheduler.tables[0]
-            tracked.completed.discard("poll")
-            self.until(lambda tracked=tracked: "poll" in tracked.completed and not tracked.running)
+            table = self.session.scheduler.tables[0]
+            table.poll_job.completed = False
+            self.until(lambda table=table: table.poll_job.completed and not any(job.running for job in table.jobs))
 
     def troubles(self):
         return " ".join(str(trouble) for ledger in self.session.ledgers for trouble in ledger.table.troubles)

@@ -151,7 +151,7 @@ def test_history_is_read_to_its_end(plant, tmp_path, monkeypatch, limit):
     monkeypatch.setattr(history, "VALUES_A_NODE", limit)
     node = plant.variable(plant.folder(f"Past{limit}"), "Flow", historizes=True)
     past = [(this_second() - 30 * HOUR + n * SECOND, n + 1.0) for n in range(35)]
-    # A present value older than backFillDepth would be sent again if it came after the ledger had forgotten it.
+    # A present value older than backFillDepth may be pushed, forgotten, and sent again by the first load.
     plant.write(node, [*past, (wall_clock(), 0.5)])
     with Source(tmp_path, plant, f"Past{limit}") as source:
         source.read_all()
