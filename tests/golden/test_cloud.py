@@ -1,0 +1,168 @@
+"""The Kafka records, the cloud's database and the enrolments of 0.1.0."""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import date
+
+import pytest
+from confluent_kafka import Producer, TopicCollection
+from confluent_kafka.admin import AdminClient
+
+from headrace.batches.records import json_lines
+from headrace_proto.v1.batch_pb2 import Batch
+from tests.golden.released import (
+    FORMATS,
+    FROZEN,
+    UPGRADED,
+    cloud_variables,
+    execute,
+    kafka_records,
+    send_every_kind,
+    set_clock,
+    succeed,
+    unpack,
+)
+from tests.support.agent import Agent
+from tests.support.servers import LOOPBACK
+from tests.support.waiting import wait_until
+
+_LANDED = {
+    "all_values": "*",
+    "all_retractions": "*",
+    "atlas_five_minutes": "*",
+    "heartbeats": "site_name, source, agent_id, last_seen, running, meta",
+    "set_aside": "cause, value",
+    "gaps": "*",
+}
+
+
+def produce(kafka, topic, records):
+    producer = Producer({"bootstrap.servers": kafka.brokers})
+    for key, headers, value in records:
+        producer.produce(topic, value, key, headers=headers)
+    assert producer.flush(60) == 0
+
+
+def rows(database, columns):
+    return {name: sorted(database.query(f"SELECT {each} FROM headrace.{name}")) for name, each in columns.items()}
+
+
+def restored(server):
+    database = server.new_database()
+    database.execute((FROZEN / "cloud.sql").read_text(encoding="utf-8"))
+    return database
+
+
+def timeless(records):
+    """The bytes of each record without its times of reading, and of a running source's heartbeat the names."""
+    found, heartbeats = [], set()
+    for key, headers, value in records:
+        if headers["headrace-format"] == "json":
+            first = json.loads(value)
+            for name in "revision", "tsConnector":
+                value = value.replace(f'"{name}":{first[name]}'.encode(), name.encode())
+        else:
+            batch = Batch.FromString(value)
+            first = json.loads(next(iter(json_lines(batch))))
+            batch.revision = batch.ts_connector = 0
+            value = batch.SerializeToString()
+        if first["kind"] != "status":
+            found.append((key, sorted(headers.items()), value))
+        elif first["value"] == 1:
+            heartbeats.add((key, *sorted(headers.items()), *first, *first["metaData"]))
+    return sorted(found), heartbeats
+
+
+def test_the_same_rows_give_the_same_records(agent, kafka):
+    topics = {name: kafka.new_topic(1) for name in FORMATS}
+    send_every_kind(agent, kafka, topics)
+    for name, topic in topics.items():
+        sent = [
+            (message.key().decode(), {header: text.decode() for header, text in message.headers()}, message.value())
+            for message in kafka.read(topic)
+        ]
+        assert timeless(sent) == timeless(kafka_records(name))
+
+
+def test_old_batches_decode_to_the_old_json():
+    decoded = [line for *_, value in kafka_records("protobuf") for line in json_lines(Batch.FromString(value))]
+    assert sorted(decoded) == sorted(value for *_, value in kafka_records("json"))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_old_records_land_as_they_did(agent, kafka, postgres, format):
+    topic = kafka.new_topic(1)
+    produce(kafka, topic, kafka_records(format))
+    agent.env |= cloud_variables(postgres, kafka, topic)
+    succeed(agent, "ingest", "--once")
+    reading = "site_name, path, ts_source, seq, value, quality, kind, unit, description, meta_data, time_quality"
+    columns = {
+        "all_values": f"{reading}, ts_alternative, device_id, device_model, trigger_type, ts_connector, revision",
+        "all_retractions": "site_name, path, ts_source, ts_end, revision",
+        "heartbeats": _LANDED["heartbeats"],
+    }
+    landed = rows(postgres, columns)
+    assert landed == rows(restored(postgres.server), columns)
+    assert all(landed.values())
+
+
+def test_an_old_database_keeps_its_rows_and_offsets_and_takes_more(agent, kafka, postgres):
+    database, topic = restored(postgres.server), kafka.new_topic(1)
+    before = rows(database, _LANDED)
+    [(offset,)] = database.query("SELECT next_offset FROM headrace.offsets")
+    # The broker gives a new topic a new id. Whatever was read again from below the offset would be set aside.
+    admin = AdminClient({"bootstrap.servers": kafka.brokers})
+    topic_id = admin.describe_topics(TopicCollection([topic]))[topic].result(60).topic_id
+    database.execute(f"UPDATE headrace.offsets SET topic = '{topic}', topic_id = '{topic_id}'")
+    produce(kafka, topic, [("", {}, b"landed already")] * int(offset) + kafka_records("json"))
+    agent.env |= cloud_variables(database, kafka, topic)
+    succeed(agent, "ingest", "--once")
+    assert rows(database, _LANDED) == before
+
+    key, headers, value = next(record for record in kafka_records("json") if b'"value":0.1,' in record[2])
+    old = json.loads(value)
+    changes = {"revision": old["revision"] + 1, "value": 0.75}, {"tsSource": 1_600_000_000_000_000, "value": 0.25}
+    produce(kafka, topic, [(key, headers, json.dumps(old | change).encode()) for change in changes])
+    succeed(agent, "ingest", "--once")
+    newer = "watermark > (SELECT max(watermark) FROM headrace.all_retractions)"
+    assert database.query(f"SELECT text FROM headrace.all_values WHERE {newer} ORDER BY 1") == [("0.25",), ("0.75",)]
+    assert len(rows(database, _LANDED)["all_values"]) == len(before["all_values"]) + 1
+
+
+def test_the_fleet_keeps_its_sites_and_honours_an_old_package(agent, kafka, postgres, tmp_path):
+    database = restored(postgres.server)
+    database.execute("UPDATE headrace.fleet_packages SET expires = now() + interval '1 day'")
+    unpack("fleet", agent)
+    agent.env |= cloud_variables(database, kafka, kafka.new_topic(1))
+    with Agent(agent.folder) as server, Agent(tmp_path / "box") as box:
+        server.env |= agent.env
+        if date.today().year >= 2036:  # it would renew its certificate. A faked clock makes it slow, so not before
+            set_clock(server, UPGRADED)
+        server.start("serve", "--port", str(agent.port), command="fleet")
+        ticket = json.loads((agent.folder / "enrolment.json").read_text())
+        (box.folder / "enrolment.json").write_text(json.dumps(ticket | {"server": f"https://{LOOPBACK}:{agent.port}"}))
+        box.configure({"test": {"type": "reference"}}, {"cloud": {"type": "fleet"}}, siteName="south-ridge")
+        wait_until(lambda: "Enrolling at" in server.log(), 120)
+        assert "now enrolled as south-ridge" in succeed(box, "join")
+    sites = {site["siteName"]: site for site in json.loads(agent.run("fleet", "--json").stdout)["sites"]}
+    assert sites.keys() == {"north-ridge", "south-ridge", "old-mill"}
+    assert sites["old-mill"]["state"] == "revoked"
+    assert sites["north-ridge"]["enrolled"]
+    assert [each["version"] for each in sites["north-ridge"]["agents"]] == ["0.1.0"]
+
+
+def test_an_enrolled_box_needs_no_new_package_and_keeps_count_of_its_budget(agent, kafka):
+    unpack("box", agent)
+    topic, given = kafka.new_topic(1), agent.folder / "data/broker.json"
+    given.write_text(json.dumps(json.loads(given.read_text()) | {"brokers": kafka.brokers, "topic": topic}))
+    assert "already enrolled" in succeed(agent, "join")
+
+    (budget,) = agent.folder.glob("data/targets/*.db")
+    execute(budget, "UPDATE day SET spent = spent + 1000000, ends_at = strftime('%s') + 3600")
+    execute(agent.folder / "plant.db", "INSERT INTO m VALUES ('2025-09-01 12:00:00', 3.5)")
+    succeed(agent, "run", "--once")
+    sent = [json.loads(message.value()) for message in kafka.read(topic)]
+    assert [record["value"] for record in sent if record["kind"] != "status"] == [3.5]
+    with closing(sqlite3.connect(budget)) as store:
+        assert store.execute("SELECT spent FROM day").fetchone()[0] > 1_000_000
