@@ -53,7 +53,7 @@ def quoted(value: object) -> str:
 class TimeParser:
     def __init__(self, time: TimeColumns) -> None:
         self.time = time
-        self.format = TimestampFormat(time.format, time.locale)
+        self.format = TimestampFormat(time.format, time.locale, time.zone)
         self.is_absolute = time.zone is None
         self.zone = Zone(time.zone or "UTC", time.marks_end)
 

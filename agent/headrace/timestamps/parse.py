@@ -9,11 +9,12 @@ from typing import cast
 
 from headrace.timestamps.date_and_time import Joined
 from headrace.timestamps.directives import tokenize
-from headrace.timestamps.epochs import EPOCHS, OLE_DATE
+from headrace.timestamps.epochs import EPOCHS, MILLISECOND, OLE_DATE
 from headrace.timestamps.locales import vocabulary
 from headrace.timestamps.results import (
     EMPTY,
     END_OF_TIME,
+    FIRST_TIME,
     INFINITE,
     NEEDS_NUMERIC_FORMAT,
     OUT_OF_RANGE,
@@ -22,9 +23,12 @@ from headrace.timestamps.results import (
 )
 from headrace.timestamps.strptime import TextPattern, read_naive_column
 from headrace.timestamps.units import DAY, MICROSECOND, to_micros
+from headrace.timestamps.zones import Zone
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,60})?|\.[0-9]{1,60})(?:[eE][+-]?[0-9]{1,3})?")
 _INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE)
+_JSON_DATE = re.compile(r"\\?/Date\((-?[0-9]{1,18})(?:[+-][01][0-9](?:00|30|45))?\)\\?/")
+"""Of .NET and OData 2. The milliseconds are UTC, and an offset only tells where they were written."""
 _ISO_NAMES = ("", "iso", "iso8601", "iso 8601", "iso-8601")
 _MAX_COMPACT = 10**30
 _ISO = TextPattern(tokenize("%F"), vocabulary(None))
@@ -42,17 +46,18 @@ class Parsed:
 class TimestampFormat:
     """A strftime format, a named numeric format, or None for ISO 8601.
 
-    The local times of an `absolute` format are instants, so no zone applies to them.
+    The local times of an `absolute` format are instants, so no zone applies to them. `zone` gives the abbreviations
+    that %Z reads.
     """
 
-    def __init__(self, format: str | None, locale: str | None = None) -> None:
+    def __init__(self, format: str | None, locale: str | None = None, zone: str | None = None) -> None:
         text = (format or "").strip()
         self.iso = text.lower() in _ISO_NAMES
         self.epoch = EPOCHS.get(text if "%" in text else text.lower())
         self.numeric = self.epoch is not None
         self.absolute = self.numeric and self.epoch is not OLE_DATE
         self.tokens = tokenize("%F %T" if self.iso or self.numeric else text)
-        self._pattern = TextPattern(self.tokens, vocabulary(locale))
+        self._pattern = TextPattern(self.tokens, vocabulary(locale), Zone(zone) if zone else None)
         self._mismatch = f"does not match the format {'ISO 8601' if self.iso else text}"
         # An integer column can hold 20260105100000, as no leading zero is lost.
         self._compact = self.tokens[0].letter == "Y" and all(token.numeric for token in self.tokens)
@@ -121,6 +126,9 @@ class TimestampFormat:
             if self.epoch:
                 return self.epoch.read(Decimal(text))
             return self._mismatch if all(token.numeric for token in self.tokens) else NEEDS_NUMERIC_FORMAT
+        if json_date := _JSON_DATE.fullmatch(text):
+            instant = int(json_date[1]) * MILLISECOND
+            return ZERO if instant < FIRST_TIME else INFINITE if instant >= END_OF_TIME else (instant, 0)
         # Some writers pad CHAR columns with NULs, and files pass their BOM on to the first value.
         if (bare := text.strip("\0\ufeff ")) != text:
             return self._read(bare) if bare == bare.strip() else self._mismatch

@@ -10,6 +10,7 @@ ZERO = "zero"
 INFINITE = "infinite"
 NOT_REAL = "not a real date"
 OUT_OF_RANGE = "out of range"
+OTHER_ZONE = "its zone abbreviation is not one of timeZone"
 NEEDS_NUMERIC_FORMAT = "a number needs a numeric format"
 # Databases and runtimes use the years 1 and 9999 for "never" and "for ever".
 FIRST_TIME = to_micros(datetime(2, 1, 1))

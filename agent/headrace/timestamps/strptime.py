@@ -10,8 +10,18 @@ from operator import floordiv, sub
 
 from headrace.timestamps.directives import DATE_FIELDS, TIME_FIELDS, WIDTHS, Token
 from headrace.timestamps.locales import Vocabulary, fold
-from headrace.timestamps.results import END_OF_TIME, FIRST_TIME, INFINITE, NOT_REAL, OUT_OF_RANGE, ZERO, ParseResult
+from headrace.timestamps.results import (
+    END_OF_TIME,
+    FIRST_TIME,
+    INFINITE,
+    NOT_REAL,
+    OTHER_ZONE,
+    OUT_OF_RANGE,
+    ZERO,
+    ParseResult,
+)
 from headrace.timestamps.units import DAY, EPOCH, HOUR, MICROSECOND, MINUTE, SECOND
+from headrace.timestamps.zones import Zone
 
 OFFSET = r"(?:utc|gmt)?[+-][0-9]{1,2}(?::[0-9]{2}(?::[0-9]{2})?)?|(?:utc|gmt)?[+-][0-9]{4}|z|utc|gmt"
 
@@ -26,8 +36,9 @@ _DIGITS_TO_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
 class TextPattern:
     """A compiled strftime format."""
 
-    def __init__(self, tokens: list[Token], words: Vocabulary) -> None:
+    def __init__(self, tokens: list[Token], words: Vocabulary, zone: Zone | None = None) -> None:
         self._words = words
+        self._zone = zone
         self._named_month = any(token.letter == "b" for token in tokens)
         letters = "".join(token.letter for token in tokens)
         self._iso_order = has_iso_date(tokens) and "YmdHMSf".startswith(letters.rstrip("zZ"))
@@ -54,8 +65,17 @@ class TextPattern:
             return OUT_OF_RANGE
         if offset is None:
             return midnight + clock, None
+        if offset.isalpha() and offset not in ("z", "utc", "gmt"):
+            return self._read_abbreviated(midnight + clock, offset)
         stated_offset = read_offset(offset)
         return NOT_REAL if stated_offset is None else (midnight + clock, stated_offset)
+
+    def _read_abbreviated(self, local_time: int, abbreviation: str) -> ParseResult | None:
+        """CST is three different offsets around the world, so only a zone gives it a meaning."""
+        if self._zone is None:
+            return None
+        offsets = self._zone.offsets_named(abbreviation, local_time)
+        return (local_time, offsets.pop() if len(offsets) == 1 else None) if offsets else OTHER_ZONE
 
     def read_iso_column(self, texts: list[str]) -> tuple[list[int], dict[int, int]] | None:
         """The local times and offsets that `read` would give, or None unless all the stripped texts are plain ISO."""
@@ -200,8 +220,7 @@ class _Translation:
             "a": rf"(?:{weekdays}[^\s0-9]{{1,20}}?)",
             "p": rf"\s*+(?P<period>{self._words.periods.regex})",
             "z": rf"\s*+(?P<offset>{OFFSET})",
-            # A name such as CST is ambiguous, so it is only tolerated beside an offset.
-            "Z": "[a-z]{1,6}" if "offset" in self._places else r"\s*+(?P<offset>z|utc|gmt)",
+            "Z": "[a-z]{1,6}" if "offset" in self._places else rf"\s*+(?P<offset>{OFFSET}|[a-z]{{3,5}})",
             "f": "",
         }[token.letter]
 

@@ -27,6 +27,8 @@ _MISLEADING = {
     "aest aedt": "Australia/Sydney, or +10:00 for standard time all year",
 }
 
+_TRANSLATED = {"mez": "cet", "mesz": "cest", "oez": "eet", "oesz": "eest", "wez": "wet", "wesz": "west"}
+
 # Changes are found by probing, since zoneinfo does not list them. No two in tzdata are closer than _PROBE.
 _PROBE = 3 * DAY
 _BLOCK = 120 * _PROBE
@@ -131,6 +133,17 @@ class Zone:
             if local_time < shift.end:
                 return shift.before
         return last_offset
+
+    def offsets_named(self, abbreviation: str, local_time: int) -> set[int]:
+        """What an abbreviation in lower case stands for at a local time, or else in the seasons around it."""
+        name = _TRANSLATED.get(abbreviation, abbreviation)
+        for days in ((0,), (-120, 120, -240, 240)):
+            near = (to_datetime(min(max(local_time + day * DAY, _FIRST_PROBE), _LAST_PROBE)) for day in days)
+            moments = (moment.replace(tzinfo=self._rules, fold=fold) for moment in near for fold in (0, 1))
+            offsets = (moment.utcoffset() for moment in moments if (moment.tzname() or "").lower() == name)
+            if found := {offset // MICROSECOND for offset in offsets if offset is not None}:
+                return found
+        return set()
 
     def local_time(self, instant: int) -> int:
         """What the clock shows at an instant."""

@@ -270,3 +270,31 @@ def test_date_and_time_columns(format, day, clock):
 )
 def test_odd_date_and_time_columns(format, day, clock, expected):
     assert read(format, *join_date_and_time([day], [clock])) == expected
+
+
+@pytest.mark.parametrize(
+    ("zone", "text", "hours"),
+    [
+        ("America/New_York", "2024-11-03 01:30:00 EDT", -4),
+        ("America/New_York", "2024-11-03 01:30:00 est", -5),
+        ("America/New_York", "2024-07-01 12:00:00 EST", -5),
+        ("America/Chicago", "2024-01-05 12:00:00 CST", -6),
+        ("Asia/Shanghai", "2024-01-05 12:00:00 CST", 8),
+        ("Europe/Berlin", "2024-10-27 02:30:00 MESZ", 2),
+        ("America/Sao_Paulo", "2024-01-05 12:00:00 -03", -3),
+    ],
+)
+def test_an_abbreviation_of_the_zone_states_the_offset(zone, text, hours):
+    local_time = to_micros(datetime.fromisoformat(text[:19]))
+    assert TimestampFormat("%F %T %Z", zone=zone).parse([text]) == Parsed([local_time], {0: hours * 3_600_000_000})
+
+
+def test_an_abbreviation_of_another_zone_is_unreadable():
+    parsed = TimestampFormat("%F %T %Z", zone="Europe/Oslo").parse(["2024-01-05 12:00:00 CST"])
+    assert parsed.unreadable == {0: "its zone abbreviation is not one of timeZone"}
+
+
+def test_a_json_date_is_an_instant():
+    texts = ["/Date(1715680800000)/", "/Date(1715680800000+0200)/", r"\/Date(-1000)\/", "/Date(-62135596800000)/"]
+    at = to_micros(datetime(2024, 5, 14, 10))
+    assert TimestampFormat(None).parse(texts) == Parsed([at, at, -1_000_000, 0], {0: 0, 1: 0, 2: 0}, {3: "zero"})
