@@ -1,5 +1,6 @@
 """A real agent's console, by httpx and by Chromium."""
 
+import json
 import re
 from contextlib import contextmanager, suppress
 
@@ -20,7 +21,15 @@ class Console:
     def __init__(self, agent, *arguments):
         self.agent = agent
         self.url = f"http://127.0.0.1:{agent.port}"
-        self.process = agent.start(*arguments)
+        self._start(*arguments)
+
+    def restart(self):
+        self.process.terminate()
+        self.process.wait(PATIENCE)
+        self._start()
+
+    def _start(self, *arguments):
+        self.process = self.agent.start(*arguments)
         with self.stranger() as http:
             wait_until(lambda: self._answers(http), PATIENCE, "the web port")
 
@@ -41,6 +50,13 @@ class Console:
 
     def sign_in(self, http, **fields):
         return http.post("/sign-in", data={"csrf": token_in(http.get("/sign-in")), "password": self.password} | fields)
+
+    def sign_in_on(self, page):
+        page.get_by_label("Password").fill(self.password)
+        page.keyboard.press("Enter")
+
+    def configured(self, section):
+        return json.loads((self.agent.folder / "agent.json").read_text())[section]
 
     @contextmanager
     def client(self):
@@ -71,8 +87,7 @@ class Console:
             page.on("response", note_broken)
             page.on("pageerror", lambda error: errors.append(str(error)))
             page.goto("/")
-            page.get_by_label("Password").fill(self.password)
-            page.keyboard.press("Enter")
+            self.sign_in_on(page)
             page.wait_for_url("/")
             yield page
         assert not errors

@@ -30,9 +30,9 @@ OptionalName = Annotated[Name | None, UNLESS_BLANK]
 class ColumnSettings(Settings):
     """A column or a pattern. With a pattern, {base} stands for what its * matched."""
 
-    data_point: OptionalName = None
+    data_point: OptionalName = Field(None, json_schema_extra={"first": True})
     """The end of the path. The default is the column."""
-    column: OptionalName = None
+    column: OptionalName = Field(None, json_schema_extra={"first": True})
     """The default is dataPoint."""
     description: str = ""
     """Sent with each value."""

@@ -51,6 +51,8 @@ class SourceSettings(Settings):
     """The extra of Headrace's that brings its libraries."""
     equipment: ClassVar[str] = ""
     """A "module:function" that lists what the machine has for it, such as drivers, as {heading: {name: detail}}."""
+    alias_begins_paths: ClassVar[bool] = True
+    """False where users type the paths in full, as `Shape.folder`."""
 
     device_model: str = ""
     """Sent with every value."""

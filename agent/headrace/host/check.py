@@ -49,8 +49,9 @@ def first_load(table: Table, seconds: float) -> source_pb2.LoadEstimate | None:
     total = rows if is_whole else table.estimate_rows()
     if total is None:
         return None
-    scale = max(1, total / max(1, rows))
-    return source_pb2.LoadEstimate(rows=max(rows, total), bytes=round(size * scale), seconds=spent * scale)
+    total, scale = max(rows, total), max(1, total / max(1, rows))
+    values = total * len(table.shape.points)
+    return source_pb2.LoadEstimate(rows=total, values=values, bytes=round(size * scale), seconds=spent * scale)
 
 
 def _packed_size(rows: Rows, names: Sequence[str]) -> int:

@@ -51,6 +51,7 @@ def check(handle: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse
         yield Step(None)
     for estimate in (report.first_load for report in response.tables if report.HasField("first_load")):
         response.first_load.rows += estimate.rows
+        response.first_load.values += estimate.values
         response.first_load.bytes += estimate.bytes
         response.first_load.seconds += estimate.seconds
     return response

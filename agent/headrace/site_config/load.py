@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -29,6 +29,7 @@ from headrace.connector.registry import settings_model
 from headrace.connector.settings import SourceSettings
 from headrace.errors import ConfigError, did_you_mean, unreadable
 from headrace.site_config.enrolment import apply_enrolment
+from headrace.site_config.file_targets import refuse_own_files
 from headrace.site_config.kafka_variables import apply_variables
 from headrace.site_config.model import AgentSettings, SourceEntry
 from headrace.site_config.pulse import authority_files, with_identity
@@ -113,8 +114,22 @@ def load(file: Path, environ: Mapping[str, str] = os.environ, trace: LoadTrace |
     trace = trace or LoadTrace()
     with trace.under_way():
         configuration = _load(file, environ)
+    own = [*trace.files, *_unread_files(configuration)]
+    refuse_own_files(configuration.targets, own, configuration.agent.data_dir, Place(file, ("targets",)))
     named = [path for target in configuration.targets.values() for path in _files_read_by(target)]
     return replace(configuration, files=trace.files, target_files={path: trace.files[path] for path in named})
+
+
+def _unread_files(configuration: Configuration) -> Iterator[Path]:
+    """Those that it names, and that loading does not read: the log, ledgers, and the files of stopped sources."""
+    agent = configuration.agent
+    yield from filter(None, [agent.log.file])
+    for source in configuration.sources.values():
+        yield source.records_file
+        yield from (path for _, path in source.settings if isinstance(path, Path))
+    for entry in agent.sources.values():
+        if isinstance(named := entry.get(key_in(entry, "config")), str) and "\0" not in named:
+            yield configuration.file.parent / named
 
 
 def _files_read_by(target: TargetSettings) -> list[Path]:

@@ -105,6 +105,21 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, content, says):
         ({"targets": {}, "sources": {"plant": SOURCE | {"targets": "out"}}}, "Add it under targets"),
         ({"targets": {"out": {"type": "kafak"}}}, 'Did you mean "kafka"?'),
         ({"targets": {name: {"type": "file", "path": "v"} for name in "ab"}}, "would both write"),
+        *(
+            ({"targets": {"out": {"type": "file", "path": path}}} | more, says)
+            for path, more, says in [
+                ("agent.json", {}, "agent.json is one of the agent's own files"),
+                ("new/../sources/plant.json", {}, "plant.json is one of the agent's own files"),
+                (
+                    "sources/plant.json",
+                    {"sources": {"plant": SOURCE | {"enabled": False}}},
+                    "one of the agent's own files",
+                ),
+                ("a.jsonl", {"log": {"file": "a.jsonl"}}, "one of the agent's own files"),
+                ("data/spool.db", {}, "is in the data folder"),
+                ("data/sources/other.db-wal", {}, "is in the data folder"),
+            ]
+        ),
         ({"sources": [SOURCE]}, "sources: this must be an object"),
         ({"sources": {"a/b": SOURCE}}, "sources.a/b: a name has"),
         ({"sources": {"plant": SOURCE | {"type": "sqll"}}}, 'Did you mean "sql"?'),
@@ -120,6 +135,11 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, content, says):
 )
 def test_a_wrong_setting_is_named_with_its_remedy(written, settings, says):
     assert says in refusal(written(**settings))
+
+
+def test_a_file_target_in_the_data_folder_may_be_json_lines_as_in_a_container(written):
+    file = written(targets={"out": {"type": "file", "path": "data/values.jsonl"}})
+    assert load(file, {}).targets["out"].path == file.parent / "data" / "values.jsonl"
 
 
 @pytest.mark.parametrize(("given", "seconds"), [(2.5, 2.5), (" 90 ", 90), ("00:01:30", 90), ("1.12:00:00.5", 129600.5)])

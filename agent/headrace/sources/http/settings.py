@@ -264,6 +264,7 @@ class Subscription(Settings):
 class HttpSettings(TlsSettings, SourceSettings):
     connector: ClassVar[str] = "headrace.sources.http.connector:HttpConnector"
     extra: ClassVar[str] = "http"
+    alias_begins_paths: ClassVar[bool] = False
 
     base_url: Url | None = None
     """What each endpoint's path follows. By default the source's `communicationAddress`."""

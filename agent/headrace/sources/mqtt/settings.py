@@ -85,7 +85,9 @@ class MqttSettings(SourceSettings, Payloads, Broker):
     """Its key, unless `certFile` holds that too."""
     key_password: Annotated[SecretStr | None, UNLESS_EMPTY] = None
     """For an encrypted key."""
-    topics: Annotated[list[Topic], BeforeValidator(_topics), Field(min_length=1, max_length=_MAX_TOPICS)]
+    topics: Annotated[list[Topic], BeforeValidator(_topics), Field(min_length=1, max_length=_MAX_TOPICS)] = Field(
+        json_schema_extra={"overrides": True}
+    )
     """Each is a filter, or an object whose settings replace the source's. The narrowest that matches applies."""
     time_zone: Annotated[Zone | None, UNLESS_EMPTY] = None
     """The zone of timestamps that state no offset. Without it they are read as UTC, with a warning."""

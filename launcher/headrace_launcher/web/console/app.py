@@ -12,6 +12,7 @@ POST only after the origin and the token are checked. It has:
 
 A `Fault` that it raises becomes the error page, or an alert where a part was asked for; `PageError` also sets the
 status. Blocking work goes through `starlette.concurrency.run_in_threadpool`, whose threads never delay a stop.
+The path of an export ends in .csv, so that signing in leads back to its page.
 
 Templates extend base.html (blocks title, head, content; `{% set section = "/sources" %}` marks the navigation) and
 `{% import "macros.html" as ui %}`, where each macro is described. They get site, here, csrf, url(path, **query) and the
@@ -116,8 +117,7 @@ class App:
         elif request.is_fetch:
             raise PageError(401, "You are signed out", "Sign in again in another tab to keep what you have typed here.")
         else:
-            wanted = f"{path}?{http.scope['query_string'].decode('latin-1')}".removesuffix("?")
-            return request.redirect(sign_in.PATH, next=wanted if method == "GET" and wanted != "/" else None)
+            return sign_in.detour(request)
         if method != "GET":
             request.form = await auth.checked_form(http, token, limit)
         return await handler(request)

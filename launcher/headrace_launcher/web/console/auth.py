@@ -1,6 +1,7 @@
 """What a request must pass before its handler sees it: the session, its origin, its size and its token."""
 
 import asyncio
+from typing import Literal
 from urllib.parse import parse_qsl
 
 from starlette.concurrency import run_in_threadpool
@@ -11,11 +12,7 @@ from starlette.responses import Response
 from headrace.base.text import size
 from headrace_launcher.runtime.console_password import Password
 from headrace_launcher.web.console.page_request import PageError, PageRequest
-from headrace_launcher.web.console.sessions import (
-    Session,
-    Sessions,
-    is_same,
-)
+from headrace_launcher.web.console.sessions import Session, Sessions, is_same
 
 MAX_FORM = 2 * 2**20
 MAX_STRANGERS_FORM = 128 * 2**10
@@ -37,7 +34,9 @@ def cookie(http: Request, purpose: str) -> str:
 
 def set_cookie(http: Request, response: Response, purpose: str, value: str, seconds: int | None = None) -> None:
     name = cookie_name(http, purpose)
-    response.set_cookie(name, value, seconds, secure=_is_secure(http), httponly=True, samesite="strict")
+    # The forms' token opens nothing. Were it withheld after a link from another site, a new one would replace it.
+    sent: Literal["lax", "strict"] = "lax" if purpose == "form" else "strict"
+    response.set_cookie(name, value, seconds, secure=_is_secure(http), httponly=True, samesite=sent)
 
 
 def _is_secure(http: Request) -> bool:

@@ -90,7 +90,7 @@ class PageRequest:
 
     def flash(self, text: str, severity: str = "ok") -> None:
         """Shown once, at the top of the next whole page."""
-        if self.session:
+        if self.session and (severity, text) not in self.session.flashes:
             self.session.flashes.append((severity, text))
 
     def _take_flashes(self) -> list[tuple[str, str]]:

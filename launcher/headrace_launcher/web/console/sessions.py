@@ -25,8 +25,9 @@ class Session:
     password: str
     """The one that opened it. It ends when that is replaced."""
     ends_at: float
+    csrf: str
+    """The browser's own, so that its open pages still work after it has signed in again."""
     key: str = field(default_factory=secrets.token_urlsafe)
-    csrf: str = field(default_factory=secrets.token_urlsafe)
     flashes: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=5))
 
 
@@ -35,8 +36,8 @@ class Sessions:
         self._clock = clock
         self._open: dict[str, Session] = {}
 
-    def start(self, password: str) -> Session:
-        session = Session(password, self._clock() + LIFETIME)
+    def start(self, password: str, csrf: str) -> Session:
+        session = Session(password, self._clock() + LIFETIME, csrf)
         self._open[session.key] = session
         if len(self._open) > MAX_SESSIONS:
             del self._open[next(iter(self._open))]

@@ -21,10 +21,6 @@ def console(tmp_path_factory):
         assert "Traceback" not in agent.log()
 
 
-def configured(console, section):
-    return json.loads((console.agent.folder / "agent.json").read_text())[section]
-
-
 def tab_to(page, control):
     expect(control).to_be_visible()
     control.evaluate("element => { window.wanted = element }")
@@ -85,7 +81,7 @@ def test_a_postgresql_source_is_added_by_keyboard_and_its_outage_is_shown(consol
         press(page, "Preview")
         expect(page.get_by_role("row", name="kw = 1234.5")).to_contain_text("2026-01-15T11:00:00Z")
         assert "t1de" not in page.content()
-        assert not configured(console, "sources")
+        assert not console.configured("sources")
         press(page, "Create")
         page.wait_for_url("/source?alias=plant")
         expect(page.locator("#paths")).to_contain_text("1234.5")
@@ -113,7 +109,7 @@ def test_a_postgresql_source_is_added_by_keyboard_and_its_outage_is_shown(consol
     expect(page.locator("#source-plant .badge")).to_have_text("Stopped")
     page.get_by_role("button", name="Start plant").click()
     expect(page.get_by_role("button", name="Stop plant")).to_be_visible()
-    assert "enabled" not in configured(console, "sources")["plant"]
+    assert "enabled" not in console.configured("sources")["plant"]
     page.get_by_role("link", name="Delete plant").click()
     expect(page.get_by_text("Its settings in plant.json")).to_be_visible()
     page.get_by_role("button", name="Delete plant").click()

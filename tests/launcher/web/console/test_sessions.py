@@ -9,7 +9,7 @@ from headrace_launcher.web.console import auth, sessions
 def test_a_session_and_a_wait_both_end():
     now = 0
     signed_in, tries = sessions.Sessions(lambda: now), sessions.Tries(lambda: now)
-    session = signed_in.start("password")
+    session = signed_in.start("password", "token")
     for _ in range(sessions.MAX_TRIES):
         assert not tries.wait_for("a")
         tries.note_failure("a")

@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 
 from headrace.config.documents import Place, fill, key_in
+from headrace.config.load_trace import content_of
+from headrace.connector.registry import settings_model
 from headrace.errors import ConfigError, Fault, did_you_mean
 from headrace_launcher.web.console.forms import preview
 from headrace_launcher.web.console.forms.config_file import Document, Edit, Section, one_at_a_time, value_of
@@ -15,14 +18,9 @@ from headrace_launcher.web.console.forms.merge import merged
 
 _FORGOTTEN = (
     "warning",
-    "The agent has restarted, or this form was open for long, so nothing was done.",
-    "Your changes are kept, apart from any secret that you typed before the last step. Check them, and go on.",
+    "The agent no longer knew this form, as after a restart, so nothing was done.",
+    "Your changes are kept, apart from any secret that you typed before the last step. Check them, and repeat it.",
 )
-_RENAMING = {
-    "sources": "Every path changes from {0}/… to {1}/…, so whatever reads the old paths gets no more values. "
-    "The ledger goes by the alias too, so the source's history is sent again under the new paths.",
-    "targets": "The spool keeps a target's backlog by its name. Whatever still waits for {0} will not go to {1}.",
-}
 
 
 class Missing(Fault):
@@ -52,8 +50,16 @@ def revived(file: Path, draft: Draft, posted: Mapping[str, str]) -> Form:
     """A form whose draft is gone. Only what was typed is laid over the files as they are now."""
     typed = {name: text for name, text in posted.items() if name != "do" and text != posted.get(f"{name}:was")}
     form = Form(file, draft, typed)
-    form.notices.append(_FORGOTTEN)
+    if posted.get("do") == "restore":
+        form.is_restored = True
+    else:
+        form.notices.append(_FORGOTTEN)
     return form
+
+
+def fit_to_store(file: Path, draft: Draft, posted: Mapping[str, str]) -> dict[str, str]:
+    """What the browser may keep of a form that is still being filled in. The draft stays as it is."""
+    return Form(file, deepcopy(draft), posted).fit_to_store()
 
 
 def act(form: Form, verb: str, subject: str, drafts: Drafts) -> tuple[Form, dict[Path, bytes] | None]:
@@ -68,12 +74,14 @@ def act(form: Form, verb: str, subject: str, drafts: Drafts) -> tuple[Form, dict
             preview.test(form)
         elif verb == "pick" and field and "suggest" in field.spec.hints:
             preview.pick(form, field)
+        elif verb == "restore":
+            form.is_restored = True
         elif verb == "add" and field:
             form.focus = f"{subject}.{field.count - 1}" if field.items else subject
         else:
             form.focus = subject if field else subject.rpartition(".")[0]
     except Fault as fault:
-        form.notices.append(("fault", form.hide(fault.reason), form.hide(fault.remedy)))
+        form.notices.append(("fault", form.reworded(fault.reason), form.reworded(fault.remedy)))
     return form, None
 
 
@@ -87,7 +95,7 @@ def _save(form: Form, is_confirmed: bool, drafts: Drafts) -> tuple[Form, dict[Pa
     if form.mistaken:
         return form, None
     if draft.former is not None and (now := edit.get(draft.section, draft.former)) != draft.on_disk:
-        return _reconciled(form, now, drafts), None
+        return _reconciled(form, now), None
     edit.put(draft.section, draft.former, form.alias, form.entry, form.secret_in)
     try:
         configuration = edit.load()
@@ -120,7 +128,7 @@ def _concerns(form: Form) -> list[tuple[str, str]]:
     draft, concerns = form.draft, []
     if draft.former not in (None, form.alias):
         reason = f'This renames "{draft.former}" to "{form.alias}".'
-        concerns.append((reason, _RENAMING[draft.section].format(draft.former, form.alias)))
+        concerns.append((reason, _cost_of_renaming(draft, form.alias)))
     if preview.tested_part(form.entry) not in (
         draft.passed,
         draft.on_disk and preview.tested_part(draft.on_disk),
@@ -131,7 +139,17 @@ def _concerns(form: Form) -> list[tuple[str, str]]:
     return concerns
 
 
-def _reconciled(form: Form, now: Document | None, drafts: Drafts) -> Form:
+def _cost_of_renaming(draft: Draft, alias: str) -> str:
+    old = draft.former
+    if draft.section == "targets":
+        return f"The spool keeps a target's backlog by its name. Whatever still waits for {old} will not go to {alias}."
+    ledger = "The ledger goes by the alias, so the source's history is sent again."
+    if not settings_model(draft.kind).alias_begins_paths:
+        return ledger
+    return f"Every path changes from {old}/… to {alias}/…, so whatever reads the old ones gets no more values. {ledger}"
+
+
+def _reconciled(form: Form, now: Document | None) -> Form:
     """Both edits in one form, for the user to look over."""
     draft = form.draft
     clashes: list[str] = []
@@ -140,7 +158,6 @@ def _reconciled(form: Form, now: Document | None, drafts: Drafts) -> Form:
     former, start = None if is_gone else draft.former, {ALIAS: form.alias} | both
     fresh = Draft(draft.section, draft.kind, former, None if is_gone else now, start, passed=draft.passed)
     fresh.config_file, fresh.secret_in = "" if is_gone else draft.config_file, form.secret_in
-    drafts.keep(fresh)
     if is_gone:
         reason, remedy = "was deleted or replaced on disk", "Your input is kept. Create adds it again."
     else:
@@ -169,9 +186,11 @@ def switch(file: Path, alias: str, enabled: bool) -> dict[Path, bytes]:
 
 
 def delete(file: Path, section: Section, alias: str) -> dict[Path, bytes]:
+    """What the files hold then. One that is gone already is no fault, since the request may have come twice."""
     with one_at_a_time:
         edit = Edit(file)
-        existing(edit, section, alias)
+        if alias not in edit.entries(section):
+            return {file: content_of(file) or b""}
         edit.remove(section, alias)
         edit.checked()
         return edit.write()

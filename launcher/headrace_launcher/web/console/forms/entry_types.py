@@ -42,10 +42,6 @@ _TITLES: dict[Section, dict[str, Title]] = {
         "file": Title("File", "JSON Lines on this machine."),
     },
 }
-_NAME_HELP = {
-    "sources": "Begins every path, so keep it short and stable, such as plant.",
-    "targets": "What sources and the spool call it, such as cloud.",
-}
 
 
 def title_of(section: Section, kind: str) -> Title:
@@ -63,8 +59,13 @@ def type_in(entry: Document) -> str:
 
 
 def form_of(section: Section, kind: str) -> Spec:
-    label = "Alias" if section == "sources" else "Name"
-    alias = Spec(ALIAS, "text", label, _NAME_HELP[section], required=True, first=True)
+    if section == "targets":
+        label, text = "Name", "What sources and the spool call it, such as cloud."
+    elif settings_model(kind).alias_begins_paths:
+        label, text = "Alias", "Begins every path, so keep it short and stable, such as plant."
+    else:
+        label, text = "Alias", "Names the source, such as weather. It is not added to the paths that you type below."
+    alias = Spec(ALIAS, "text", label, text, required=True, first=True)
     members = _of_source(kind) if section == "sources" else _of_target(kind)
     return Spec("", "group", members=(alias, *(member for member in members if member.key != "type")))
 

@@ -61,6 +61,10 @@ class Field:
         return self.secret or bool(self.secrets)
 
     @property
+    def is_nameless(self) -> bool:
+        return bool(self.parent and self.parent.spec.kind == "map" and not self.key)
+
+    @property
     def reminder(self) -> str:
         """What may be shown of a concealed text."""
         return self.text if is_placeholder(self.text) else "" if self.secret else harmless_start(self.text)
@@ -239,7 +243,7 @@ class FieldBuilder:
             held.pop(name, None)
             if made.concealed and made.text:
                 held[name] = made.text
-        if self._verb == "use" and self._subject == name:
+        if self._posted.get(":picking") == name and self._verb != "close":
             self._use_picked(made)
         made.retyped = name in held
 
@@ -248,7 +252,7 @@ class FieldBuilder:
         if made.spec.kind == "list":
             offered = {value for name, value in self._posted.items() if name.startswith(":offered")}
             kept = [line for line in made.text.splitlines() if line in picked or line not in offered]
-            made.text = "\n".join(dict.fromkeys([*kept, *picked]))
+            made.text = "\n".join(dict.fromkeys([*kept, *(each for each in picked if each not in offered)]))
         elif picked:
             made.text = picked[0]
 

@@ -17,6 +17,7 @@ from headrace_launcher.web.console.forms.document import assemble
 from headrace_launcher.web.console.forms.drafts import Draft
 from headrace_launcher.web.console.forms.entry_types import ALIAS, form_of
 from headrace_launcher.web.console.forms.fields import Field, FieldBuilder
+from headrace_launcher.web.console.forms.labels import Labels
 from headrace_launcher.web.console.forms.secrets import addresses
 from headrace_proto.v1.source_pb2 import CheckResponse
 
@@ -41,12 +42,14 @@ class Form:
         self.alias = str(self.entry.pop(ALIAS, ""))
         self.fields = {each.name: each for each in self.root.walk()}
         self.secrets = [secret for each in self.fields.values() for secret in each.secrets]
+        typed = {line.strip() for each in self.fields.values() for line in each.text.splitlines()}
+        self.labels = Labels(self.root.spec, typed)
         self.notices: list[tuple[str, str, str]] = []
         """Each has a severity, a reason and a remedy."""
         self.concerns: list[tuple[str, str]] = []
         """What the user must confirm before it is written."""
         self.result: CheckResponse | None = None
-        self.with_rows = False
+        self.with_rows = self.is_restored = False
         self.picker: Picker | None = None
         self.focus = ""
         self._mark_overrides()
@@ -61,8 +64,21 @@ class Form:
         typed = (each for each in self.fields.values() if each.retyped and each.secrets)
         return self.draft.secret_in | {str(each.trail[0]) for each in typed}
 
+    def fit_to_store(self) -> dict[str, str]:
+        """What was posted, without the secrets. A value that has no name yet may turn out to be one."""
+        left_out = {each.name for each in self.fields.values() if each.concealed or each.is_nameless}
+        return {
+            name: text
+            for name, text in self._posted.items()
+            if name not in left_out and name != "csrf" and not name.endswith(":consent")
+        }
+
     def hide(self, text: object) -> str:
         return redact(str(text), self.secrets)
+
+    def reworded(self, message: object) -> str:
+        """A message about these settings, as the form shows it."""
+        return self.labels.put_into(self.hide(message))
 
     def is_open(self, folded: list[Field]) -> bool:
         inside = (each for member in folded for each in member.walk())
@@ -89,7 +105,7 @@ class Form:
     def blame(self, fault: Fault, edit: Edit, alias: str) -> None:
         """Puts each of the loader's problems beside the field that it names, or else above the form."""
         if not (isinstance(fault, ConfigError) and fault.problems):
-            self.notices += [("fault", self.hide(line), "") for line in str(fault).split("\n")]
+            self.notices += [("fault", self.reworded(line), "") for line in str(fault).split("\n")]
             return
         own_file = edit.config_file(self.draft.section, alias)
         by_place = {}
@@ -99,7 +115,7 @@ class Form:
                 by_place[_place(own_file, each.trail[1:])] = each
         for problem in fault.problems:
             if found := _nearest(by_place, problem):
-                _quoted_in(found, problem.text).errors.append(_sentence(self.hide(problem.text)))
+                _quoted_in(found, problem.text).errors.append(_sentence(self.reworded(problem.text)))
             else:
                 self.notices.append(("fault", self.hide(problem), ""))
 
@@ -144,7 +160,7 @@ def _as_in_a_variable(keys: Keys) -> tuple[str, ...]:
 
 
 def _sentence(text: str) -> str:
-    """A setting's name keeps its small letter."""
+    """A key keeps its small letter."""
     text = text.replace("this setting is required. Add it.", "this is required.")
     first = text.partition(" ")[0]
     return text[:1].upper() + text[1:] if first.islower() and first.isalpha() else text

@@ -14,11 +14,11 @@ from headrace_launcher.web.console.forms.probe import ask_source, check_target
 from headrace_proto.v1.source_pb2 import SEVERITY_FAULT, CheckRequest, CheckResponse, SuggestRequest
 
 MOST_OPTIONS = 5000
-_NOT_TESTED = ("name", "description", "enabled", "targets", "deviceid")
+NOT_TESTED = ("name", "description", "enabled", "targets", "deviceid")
 
 
 def tested_part(entry: Document) -> Document:
-    return {key: value for key, value in entry.items() if key.strip().casefold() not in _NOT_TESTED}
+    return {key: value for key, value in entry.items() if key.strip().casefold() not in NOT_TESTED}
 
 
 def has_passed(result: CheckResponse) -> bool:
@@ -65,7 +65,7 @@ def pick(form: Form, field: Field) -> None:
     try:
         options = _options(form, field)
     except Fault as fault:
-        form.picker = Picker(field, {}, fault=Fault(form.hide(fault.reason), form.hide(fault.remedy)))
+        form.picker = Picker(field, {}, fault=Fault(form.reworded(fault.reason), form.reworded(fault.remedy)))
         return
     if options is not None:
         form.picker = Picker(field, dict(list(options.items())[:MOST_OPTIONS]), max(0, len(options) - MOST_OPTIONS))

@@ -68,6 +68,9 @@ def _of_field(key: str, info: FieldInfo, depth: int) -> Spec:
     annotation = Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation
     spec = _of_type(key, annotation, depth)
     default = None if info.is_required() else info.get_default(call_default_factory=True, validated_data={})
+    if spec.item and "overrides" in hints:  # left out, each is the source's, so its own default must be written
+        members = tuple(replace(member, default="") for member in spec.item.members)
+        spec = replace(spec, item=replace(spec.item, members=members))
     is_usual = bool(_NEEDED_FIRST.fullmatch(key)) and not (info.description or "").startswith("Overrides")
     return replace(
         spec,
@@ -162,6 +165,5 @@ def _label(key: str) -> str:
 
 
 def _plain(description: str) -> str:
-    """Without the Markdown that the reference pages use, and with the address called as its field is."""
-    description = description.replace("`communicationAddress`", "the source's communication address")
+    """Without the Markdown that the reference pages use."""
     return " ".join(re.sub(r"\[([^\]]+)\]\([^)]+\)", r"\1", description).replace("`", "").split())

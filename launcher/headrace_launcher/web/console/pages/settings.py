@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from headrace.base.clock import pause
 from headrace.errors import Fault
@@ -16,7 +16,7 @@ from headrace_launcher.web.console.forms.config_file import Edit, Section, value
 from headrace_launcher.web.console.forms.drafts import Draft, Drafts
 from headrace_launcher.web.console.forms.entry_types import title_of, types_of
 from headrace_launcher.web.console.forms.form import Form
-from headrace_launcher.web.console.forms.preview import has_passed
+from headrace_launcher.web.console.forms.preview import NOT_TESTED, has_passed
 from headrace_launcher.web.console.html import url
 from headrace_launcher.web.console.page_request import PageError, PageRequest, Routes
 
@@ -32,11 +32,9 @@ def _file(request: PageRequest) -> Path:
 async def _new_draft(section: Section, is_new: bool, request: PageRequest) -> Draft:
     alias, kind = None if is_new else request.query.get("alias", ""), request.query.get("type", "").strip().casefold()
     try:
-        draft = await run_in_threadpool(actions.open_draft, _file(request), section, alias, kind)
+        return await run_in_threadpool(actions.open_draft, _file(request), section, alias, kind)
     except actions.Missing as missing:
         raise PageError(404, missing.reason, missing.remedy) from None
-    request.console.shared(Drafts).keep(draft)
-    return draft
 
 
 async def _open(section: Section, is_new: bool, request: PageRequest) -> Response:
@@ -48,6 +46,7 @@ async def _open(section: Section, is_new: bool, request: PageRequest) -> Respons
 
 async def _show(request: PageRequest, form: Form) -> Response:
     draft = form.draft
+    request.console.shared(Drafts).keep(draft)
     is_new = draft.former is None
     return await request.render(
         "forms/editor_part.html" if request.is_fetch else "forms/editor.html",
@@ -58,16 +57,18 @@ async def _show(request: PageRequest, form: Form) -> Response:
         action=url(f"/{draft.section}/new", type=draft.kind)
         if is_new
         else url(f"/{draft.section[:-1]}/edit", alias=draft.former),
-        result=form.result and plain(form.result) | {"passed": has_passed(form.result)},
+        result=form.result and plain(form.result) | {"passed": has_passed(form.result), "untested": NOT_TESTED},
     )
 
 
 async def _post(section: Section, is_new: bool, request: PageRequest) -> Response:
     drafts, posted = request.console.shared(Drafts), dict(request.form.multi_items())
-    if not (draft := drafts.find(posted.get(":draft", ""))):
-        draft = await _new_draft(section, is_new, request)
+    known = drafts.find(posted.get(":draft", ""))
+    draft = known or await _new_draft(section, is_new, request)
+    if posted.get("do") == "keep":
+        return JSONResponse(await run_in_threadpool(actions.fit_to_store, _file(request), draft, posted))
+    if not known:
         return await _show(request, await run_in_threadpool(actions.revived, _file(request), draft, posted))
-    drafts.keep(draft)
     verb, _, subject = posted.setdefault("do", f"use {posted.get(':picking', '')}").partition(" ")
     form = await run_in_threadpool(Form, _file(request), draft, posted)
     form, written = await run_in_threadpool(actions.act, form, verb, subject, drafts)

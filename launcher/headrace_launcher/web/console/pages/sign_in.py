@@ -8,16 +8,13 @@ import secrets
 
 from starlette.responses import Response
 
-from headrace_launcher.web.console.auth import (
-    cookie,
-    password_of,
-    set_cookie,
-)
+from headrace_launcher.web.console.auth import cookie, password_of, set_cookie
 from headrace_launcher.web.console.page_request import PageRequest, Routes
 from headrace_launcher.web.console.sessions import LIFETIME, Sessions, Tries, is_same
 
 PATH = "/sign-in"
 _REMEMBERED_FOR = 365 * 86400
+_DOWNLOADS = (".csv", "/bundle")
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +22,16 @@ log = logging.getLogger(__name__)
 def _destination(given: str) -> str:
     """Only a path here. Browsers read a backslash as a slash, and drop tabs and line breaks."""
     return given if re.fullmatch(r"/(?!/)[!-\[\]-~]*", given) else "/"
+
+
+def detour(request: PageRequest) -> Response:
+    """Signing in leads on to the page that was wanted. A button or a download is none, so it leads back to its page."""
+    http = request.http
+    path, query = http.scope["path"], http.scope["query_string"].decode("latin-1")
+    if http.method == "POST" or path.endswith(_DOWNLOADS):
+        path, _, query = re.sub(r"^\w+://[^/]*", "", http.headers.get("Referer", "/")).partition("?")
+    wanted = f"{path}?{query}".removesuffix("?")
+    return request.redirect(PATH, next=None if wanted == "/" else wanted)
 
 
 def _mark(browser: str, password: str) -> str:
@@ -40,7 +47,7 @@ def _known_browsers() -> Tries:
 async def _form(request: PageRequest, destination: str, status: int = 200, problem: str = "") -> Response:
     token = cookie(request.http, "form") or secrets.token_urlsafe()
     response = await request.render("sign_in.html", status, csrf=token, destination=destination, problem=problem)
-    set_cookie(request.http, response, "form", token)
+    set_cookie(request.http, response, "form", token, _REMEMBERED_FOR)
     return response
 
 
@@ -68,7 +75,8 @@ async def sign_in(request: PageRequest) -> Response:
         return await _form(request, destination, 403, "That is not the password.")
     log.info("A browser at %s signed in to the console", address)
     response = request.redirect(destination)
-    set_cookie(http, response, "session", request.console.shared(Sessions).start(password).key, LIFETIME)
+    session = request.console.shared(Sessions).start(password, cookie(http, "form"))
+    set_cookie(http, response, "session", session.key, LIFETIME)
     set_cookie(http, response, "browser", _mark(secrets.token_hex(16), password), _REMEMBERED_FOR)
     return response
 

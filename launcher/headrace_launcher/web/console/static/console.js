@@ -4,11 +4,13 @@
 //                        with data-at-once on loading too. It ends when the content holds a data-done element.
 //   data-swap="#id"      On a form or one of its buttons: the answer goes into that element. A redirect is followed.
 //   data-copy="text"     On a button.
+//   data-unsaved         On an element that holds typed work. Leaving asks first, and signing in again opens a tab.
 //
 // After each swap, a "swapped" event bubbles from the element.
 
 const PATIENCE = 15_000;
 const LOST = "The agent cannot be reached, so this page may be out of date. Trying again.";
+export const UNANSWERED = "The agent cannot be reached, so that step may not have been done. Repeat it when the agent is back.";
 const contact = document.getElementById("contact");
 
 function tell(text, link) {
@@ -17,23 +19,31 @@ function tell(text, link) {
   contact.replaceChildren(...[text, link].filter(Boolean));
 }
 
-function signInLink() {
-  const href = `/sign-in?next=${encodeURIComponent(location.pathname + location.search)}`;
-  return Object.assign(document.createElement("a"), { href, textContent: "Sign in again" });
+const isUnsaved = () => Boolean(document.querySelector("[data-unsaved]"));
+
+function tellSignedOut() {
+  const link = Object.assign(document.createElement("a"), { href: "/sign-in", textContent: "Sign in again" });
+  if (isUnsaved()) {
+    link.target = "_blank";
+    tell("You are signed out. What you typed stays here: sign in, in a new tab, and then go on in this one. ", link);
+  } else {
+    link.search = new URLSearchParams({ next: location.pathname + location.search });
+    tell("You are signed out, so this page is no longer updated. ", link);
+  }
 }
 
-/** As fetch, with the session's token. It gives null, and says so on the page, if the agent cannot be asked. */
-export async function ask(address, options = {}) {
+/** As fetch, with the session's token. It gives null if the agent cannot be asked, and the page then says `lost`. */
+export async function ask(address, options = {}, lost = LOST) {
   const headers = { "X-Console-Fetch": "1", "X-CSRF-Token": document.querySelector("meta[name=csrf]").content };
   let response;
   try {
     response = await fetch(address, { ...options, headers });
   } catch (error) {
-    if (error.name !== "AbortError") tell(LOST);
+    if (error.name !== "AbortError") tell(lost);
     return null;
   }
   if (response.status === 401) {
-    tell("You are signed out, so this page is no longer updated. ", signInLink());
+    tellSignedOut();
     return null;
   }
   tell("");
@@ -139,11 +149,16 @@ async function submit(event) {
   const posts = setting("method")?.toLowerCase() === "post";
   if (!posts) address.search = fields;
   button?.setAttribute("aria-busy", "true");
-  const response = await ask(address, posts ? { method: "POST", body: fields } : {});
+  const response = await ask(address, posts ? { method: "POST", body: fields } : {}, UNANSWERED);
   const html = await textOf(response);
   button?.removeAttribute("aria-busy");
   if (response?.redirected) location.assign(response.url);
   else if (html !== null) swap(document.querySelector(selector), html);
+}
+
+/** The second click of a double click would send the form again. */
+function sendOnce(event) {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
 }
 
 /** Without TLS, a browser offers no navigator.clipboard. */
@@ -167,6 +182,8 @@ async function copy(event) {
 }
 
 document.addEventListener("submit", submit);
+document.addEventListener("click", sendOnce);
 document.addEventListener("click", copy);
+addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault());
 document.addEventListener("swapped", followAll);
 followAll();

@@ -1,11 +1,50 @@
 // Posts the form without leaving the page, so that the place on it and the typed text outlast a failed request.
-import { ask } from "./console.js";
+// The tab also keeps what was typed, for a reload. The agent says which fields those are, and leaves out each secret.
+import { ask, UNANSWERED } from "./console.js";
 
 const editor = document.getElementById("editor");
 const refused = document.getElementById("refused");
 const DOING = { test: "Testing…", preview: "Reading rows…", pick: "Asking the source…", save: "Checking…", confirm: "Writing…" };
 const CONTROLS = "input:not([type=hidden]), select, textarea, li > button";
+const NOT_KEPT = "The agent cannot be reached. What you typed stays on this page.";
+const KEEP_AFTER = 300;
+const address = () => editor.querySelector("form").getAttribute("action");
+const home = address();
 let isBusy = false;
+let keeping = new AbortController();
+
+function stopKeeping() {
+  keeping.abort();
+  keeping = new AbortController();
+}
+
+function keepSoon() {
+  stopKeeping();
+  const { signal } = keeping;
+  setTimeout(async () => {
+    const body = new URLSearchParams(new FormData(editor.querySelector("form")));
+    body.set("do", "keep");
+    const response = await ask(address(), { method: "POST", body, signal }, NOT_KEPT);
+    const fields = response?.ok && (await response.text().catch(() => null));
+    if (fields && !signal.aborted) sessionStorage.setItem(home, fields);
+  }, KEEP_AFTER);
+}
+
+function forget() {
+  stopKeeping();
+  sessionStorage.removeItem(home);
+  delete editor.dataset.unsaved;
+}
+
+/** A verdict holds only for the settings that were tested. */
+function noteChange(name) {
+  editor.dataset.unsaved = "";
+  const outcome = editor.querySelector("#outcome[data-untested]");
+  if (!outcome || outcome.dataset.untested.split(" ").includes(name.toLowerCase())) return;
+  outcome.querySelector("#verdict").textContent = "The settings have changed since this test";
+  outcome.querySelector(".badge")?.remove();
+  outcome.lastElementChild.classList.add("stale");
+}
 
 function focusOn(element) {
   if (!element) return;
@@ -36,35 +75,53 @@ function show(html) {
   focusOn(document.getElementById(form.dataset.focus));
 }
 
-editor.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  if (isBusy) return;
-  const { target: form, submitter: button } = event;
-  const body = new URLSearchParams(new FormData(form, button));
+async function post(body, button) {
+  const form = editor.querySelector("form");
   const progress = document.getElementById("progress");
   const resting = progress.textContent;
   const setBusy = (state) => {
     isBusy = state;
-    button.ariaBusy = state ? "true" : null;
+    if (button) button.ariaBusy = state ? "true" : null;
     progress.classList.toggle("busy", state);
     progress.textContent = (state && DOING[body.get("do")?.split(" ")[0]]) || resting;
     // The answer replaces the form, and would take with it whatever was typed meanwhile.
     for (const part of form.querySelectorAll(":scope > .card")) part.inert = state;
   };
   setBusy(true);
-  const response = await ask(form.getAttribute("action"), { method: "POST", body });
-  if (response?.redirected) return location.assign(response.url);
+  stopKeeping();
+  const response = await ask(address(), { method: "POST", body }, UNANSWERED);
+  if (response?.redirected) {
+    forget();
+    return location.assign(response.url);
+  }
   const html = await response?.text().catch(() => null);
   setBusy(false);
-  if (html) show(html);
-  else button.focus();
+  if (!html) return button?.focus();
+  show(html);
+  if ("unsaved" in editor.dataset && !refused.hasChildNodes()) keepSoon();
+}
+
+function filter(wanted) {
+  for (const item of editor.querySelectorAll("#picker li")) item.hidden = !item.textContent.toLowerCase().includes(wanted);
+}
+
+editor.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (isBusy) return;
+  const { target: form, submitter: button } = event;
+  if (button.name === ":picked" || /^(add|remove) /.test(button.value)) editor.dataset.unsaved = "";
+  post(new URLSearchParams(new FormData(form, button)), button);
 });
 
 editor.addEventListener("input", ({ target }) => {
-  if (target.type !== "search") return;
-  const wanted = target.value.trim().toLowerCase();
-  for (const item of editor.querySelectorAll("#picker li")) item.hidden = !item.textContent.toLowerCase().includes(wanted);
+  if (target.type === "search") return filter(target.value.trim().toLowerCase());
+  noteChange(target.name);
+  // In an address that is half typed, a password cannot be told from the rest.
+  if (/[:/=]/.test(target.value)) stopKeeping();
+  else keepSoon();
 });
+
+editor.addEventListener("change", ({ target }) => target.name && !isBusy && keepSoon());
 
 editor.addEventListener("keydown", (event) => {
   const picker = event.target.closest("#picker");
@@ -77,6 +134,7 @@ editor.addEventListener("keydown", (event) => {
 });
 
 editor.addEventListener("click", (event) => {
+  if (event.target.closest("[data-discard]")) return forget();
   const link = event.target.closest("#problems a");
   if (!link) return;
   event.preventDefault();
@@ -84,3 +142,10 @@ editor.addEventListener("click", (event) => {
 });
 
 addEventListener("pageshow", (event) => event.persisted && isBusy && location.reload());
+
+// A target's Test shows this form under an address that only takes posts.
+history.replaceState(null, "", home);
+if (sessionStorage.getItem(home) && !editor.querySelector("#outcome")) {
+  editor.dataset.unsaved = "";
+  post(new URLSearchParams({ ...JSON.parse(sessionStorage.getItem(home)), do: "restore" }));
+}
