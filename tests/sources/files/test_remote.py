@@ -4,8 +4,8 @@ import pytest
 
 from headrace.errors import Fault, Unreachable
 from headrace.sources.files.stores.ftps import from_list, from_mlsd
-from tests.sources.files.servers import PASSPHRASE, Sshd, Vsftpd
 from tests.sources.files.source import HEADER, Source, append, once, row, write
+from tests.support.file_servers import PASSPHRASE, Sshd, Vsftpd
 from tests.support.proxy import Proxy
 from tests.support.servers import output_of
 

@@ -2,8 +2,8 @@ import pytest
 
 from headrace.base.clock import wall_clock
 from headrace.timestamps.units import iso
-from tests.sources.files.servers import PASSWORD, Sshd
 from tests.sources.files.source import HEADER, append, write
+from tests.support.file_servers import PASSWORD, Sshd
 from tests.support.proxy import Proxy
 from tests.support.source_suite import SecuredSuite, Subject
 

@@ -14,8 +14,8 @@ from headrace.sources.modbus.client import ModbusClient, Silence
 from headrace.sources.modbus.live import Scanner
 from headrace.sources.modbus.point import Point
 from headrace.sources.modbus.settings import ModbusSettings
-from tests.sources.modbus.device import Device, null_modem
 from tests.support.hosted import Hosted
+from tests.support.modbus_device import Device, null_modem
 from tests.support.proxy import Proxy
 from tests.support.servers import LOOPBACK, output_of
 from tests.support.waiting import wait_until

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sources.modbus.device import Device
+from tests.support.modbus_device import Device
 from tests.support.proxy import Proxy
 from tests.support.servers import LOOPBACK
 from tests.support.source_suite import NetworkedSuite, Subject

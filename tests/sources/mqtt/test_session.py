@@ -12,10 +12,10 @@ from headrace.errors import Fault, Unreachable
 from headrace.host import requests
 from headrace.sources.mqtt.client import connect as connect_to_broker
 from headrace.sources.mqtt.settings import MqttSettings
-from tests.sources.mqtt.mosquitto import Guarded, Mosquitto, publish
 from tests.sources.mqtt.reader import T
 from tests.sources.mqtt.wire import INT16, metric, payload
 from tests.support.hosted import Hosted
+from tests.support.mosquitto import Guarded, Mosquitto, publish
 from tests.support.proxy import Proxy
 from tests.support.samples import ROOT
 from tests.support.servers import LOOPBACK

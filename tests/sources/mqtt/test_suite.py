@@ -4,7 +4,7 @@ import pytest
 
 from headrace.base.clock import wall_clock
 from headrace.timestamps.units import iso
-from tests.sources.mqtt.mosquitto import PASSWORD, USER, Mosquitto, publish
+from tests.support.mosquitto import PASSWORD, USER, Mosquitto, publish
 from tests.support.proxy import Proxy
 from tests.support.servers import LOOPBACK
 from tests.support.source_suite import SecuredSuite, Subject
