@@ -146,6 +146,14 @@ class Shape:
     schedule: Schedule = Schedule()
     folder: str = ""
     """Where a user has typed the paths in full, this takes the place of the alias and `name`."""
+    unique: bool = False
+    """No two rows can share a timestamp and a series, so an event that takes another's place corrects it."""
+    sends_deletes: bool = False
+    """Rows that are deleted, other than by a purge, are retracted."""
+    aggregates: bool = False
+    """Each row sums up others, as under GROUP BY, so a purge can change a series' oldest row. That is not sent."""
+    count_column: str | None = None
+    """With `aggregates`: how many rows went into each. An oldest row is then corrected unless its count has fallen."""
 
 
 def as_name(value: object) -> str:

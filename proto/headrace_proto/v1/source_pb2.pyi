@@ -113,6 +113,7 @@ class _FigureEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Figure.ValueTy
     FIGURE_CORRECTED: _Figure.ValueType  # 3
     FIGURE_WAITING: _Figure.ValueType  # 4
     FIGURE_FLAGGED: _Figure.ValueType  # 5
+    FIGURE_DELETED: _Figure.ValueType  # 6
 
 class Figure(_Figure, metaclass=_FigureEnumTypeWrapper):
     """Names a member of Figures."""
@@ -123,6 +124,7 @@ FIGURE_LATE: Figure.ValueType  # 2
 FIGURE_CORRECTED: Figure.ValueType  # 3
 FIGURE_WAITING: Figure.ValueType  # 4
 FIGURE_FLAGGED: Figure.ValueType  # 5
+FIGURE_DELETED: Figure.ValueType  # 6
 Global___Figure: _TypeAlias = Figure  # noqa: Y015
 
 @_typing.final
@@ -236,6 +238,7 @@ class TableStatus(_message.Message):
     PASS_ROWS_EXPECTED_FIELD_NUMBER: _builtins.int
     REQUEST_ROWS_FIELD_NUMBER: _builtins.int
     TABLE_FIELD_NUMBER: _builtins.int
+    HAS_WORK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     rows_read: _builtins.int
     values_sent: _builtins.int
@@ -254,6 +257,8 @@ class TableStatus(_message.Message):
     """How many rows the Verify and Resend calls that are under way have read."""
     table: _builtins.int
     """As in Calendar."""
+    has_work: _builtins.bool
+    """A full scan, or what follows from one, is due or under way, or some batch of the source is not yet in the spool."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]: ...
     def __init__(
@@ -271,10 +276,11 @@ class TableStatus(_message.Message):
         pass_rows_expected: _builtins.int = ...,
         request_rows: _builtins.int = ...,
         table: _builtins.int = ...,
+        has_work: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "last_pass", b"last_pass", "name", b"name", "newest", b"newest", "pass_rows", b"pass_rows", "pass_rows_expected", b"pass_rows_expected", "request_rows", b"request_rows", "rows_read", b"rows_read", "rows_set_aside", b"rows_set_aside", "rows_waiting", b"rows_waiting", "table", b"table", "values_sent", b"values_sent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "has_work", b"has_work", "last_pass", b"last_pass", "name", b"name", "newest", b"newest", "pass_rows", b"pass_rows", "pass_rows_expected", b"pass_rows_expected", "request_rows", b"request_rows", "rows_read", b"rows_read", "rows_set_aside", b"rows_set_aside", "rows_waiting", b"rows_waiting", "table", b"table", "values_sent", b"values_sent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1027,6 +1033,7 @@ class Figures(_message.Message):
     CORRECTED_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     FLAGGED_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
     sent: _builtins.int
     """Each row once, whether or not the source still has it."""
     late: _builtins.int
@@ -1037,6 +1044,8 @@ class Figures(_message.Message):
     """Held until their instant or their name is known."""
     flagged: _builtins.int
     """Those of `sent` that carried timeQuality."""
+    deleted: _builtins.int
+    """Rows that were sent and have since been deleted, other than by a purge."""
     def __init__(
         self,
         *,
@@ -1045,10 +1054,11 @@ class Figures(_message.Message):
         corrected: _builtins.int = ...,
         waiting: _builtins.int = ...,
         flagged: _builtins.int = ...,
+        deleted: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["corrected", b"corrected", "flagged", b"flagged", "late", b"late", "sent", b"sent", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["corrected", b"corrected", "deleted", b"deleted", "flagged", b"flagged", "late", b"late", "sent", b"sent", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1341,6 +1351,7 @@ class Tally(_message.Message):
     FLAGGED_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     SET_ASIDE_ROWS_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     in_source: _builtins.int
     sent: _builtins.int
@@ -1350,6 +1361,8 @@ class Tally(_message.Message):
     flagged: _builtins.int
     """Those of `sent` that carried timeQuality."""
     set_aside: _builtins.int
+    deleted: _builtins.int
+    """Rows that were sent and have since been deleted, other than by a purge. They are not among `in_source`."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]: ...
     @_builtins.property
@@ -1369,10 +1382,11 @@ class Tally(_message.Message):
         flagged: _builtins.int = ...,
         set_aside: _builtins.int = ...,
         set_aside_rows: _abc.Iterable[_builtins.str] | None = ...,
+        deleted: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "findings", b"findings", "flagged", b"flagged", "in_source", b"in_source", "missing", b"missing", "name", b"name", "sent", b"sent", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "deleted", b"deleted", "findings", b"findings", "flagged", b"flagged", "in_source", b"in_source", "missing", b"missing", "name", b"name", "sent", b"sent", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1432,3 +1446,165 @@ class ResendResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResendResponse: _TypeAlias = ResendResponse  # noqa: Y015
+
+@_typing.final
+class RetractRequest(_message.Message):
+    """Chooses the values to void."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_PATTERN_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    path_pattern: _builtins.str
+    """Whole paths, in which * is any text and ? one character. They need not be mapped any more."""
+    deleted: _builtins.bool
+    """In place of a pattern and a range: the deleted rows that wait for confirmation."""
+    start: _builtins.int
+    """The instants from `start` up to, and including, `end`. Either may be left open."""
+    end: _builtins.int
+    dry_run: _builtins.bool
+    """Only says what would be voided."""
+    def __init__(
+        self,
+        *,
+        path_pattern: _builtins.str = ...,
+        deleted: _builtins.bool = ...,
+        start: _builtins.int | None = ...,
+        end: _builtins.int | None = ...,
+        dry_run: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_end", b"_end", "_start", b"_start", "end", b"end", "start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end", b"_end", "_start", b"_start", "deleted", b"deleted", "dry_run", b"dry_run", "end", b"end", "path_pattern", b"path_pattern", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__end: _TypeAlias = _typing.Literal["end"]  # noqa: Y015
+    _WhichOneofArgType__end: _TypeAlias = _typing.Literal["_end", b"_end"]  # noqa: Y015
+    _WhichOneofReturnType__start: _TypeAlias = _typing.Literal["start"]  # noqa: Y015
+    _WhichOneofArgType__start: _TypeAlias = _typing.Literal["_start", b"_start"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__end) -> _WhichOneofReturnType__end | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__start) -> _WhichOneofReturnType__start | None: ...
+
+Global___RetractRequest: _TypeAlias = RetractRequest  # noqa: Y015
+
+@_typing.final
+class RetractResponse(_message.Message):
+    """What was, or would be, voided."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    PATH_COUNT_FIELD_NUMBER: _builtins.int
+    path_count: _builtins.int
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
+        """A fault means that some of it was not."""
+
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedCompositeFieldContainer[Global___RetractedPath]:
+        """The first 1,000. For deleted rows, one for each table, whose path ends in "/*"."""
+
+    def __init__(
+        self,
+        *,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+        paths: _abc.Iterable[Global___RetractedPath] | None = ...,
+        path_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "path_count", b"path_count", "paths", b"paths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetractResponse: _TypeAlias = RetractResponse  # noqa: Y015
+
+@_typing.final
+class RetractedPath(_message.Message):
+    """The values of one path."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    IS_MAPPED_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    rows: _builtins.int
+    """How many rows the ledger still knows of, and their first and last instant. Older ones are voided too."""
+    first: _builtins.int
+    last: _builtins.int
+    is_mapped: _builtins.bool
+    """A mapping still feeds it."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        rows: _builtins.int = ...,
+        first: _builtins.int = ...,
+        last: _builtins.int = ...,
+        is_mapped: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "is_mapped", b"is_mapped", "last", b"last", "path", b"path", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetractedPath: _TypeAlias = RetractedPath  # noqa: Y015
+
+@_typing.final
+class BackfillRequest(_message.Message):
+    """How to scan."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FULL_SPEED_FIELD_NUMBER: _builtins.int
+    full_speed: _builtins.bool
+    """Neither rests between steps nor waits for `backFillHours`."""
+    def __init__(
+        self,
+        *,
+        full_speed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["full_speed", b"full_speed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackfillRequest: _TypeAlias = BackfillRequest  # noqa: Y015
+
+@_typing.final
+class BackfillResponse(_message.Message):
+    """The scans have been asked for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    TABLES_FIELD_NUMBER: _builtins.int
+    tables: _builtins.int
+    """How many tables will be."""
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
+        """A fault means that some table will not be scanned."""
+
+    def __init__(
+        self,
+        *,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+        tables: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "tables", b"tables"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackfillResponse: _TypeAlias = BackfillResponse  # noqa: Y015

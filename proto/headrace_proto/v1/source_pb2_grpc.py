@@ -85,6 +85,16 @@ class SourceServiceStub:
                 request_serializer=headrace__proto_dot_v1_dot_source__pb2.ResendRequest.SerializeToString,
                 response_deserializer=headrace__proto_dot_v1_dot_source__pb2.ResendResponse.FromString,
                 _registered_method=True)
+        self.Retract = channel.unary_unary(
+                '/headrace_proto.v1.SourceService/Retract',
+                request_serializer=headrace__proto_dot_v1_dot_source__pb2.RetractRequest.SerializeToString,
+                response_deserializer=headrace__proto_dot_v1_dot_source__pb2.RetractResponse.FromString,
+                _registered_method=True)
+        self.Backfill = channel.unary_unary(
+                '/headrace_proto.v1.SourceService/Backfill',
+                request_serializer=headrace__proto_dot_v1_dot_source__pb2.BackfillRequest.SerializeToString,
+                response_deserializer=headrace__proto_dot_v1_dot_source__pb2.BackfillResponse.FromString,
+                _registered_method=True)
 
 
 class SourceServiceServicer:
@@ -161,6 +171,20 @@ class SourceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Retract(self, request, context):
+        """Voids values that were sent, or only says which. Returns once the retractions are in the spool.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Backfill(self, request, context):
+        """Lists the tables anew, and asks for a full scan of each. Returns at once: `TableStatus.has_work` shows the rest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SourceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -213,6 +237,16 @@ def add_SourceServiceServicer_to_server(servicer, server):
                     servicer.Resend,
                     request_deserializer=headrace__proto_dot_v1_dot_source__pb2.ResendRequest.FromString,
                     response_serializer=headrace__proto_dot_v1_dot_source__pb2.ResendResponse.SerializeToString,
+            ),
+            'Retract': grpc.unary_unary_rpc_method_handler(
+                    servicer.Retract,
+                    request_deserializer=headrace__proto_dot_v1_dot_source__pb2.RetractRequest.FromString,
+                    response_serializer=headrace__proto_dot_v1_dot_source__pb2.RetractResponse.SerializeToString,
+            ),
+            'Backfill': grpc.unary_unary_rpc_method_handler(
+                    servicer.Backfill,
+                    request_deserializer=headrace__proto_dot_v1_dot_source__pb2.BackfillRequest.FromString,
+                    response_serializer=headrace__proto_dot_v1_dot_source__pb2.BackfillResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -486,6 +520,60 @@ class SourceService:
             '/headrace_proto.v1.SourceService/Resend',
             headrace__proto_dot_v1_dot_source__pb2.ResendRequest.SerializeToString,
             headrace__proto_dot_v1_dot_source__pb2.ResendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Retract(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/headrace_proto.v1.SourceService/Retract',
+            headrace__proto_dot_v1_dot_source__pb2.RetractRequest.SerializeToString,
+            headrace__proto_dot_v1_dot_source__pb2.RetractResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Backfill(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/headrace_proto.v1.SourceService/Backfill',
+            headrace__proto_dot_v1_dot_source__pb2.BackfillRequest.SerializeToString,
+            headrace__proto_dot_v1_dot_source__pb2.BackfillResponse.FromString,
             options,
             channel_credentials,
             insecure,

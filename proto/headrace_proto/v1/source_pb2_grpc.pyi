@@ -55,6 +55,10 @@ class SourceServiceStub:
     """Compares every table with what was read. Changes nothing."""
     Resend: _grpc.UnaryUnaryMultiCallable[_source_pb2.ResendRequest, _source_pb2.ResendResponse]
     """Sends a time range again. Returns once it is in the spool."""
+    Retract: _grpc.UnaryUnaryMultiCallable[_source_pb2.RetractRequest, _source_pb2.RetractResponse]
+    """Voids values that were sent, or only says which. Returns once the retractions are in the spool."""
+    Backfill: _grpc.UnaryUnaryMultiCallable[_source_pb2.BackfillRequest, _source_pb2.BackfillResponse]
+    """Lists the tables anew, and asks for a full scan of each. Returns at once: `TableStatus.has_work` shows the rest."""
 
 @_typing.type_check_only
 class SourceServiceAsyncStub(SourceServiceStub):
@@ -81,6 +85,10 @@ class SourceServiceAsyncStub(SourceServiceStub):
     """Compares every table with what was read. Changes nothing."""
     Resend: _aio.UnaryUnaryMultiCallable[_source_pb2.ResendRequest, _source_pb2.ResendResponse]  # type: ignore[assignment]
     """Sends a time range again. Returns once it is in the spool."""
+    Retract: _aio.UnaryUnaryMultiCallable[_source_pb2.RetractRequest, _source_pb2.RetractResponse]  # type: ignore[assignment]
+    """Voids values that were sent, or only says which. Returns once the retractions are in the spool."""
+    Backfill: _aio.UnaryUnaryMultiCallable[_source_pb2.BackfillRequest, _source_pb2.BackfillResponse]  # type: ignore[assignment]
+    """Lists the tables anew, and asks for a full scan of each. Returns at once: `TableStatus.has_work` shows the rest."""
 
 class SourceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Answers questions about one source."""
@@ -164,5 +172,21 @@ class SourceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_source_pb2.ResendResponse, _abc.Awaitable[_source_pb2.ResendResponse]]:
         """Sends a time range again. Returns once it is in the spool."""
+
+    @_abc_1.abstractmethod
+    def Retract(
+        self,
+        request: _source_pb2.RetractRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_source_pb2.RetractResponse, _abc.Awaitable[_source_pb2.RetractResponse]]:
+        """Voids values that were sent, or only says which. Returns once the retractions are in the spool."""
+
+    @_abc_1.abstractmethod
+    def Backfill(
+        self,
+        request: _source_pb2.BackfillRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_source_pb2.BackfillResponse, _abc.Awaitable[_source_pb2.BackfillResponse]]:
+        """Lists the tables anew, and asks for a full scan of each. Returns at once: `TableStatus.has_work` shows the rest."""
 
 def add_SourceServiceServicer_to_server(servicer: SourceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
