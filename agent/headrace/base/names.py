@@ -21,7 +21,13 @@ class Pattern:
         text = text.strip()
         self._regex = re.compile(translate(text.replace("[", "[[]")), re.IGNORECASE)
         fixed = re.split(r"[*?]", text)
+        self._start = fixed[0]
         self._before, self._after = (len(fixed[0]), len(fixed[-1])) if len(fixed) > 1 else (0, 0)
+
+    def may_begin(self, start: str) -> bool:
+        """False if no name that begins so can match."""
+        shared = min(len(self._start), len(start))
+        return self._start[:shared].casefold() == start[:shared].casefold()
 
     def match(self, name: str) -> str | None:
         """The part of the name from the first wildcard to the last, or None if the name does not match."""

@@ -2,7 +2,7 @@
 
 import errno
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -21,6 +21,7 @@ class Format:
     application_id: int
     version: int
     schema: str
+    """Of this version."""
 
 
 def open_store(file: Path | None, stored: Format) -> sqlite3.Connection:
@@ -40,6 +41,14 @@ def open_store(file: Path | None, stored: Format) -> sqlite3.Connection:
         marks = f"PRAGMA application_id = {stored.application_id}; PRAGMA user_version = {stored.version};"
         connection.executescript(f"BEGIN; {stored.schema}; {marks} COMMIT")
     return connection
+
+
+def migrate(connection: sqlite3.Connection, steps: Sequence[Sequence[str]]) -> None:
+    """`steps` has the statements that lead from each version to the next. The caller holds a transaction."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    for reached, statements in enumerate(steps[version - 1 :], version + 1):
+        for statement in (*statements, f"PRAGMA user_version = {reached}"):
+            connection.execute(statement)
 
 
 def connect_as(file: Path, how: str) -> sqlite3.Connection:

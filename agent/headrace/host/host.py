@@ -161,13 +161,16 @@ class Host:
         session = self._session = self._session or self._open()
         if session.accounted:  # delivery goes on while the source is out of reach
             self._check_accounts(session)
+        asked = list(self._questions)
+        if any(question.relists for question in asked):
+            session.relist()
         if session.refresh():
             self._lacks_history = not all(ledger.table.has_history for ledger in session.ledgers)
         if not self._health.connected:
             self._health.went_up()
             self._snapshot.take()
             self._publisher.beat_now()
-        while self._questions:
+        for _ in asked:
             session.scheduler.request(self._questions.popleft().steps(self._handle, session))
         self._check_accounts(session)
         wait = min(session.turn(), _LOG_PERIOD if session.accounted else FIRST_ACCOUNT_RETRY)

@@ -9,7 +9,10 @@ from statistics import median
 from typing import Any, ClassVar
 
 from headrace.connector.contract import THROTTLED_PATIENCE, Mode
+from headrace.connector.rows import BEGINNING
 from headrace.errors import Busy, Fault
+from headrace.ledger.jobs.deletes import settle_gone_rows
+from headrace.ledger.jobs.doubts import resolve_doubts
 from headrace.ledger.jobs.full_scan import FullScan
 from headrace.ledger.jobs.poll import Poller
 from headrace.ledger.jobs.recover import fill_gaps, resend_lost
@@ -25,6 +28,7 @@ _TABLE_SHARE = 0.1
 """Of the time, what one table's fruitless polls may take, and what its rechecks may."""
 _ALL_POLLS_SHARE = 0.5
 _ALL_RECHECKS_SHARE = 0.2
+_GONE_ROWS_PERIOD, _GONE_ROWS_SHARE = 5.0, 0.02
 _RECHECKS_AT_ONCE = 4
 """Each may hold a sorted run in memory."""
 _QUIET_AFTER, _QUIET_PERIOD = 120.0, 30.0
@@ -84,6 +88,7 @@ class Job(ABC):
 
     lane: ClassVar[Lane.ValueType | None] = LANE_BACKFILL
     """Where it needs room to begin."""
+    reads_siblings: ClassVar[bool] = False
 
     def __init__(self, ledger: TableLedger, load: SourceLoad) -> None:
         self._ledger = ledger
@@ -202,10 +207,12 @@ class FullScanJob(Job):
     def __init__(self, ledger: TableLedger, load: SourceLoad, scan: FullScan) -> None:
         super().__init__(ledger, load)
         self._scan = scan
+        self.at_full_speed = False
+        """A user has asked that of the next one."""
 
     @property
     def _is_routine(self) -> bool:
-        return self._load.mode == "run" and bool(self._ledger.state.scan.ended_at)
+        return self._load.mode == "run" and bool(self._ledger.state.scan.ended_at) and not self.at_full_speed
 
     def due(self) -> float:
         return NOW if self._scan.is_due else NEVER
@@ -217,6 +224,10 @@ class FullScanJob(Job):
     def start(self, now: float) -> Steps[None]:
         self.throttled = self._is_routine
         return self._scan.run(self._is_routine)
+
+    def done(self, result: None, began: float, busy: float) -> None:
+        super().done(result, began, busy)
+        self.at_full_speed = False
 
 
 class LostBatchesJob(Job):
@@ -242,6 +253,48 @@ class GapsJob(Job):
     def start(self, now: float) -> Steps[None]:
         self.next_try = now + RECHECK_PERIOD
         return fill_gaps(self._ledger)
+
+
+class DoubtsJob(Job):
+    reads_siblings = True
+
+    @property
+    def left_of_once(self) -> bool:
+        return bool(self._ledger.state.backlog.doubts)
+
+    def start(self, now: float) -> Steps[None]:
+        return resolve_doubts(self._ledger)
+
+
+class GoneRowsJob(Job):
+    reads_siblings = True
+
+    def __init__(self, ledger: TableLedger, load: SourceLoad, scan: FullScanJob) -> None:
+        super().__init__(ledger, load)
+        self._scan = scan
+        self.pace = Pace()
+        self._judged_after_scan: int | None = None
+
+    def due(self) -> float:
+        return self.pace.due if self.left_of_once else NEVER
+
+    @property
+    def left_of_once(self) -> bool:
+        """Deletes that wait for confirmation are counted again after each full scan, as their rows may be back."""
+        state, gone = self._ledger.state, self._ledger.state.gone
+        if not state.scan.ended_at:  # the witnesses may not be in the ledger yet
+            return False
+        may_retract = gone.unconfirmed or (gone.deleted and self._ledger.shape.sends_deletes)
+        return bool(gone.unexplained or gone.void or (may_retract and self._judged_after_scan != state.scan.ended_at))
+
+    def start(self, now: float) -> Steps[None]:
+        state = self._ledger.state
+        self._judged_after_scan = state.scan.ended_at
+        return settle_gone_rows(self._ledger, state.live.recheck_from if self._scan.running else BEGINNING)
+
+    def done(self, result: None, began: float, busy: float) -> None:
+        super().done(result, began, busy)
+        self.pace.ran(began, busy, _GONE_ROWS_PERIOD, _GONE_ROWS_SHARE)
 
 
 class RetractJob(Job):

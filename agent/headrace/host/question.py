@@ -18,6 +18,8 @@ class Question:
     of_ledger: Callable[[Session], Any] | None = None
     """Answered at once, and without the source."""
     sends: bool = False
+    relists: bool = False
+    """The tables are listed anew first."""
     answer: Future[Any] = field(default_factory=Future)
 
     def steps(self, handle: ConnectorHandle, session: Session | None) -> Steps[None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 
 from headrace.base.clock import pause
 from headrace.connector.contract import BrokenTable, Schedule
@@ -12,16 +13,36 @@ from headrace.host.check import check_table, with_frequency
 from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.scheduled_table import ScheduledTable
 from headrace.host.session import Session
-from headrace.host.status import of_gaps, of_reach, of_set_aside, of_stranded, of_trouble, of_troubles
+from headrace.host.status import (
+    of_gaps,
+    of_reach,
+    of_set_aside,
+    of_stranded,
+    of_trouble,
+    of_troubles,
+    of_unconfirmed,
+    of_withdrawals,
+)
 from headrace.ledger.jobs import verify_resend
+from headrace.ledger.jobs.deletes import count_deleted, retract_void, void_deleted
 from headrace.ledger.jobs.query import rows_behind
+from headrace.ledger.jobs.recover import resend_lost
+from headrace.ledger.jobs.withdraw import withdraw
 from headrace.ledger.source import Result, Step, Steps
+from headrace.ledger.table import TableLedger
 from headrace.timestamps.ranges import Range
+from headrace.timestamps.results import END_OF_TIME, FIRST_TIME
+from headrace.timestamps.units import DAY
 from headrace_proto.v1.source_pb2 import (
+    BackfillRequest,
+    BackfillResponse,
     CheckResponse,
     Finding,
     ResendRequest,
     ResendResponse,
+    RetractedPath,
+    RetractRequest,
+    RetractResponse,
     RowsRequest,
     RowsResponse,
     Suggestion,
@@ -36,6 +57,9 @@ from headrace_proto.v1.spool_pb2 import LANE_LIVE
 
 _CHECK_SECONDS = 10.0
 _TRIES_WHEN_BUSY = 5
+_MOST_PATHS = 1000
+_LAST_INSTANT = END_OF_TIME - 400 * DAY
+"""An open range ends here, since sources and consumers cannot name a time after the year 9999."""
 
 
 def check(handle: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse]:
@@ -100,6 +124,7 @@ def _verify(table: ScheduledTable, instants: Range | None) -> Steps[Tally]:
     none_readable = tally.set_aside == tally.in_source and aside.blames_settings(ledger.start == BEGINNING)
     tally.findings.extend([*of_set_aside(aside.summary(), none_readable), *of_stranded(ledger)])
     tally.findings.extend([*of_troubles(ledger.table), *of_gaps(ledger, as_fault=True), *of_reach(ledger)])
+    tally.findings.extend([*of_unconfirmed(ledger, as_fault=True), *of_withdrawals(ledger)])
     return tally
 
 
@@ -120,11 +145,62 @@ def resend(session: Session, request: ResendRequest) -> Steps[ResendResponse]:
                 Finding(severity=found.severity, reason=f"{name}: {found.reason}") for found in of_reach(table.ledger)
             )
     response.findings.extend(as_finding(Fault(f"{name}: {fault.reason}", fault.remedy)) for name, fault in faults)
+    yield from _handed_over(session)
+    return response
+
+
+def retract(session: Session, request: RetractRequest) -> Steps[RetractResponse]:
+    response = RetractResponse()
+    if request.deleted:
+        paths = yield from _confirm_deletes(session, request.dry_run, response)
+    else:
+        first = max(request.start, FIRST_TIME) if request.HasField("start") else FIRST_TIME
+        last = min(request.end, _LAST_INSTANT) if request.HasField("end") else _LAST_INSTANT
+        paths = yield from withdraw(
+            session.source, session.ledgers, request.path_pattern, (first, last), request.dry_run
+        )
+    response.path_count = len(paths)
+    response.paths.extend(sorted(paths, key=attrgetter("path"))[:_MOST_PATHS])
+    yield from _handed_over(session)
+    return response
+
+
+def _confirm_deletes(session: Session, dry_run: bool, response: RetractResponse) -> Steps[list[RetractedPath]]:
+    def confirm(ledger: TableLedger) -> Steps[None]:
+        for span in ledger.state.gone.deleted:  # some may have been put back
+            yield from ledger.read_again(*span)
+        void_deleted(ledger)
+        yield from retract_void(ledger)
+        for sibling in ledger.sharing_paths:
+            yield from resend_lost(sibling)
+
+    paths = []
+    for table in (table for table in session.scheduler.tables if table.ledger.state.gone.unconfirmed):
+        ledger, spans = table.ledger, table.ledger.state.gone.deleted
+        first, last = (end - ledger.zone.offset(end) for end in (spans[0][0], spans[-1][1] - 1))
+        paths.append(
+            RetractedPath(path=f"{ledger.folder}/*", rows=count_deleted(ledger), first=first, last=last, is_mapped=True)
+        )
+        if not dry_run and (fault := (yield from _attempt(table, partial(confirm, ledger)))):
+            response.findings.append(as_finding(Fault(f"{ledger.shape.origin}: {fault.reason}", fault.remedy)))
+    return paths
+
+
+def backfill(session: Session, request: BackfillRequest) -> Steps[BackfillResponse]:
+    scheduler = session.scheduler
+    for ledger in session.ledgers:
+        ledger.refresh_names(max_age=0.5)
+        yield Step(None)
+    scheduler.backfill(request.full_speed)
+    faults = (Fault(f"{table.name}: {table.fault.reason}", table.fault.remedy) for table in scheduler.broken)
+    return BackfillResponse(findings=map(as_finding, faults), tables=sum(e.table.has_history for e in session.ledgers))
+
+
+def _handed_over(session: Session) -> Steps[None]:
     is_handed_over = session.outbox.milestone()
-    while not is_handed_over():
+    while not session.outbox.is_dry_run and not is_handed_over():
         pause(0.01)
         yield Step(None)
-    return response
 
 
 def _attempt(table: ScheduledTable, start: Callable[[], Steps[Result]]) -> Steps[Result | Fault]:

@@ -3,8 +3,10 @@
 from headrace.errors import Fault
 from headrace.host.jobs import (
     NOW,
+    DoubtsJob,
     FullScanJob,
     GapsJob,
+    GoneRowsJob,
     Job,
     LostBatchesJob,
     PollJob,
@@ -27,7 +29,17 @@ class ScheduledTable:
         self.scan_job = FullScanJob(ledger, load, self.scan)
         self.gaps_job = GapsJob(ledger, load)
         self.retract_job = RetractJob(ledger, load, self.poller)
-        self._routine = LostBatchesJob(ledger, load), self.poll_job, self.recheck_job, self.scan_job, self.gaps_job
+        self.gone_rows_job = GoneRowsJob(ledger, load, self.scan_job)
+        self._lost_job, self._doubts_job = LostBatchesJob(ledger, load), DoubtsJob(ledger, load)
+        self._routine = (
+            self._lost_job,
+            self.poll_job,
+            self.recheck_job,
+            self.scan_job,
+            self.gaps_job,
+            self._doubts_job,
+            self.gone_rows_job,
+        )
         """In the order in which `run --once` does them."""
         self.jobs = *self._routine, self.retract_job
         self._mode = load.mode
@@ -45,6 +57,16 @@ class ScheduledTable:
     @property
     def left_of_once(self) -> list[Job]:
         return [job for job in self._routine if job.left_of_once]
+
+    @property
+    def has_work(self) -> bool:
+        """Other than following the newest rows."""
+        jobs = self._lost_job, self._doubts_job, self.gone_rows_job
+        return (
+            self.ledger.has_new_time_settings
+            or self.scan.is_due
+            or any(job.running or job.left_of_once for job in jobs)
+        )
 
     def faults(self) -> list[Fault]:
         shown = [job.failure.fault for job in self.jobs if job.failure and job.failure.shown]

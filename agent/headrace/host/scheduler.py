@@ -13,8 +13,9 @@ from headrace.errors import Busy, Fault, Unreachable
 from headrace.host.jobs import FullScanJob, Job, RetractJob, SourceLoad
 from headrace.host.scheduled_table import ScheduledTable
 from headrace.ledger.jobs.retention import prune_dropped_tables
+from headrace.ledger.jobs.retract import look_for_old_values
 from headrace.ledger.source import SourceLedger, Step, Steps
-from headrace.ledger.store.tables import find_states
+from headrace.ledger.store.tables import find_states, stored_tables
 from headrace.ledger.table import TableLedger
 from headrace.timestamps.units import DAY, MINUTE
 from headrace.timestamps.zones import Zone
@@ -58,15 +59,18 @@ class Scheduler:
             self._drop(each)
         added = [table for table in listed if table.shape not in kept]
         taken = {each.ledger.state.id for each in kept.values()}
-        states = find_states(source.file, source.header.site_name, [table.shape for table in added], taken)
-        for table, state in zip(added, states, strict=True):
-            kept[table.shape] = ScheduledTable(TableLedger(source, table, state), self._load)
-            if table.shape.origin in self._lost:
-                state.scan.want()
+        self.broken = [table for table in catalog if isinstance(table, BrokenTable)]
+        with source.file.transaction():
+            states = find_states(source.file, source.header.site_name, [table.shape for table in added], taken)
+            unseen = {state for state in states if not state.mapping.time_settings}
+            for table, state in zip(added, states, strict=True):
+                kept[table.shape] = ScheduledTable(TableLedger(source, table, state), self._load)
+                if table.shape.origin in self._lost:
+                    state.scan.want()
+            self._take([kept[table.shape] for table in listed])
+            look_for_old_values([each.ledger for each in self.tables if each.ledger.state in unseen])
         for table in listed:
             kept[table.shape].poller.adopt(table)
-        self._take([kept[table.shape] for table in listed])
-        self.broken = [table for table in catalog if isinstance(table, BrokenTable)]
         self._lost -= {table.shape.origin for table in added}
         self.catalog_in_doubt = False
         if self._load.mode != "answer" and not self.broken:
@@ -76,14 +80,23 @@ class Scheduler:
     def _take(self, tables: list[ScheduledTable]) -> None:
         self.tables, self._load.tables = tables, max(1, len(tables))
         by_path_set: defaultdict[int, list[TableLedger]] = defaultdict(list)
-        for ledger in (each.ledger for each in tables):
-            ledger.sharing_paths = sharing = by_path_set[ledger.state.path_set]
-            sharing.append(ledger)
+        ledgers, source = [each.ledger for each in tables], self._source
+        for ledger in ledgers:
+            ledger.all_tables, ledger.sharing_paths = ledgers, by_path_set[ledger.state.path_set]
+            by_path_set[ledger.state.path_set].append(ledger)
+        # A table that cannot be read still has its rows.
+        broken = {_bare(table.name) for table in self.broken}
+        unread = [table.id for table in stored_tables(source.file) if _bare(table.origin) in broken] if broken else []
+        source.in_use.clear()
+        source.in_use.update((number, source.file.state(number).mapping.time_settings) for number in unread)
+        source.in_use.update((ledger.state.id, ledger.time_settings) for ledger in ledgers)
 
     def _drop(self, table: ScheduledTable) -> None:
-        for run in [run for run in self._runs if table in run.tables]:
-            self._end(run)
-        self._take([other for other in self.tables if other is not table])
+        for run in list(self._runs):
+            is_sibling = any(table.ledger in other.ledger.sharing_paths for other in run.tables)
+            if table in run.tables or (run.job and run.job.reads_siblings and is_sibling):
+                self._end(run)
+        self.tables = [other for other in self.tables if other is not table]
         self._lost.add(table.ledger.shape.origin)
 
     def interrupt(self) -> None:
@@ -92,6 +105,16 @@ class Scheduler:
             self._end(run)
         for table in self.tables:
             table.poller.interrupt()
+
+    def backfill(self, full_speed: bool) -> None:
+        """Begins a full scan of every table anew. A first load just goes on."""
+        for table in self.tables:
+            if table.ledger.state.scan.ended_at:
+                for run in [run for run in self._runs if run.job is table.scan_job]:
+                    self._end(run)
+                table.ledger.state.scan.restart()
+            table.ledger.state.scan.want(whole=True)
+            table.scan_job.at_full_speed = full_speed
 
     def request(self, steps: Steps[None]) -> None:
         """Runs a job of the caller's. Full scans wait for it."""
@@ -193,9 +216,14 @@ class Scheduler:
         for table in run.tables:
             self._drop(table)
             self.broken = [*self.broken, BrokenTable(table.ledger.shape.origin, fault)]
+        self._take(self.tables)
 
     def _end(self, run: _Run) -> None:
         self._runs.remove(run)
         for job in run.tables.values():
             job.running = False
         run.steps.close()
+
+
+def _bare(table: str) -> str:
+    return table.rpartition(".")[2].strip('"[]`').casefold()

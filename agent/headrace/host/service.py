@@ -20,12 +20,14 @@ from headrace.host.session import Session
 from headrace.ledger.source import Steps
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.source_pb2 import (
+    BackfillResponse,
     CalendarsResponse,
     CatalogResponse,
     CheckResponse,
     FetchResponse,
     HistoryResponse,
     ResendResponse,
+    RetractResponse,
     RowsResponse,
     SourceServiceStatusResponse,
     SuggestResponse,
@@ -77,6 +79,15 @@ class SourceService(SourceServiceServicer):
     def Resend(self, request: source_pb2.ResendRequest, context: grpc.ServicerContext) -> ResendResponse:
         steps = partial(requests.resend, request=request)
         return self._ask(Question(of_session=steps, sends=True), ResendResponse)
+
+    def Retract(self, request: source_pb2.RetractRequest, context: grpc.ServicerContext) -> RetractResponse:
+        steps = partial(requests.retract, request=request)
+        return self._ask(Question(of_session=steps, sends=not request.dry_run), RetractResponse)
+
+    def Backfill(self, request: source_pb2.BackfillRequest, context: grpc.ServicerContext) -> BackfillResponse:
+        return self._ask(
+            Question(of_session=partial(requests.backfill, request=request), relists=True), BackfillResponse
+        )
 
     def _inquire(self, question: Question, kind: Callable[..., Response]) -> Response:
         if not self._inquiries.acquire(blocking=False):

@@ -52,12 +52,16 @@ class Session:
         except sqlite3.Error:
             self.file.close()  # or Windows would not let a damaged file be moved
             raise
-        self._source = SourceLedger(self.file, self.outbox, handle.settings, header, wall_clock, time.monotonic)
-        self.scheduler = Scheduler(self._source, mode, between_steps)
+        self.source = SourceLedger(self.file, self.outbox, handle.settings, header, wall_clock, time.monotonic)
+        self.scheduler = Scheduler(self.source, mode, between_steps)
         self._cataloged: float | None = None
         self._tidied = 0.0
         self.accounted = False
         self._accounts_due = 0.0
+
+    def relist(self) -> None:
+        """The next `refresh` lists the tables, however lately that was done."""
+        self._cataloged = None
 
     def refresh(self) -> bool:
         """Connects and lists the tables, if that is due. Returns whether it was."""
@@ -102,8 +106,8 @@ class Session:
         unsent = self.outbox.unsent()  # before asking, so that the answer covers all the rest
         if (accounts := ask_spool()) is None:
             return []
-        behind = None if self.accounted else check_ledger(self._source, self.ledgers, accounts)
-        lost = check_spool(self._source, self.ledgers, accounts, unsent)
+        behind = None if self.accounted else check_ledger(self.source, self.ledgers, accounts)
+        lost = check_spool(self.source, self.ledgers, accounts, unsent)
         self.accounted = True
         return [fault for fault in (behind, lost) if fault]
 

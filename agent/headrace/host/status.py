@@ -1,5 +1,6 @@
 """What the host tells users about its tables."""
 
+import shlex
 from collections.abc import Mapping
 
 from headrace.base.text import counted
@@ -91,6 +92,28 @@ def of_gaps(ledger: TableLedger, as_fault: bool) -> list[Finding]:
     return findings
 
 
+def of_unconfirmed(ledger: TableLedger, as_fault: bool) -> list[Finding]:
+    if not (rows := ledger.state.gone.unconfirmed):
+        return []
+    reason = f"{counted(rows, 'row')} were deleted, which is too many to retract without confirmation"
+    command = f"headrace retract {shlex.quote(ledger.source.header.source)} --deleted"
+    remedy = f"If that was meant, run `{command}`. If not, put the rows back: consumers still have them."
+    return [as_finding(Fault(reason, remedy)) if as_fault else of_note(Note(reason, remedy, warning=True))]
+
+
+def of_withdrawals(ledger: TableLedger) -> list[Finding]:
+    return [
+        of_note(
+            Note(
+                f"{each.pattern} was retracted by hand from {iso(each.first)} to {iso(each.last)}, and is still mapped",
+                "Consumers lack those values. `headrace resend` with that range sends them again.",
+                warning=True,
+            )
+        )
+        for each in ledger.state.mapping.withdrawals
+    ]
+
+
 def broken_status(table: BrokenTable) -> TableStatus:
     return TableStatus(name=table.name, findings=[as_finding(table.fault)])
 
@@ -102,6 +125,7 @@ def table_status(table: ScheduledTable, is_once: bool = False) -> TableStatus:
     findings += [*of_troubles(ledger.table), *of_gaps(ledger, is_once), *of_unnamed(ledger.unnamed.counts)]
     if (stranded := state.mapping.stranded) and ledger.source.now() - stranded.found < KEEP_GONE_DAYS * DAY:
         findings += of_stranded(ledger)
+    findings += of_unconfirmed(ledger, as_fault=False)
     if slowed := table.poll_job.pace.slowed_to:
         note = Note(
             f"Polled every {slowed:.1f} s, to spare the source", "`headrace check` shows whether an index helps."
@@ -118,6 +142,7 @@ def table_status(table: ScheduledTable, is_once: bool = False) -> TableStatus:
         last_pass=state.scan.ended_at,
         request_rows=sum(read.fetched for read in ledger.reads if read.plan.complete),
         table=state.id,
+        has_work=table.has_work or not ledger.source.outbox.is_empty(),
         pass_rows=scan.fetched if scan else 0,
         pass_rows_expected=table.scan.rows_expected if scan else 0,
     )

@@ -14,7 +14,7 @@ from headrace.connector.time_parser import TimeParser
 from headrace.ledger.fingerprint import LAYOUTS, fingerprints
 from headrace.ledger.pairing import Pairing, Sighting
 from headrace.ledger.reader import Page
-from headrace.ledger.store.entries import SIGNATURE, Entries, Entry
+from headrace.ledger.store.entries import SIGNATURE, SUPERSEDED, UNPLACED, Address, Entry, EntryReader
 from headrace.ledger.store.file import LedgerFile
 from headrace.timestamps.repeated_hour import CLOCK_SLACK, CONTEXT
 
@@ -22,6 +22,7 @@ SERIES_ID = "\0series id"
 FINGERPRINT = "\0fingerprint"
 KEY = "\0key"
 POSITION = "\0position"
+WEIGHT = "\0weight"
 
 _Group = tuple[int, int, int | None]
 """A local time, a series and a stated offset."""
@@ -39,6 +40,15 @@ class Difference:
     """Complete only when the comparison was asked to be."""
     vanished: list[Entry] = field(default_factory=list)
     still_gone: list[Entry] = field(default_factory=list)
+    doubtful: list[tuple[int, int]] = field(default_factory=list)
+    """Rows, each with its instant, that are neither new nor changed until other rows have been read again."""
+    misplaced: list[Entry] = field(default_factory=list)
+    """Those of `vanished` and `still_gone` that were sent under a name which is now another id's."""
+    moved: list[Entry] = field(default_factory=list)
+    """This table's entries whose rows now have another local time, and the same instant."""
+    superseded: list[Address] = field(default_factory=list)
+    restored: list[Address] = field(default_factory=list)
+    """Other tables' entries whose values consumers will no longer hold, and will hold again."""
     unnamed: Rows | None = None
     """The page's rows whose id has no name, which `rows` leaves out."""
     more_unnamed: int = 0
@@ -46,12 +56,19 @@ class Difference:
     @property
     def growth(self) -> int:
         """By how much the count of rows has changed."""
-        returned = sum(entry.gone is not None for _, entry in self.changed + self.outdated)
+        returned = sum(e.gone is not None or e.partition == UNPLACED for _, e in self.changed + self.outdated)
         return len(self.new) + self.more_unnamed + returned - len(self.vanished)
 
 
+def corrects_in_place(shape: Shape) -> bool:
+    """Events come and go within a second, so one that stands where another stood may be a different event."""
+    return shape.kind == "timeseries" or shape.unique
+
+
 class Comparer:
-    def __init__(self, file: LedgerFile, shape: Shape, layout: int, time_parser: TimeParser, entries: Entries) -> None:
+    def __init__(
+        self, file: LedgerFile, shape: Shape, layout: int, time_parser: TimeParser, entries: EntryReader
+    ) -> None:
         self._file = file
         self._shape = shape
         self._layout = layout
@@ -69,8 +86,8 @@ class Comparer:
         """For rows that come singly. Nothing has vanished, and only a key shows a change."""
         rows = self.describe(rows)
         found = self._compare(rows, self._entries.at(rows[LOCAL_TIME], rows[SERIES_ID]), since, (), complete=False)
-        keyed = [(row, entry) for row, entry in found.changed if entry.key is not None]
-        new = sorted([*found.new, *(row for row, entry in found.changed if entry.key is None)])
+        keyed = [(row, entry) for row, entry in found.changed if entry.key is not None and entry.key == rows[KEY][row]]
+        new = sorted({*found.new, *(row for row, _ in found.changed)}.difference(row for row, _ in keyed))
         return Difference(rows, new, keyed, found.outdated)
 
     def entries_of(self, rows: Rows, since: tuple[int, int]) -> dict[int, Entry]:
@@ -100,7 +117,7 @@ class Comparer:
             difference.new = range(rows.count)
             return difference
         facts = (rows[LOCAL_TIME], rows[SERIES_ID], rows[STATED_OFFSET], rows[FINGERPRINT], rows[KEY])
-        signatures = list(zip(*facts, repeat(self._layout), rows[POSITION], repeat(None), strict=False))
+        signatures = list(zip(*facts, repeat(self._layout), rows[POSITION], rows[WEIGHT], repeat(None), strict=False))
         if complete:
             differing = {found[:3] for found in signatures + entries}
         else:
@@ -121,6 +138,7 @@ class Comparer:
                 FINGERPRINT: fingerprints(rows, self._file.definition(LAYOUTS, self._layout).columns),
                 KEY: keys,
                 POSITION: self._positions(rows) or nothing,
+                WEIGHT: [_storable(n) for n in rows[shape.count_column]] if shape.count_column else nothing,
             }
         )
 
@@ -150,7 +168,7 @@ class Comparer:
         for found in entries:
             if found[:3] in differing:
                 known[found[:3]].append(Entry._make(found))
-        by_layout = self._fingerprints(difference.rows, {entry.layout for group in known.values() for entry in group})
+        by_layout = self.fingerprints(difference.rows, {entry.layout for group in known.values() for entry in group})
         seen: defaultdict[_Group, list[Sighting]] = defaultdict(list)
         new = []
         for index, signature in enumerate(signatures):
@@ -167,14 +185,16 @@ class Comparer:
                 continue
             for row, entry in pairing.pairs:
                 current = entry[SIGNATURE] == signatures[row.row]
-                kind = difference.same if current else difference.outdated if row.equals(entry) else difference.changed
+                is_held = row.equals(entry) and not (entry.gone is not None and entry.flags & SUPERSEDED)
+                kind = difference.same if current else difference.outdated if is_held else difference.changed
                 kind.append((row.row, entry))
             new += [row.row for row in pairing.rows]
             difference.vanished += pairing.present
             difference.still_gone += pairing.gone
         difference.new = sorted(new)
 
-    def _fingerprints(self, rows: Rows, layouts: set[int]) -> dict[int, Sequence[int]]:
+    def fingerprints(self, rows: Rows, layouts: set[int]) -> dict[int, Sequence[int]]:
+        """Of described rows, by each layout whose columns they have."""
         by_layout = {self._layout: rows[FINGERPRINT]}
         for layout in layouts - {self._layout}:
             names = self._file.definition(LAYOUTS, layout).columns
@@ -189,7 +209,7 @@ class Comparer:
             return pairing
         shift = self._time_parser.zone.shift_at(local_time) if stated_offset is None else None
         if not shift or not shift.repeated:
-            return pairing.ordinarily()
+            return pairing.ordinarily(corrects_in_place(self._shape))
         looked, now = since
         second, over = local_time - shift.after, shift.end - shift.after
 

@@ -55,7 +55,7 @@ LAYOUTS = TypeAdapter(Layout)
 def columns_of(shape: Shape) -> list[str]:
     """Every column that is read to follow a table."""
     names = [*shape.time.all_columns, *shape.series_columns, *Layout.of(shape).columns, *shape.key_columns]
-    return list(dict.fromkeys([*names, *([shape.order_column] if shape.order_column else [])]))
+    return list(dict.fromkeys([*names, *filter(None, (shape.order_column, shape.count_column))]))
 
 
 def _unlabelled(point: Point) -> Point:

@@ -29,10 +29,21 @@ class Pairing:
         self.present = [entry for entry in entries if entry.gone is None]
         self.gone = [entry for entry in entries if entry.gone is not None]
 
-    def ordinarily(self) -> "Pairing":
+    def ordinarily(self, in_place: bool) -> "Pairing":
+        """With `in_place`, any row that stands where another has gone corrects it, whatever their keys."""
         self._unchanged()._changed()
-        self._without_keys()
-        return self._returned()
+        self._returned()._without_keys()
+        self.gone.sort(key=lambda entry: -(entry.gone or 0))
+        for entries in self.present, self.gone:
+            self._match(entries, lambda _: True, lambda entry: in_place or None)
+            self._beyond_comparison(entries)
+        return self
+
+    def _beyond_comparison(self, entries: list[Entry]) -> None:
+        """A row that has lost a column cannot show that it is unchanged, so it is taken to be the one it replaces."""
+        if self.rows:
+            known = self.rows[0].fingerprints
+            self._match(entries, lambda _: True, lambda entry: entry.layout not in known or None)
 
     def in_repeated_hour(self, first_occurrence: Collection[Entry]) -> "Pairing":
         """Here the entries of one local time can have two instants, so a wrong pair would misdate a row.

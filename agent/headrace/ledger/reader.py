@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from headrace.connector.time_parser import SetAside, TimeParser
 from headrace.errors import Fault
 from headrace.ledger.external_sort import ExternalSort
 from headrace.ledger.source import Step, Steps
-from headrace.ledger.store.entries import Entries
+from headrace.ledger.store.entries import EntryReader
 from headrace.timestamps.ranges import Range
 from headrace.timestamps.units import SECOND, to_datetime
 from headrace_proto.v1.spool_pb2 import Lane
@@ -48,6 +48,11 @@ class ReadPlan:
     """The next page is fetched while this one is handled."""
     prunes: bool = False
     """Entries whose rows have long been gone are let go."""
+    settled: Range | None = None
+    """Instants at which everything that could put a row in doubt has just been read."""
+    oldest: Mapping[int, int] = field(default_factory=dict)
+    """With `settled`, for aggregates: the local time of each series' oldest row."""
+    began: int = 0
 
 
 class Page(NamedTuple):
@@ -110,7 +115,7 @@ class Read:
         self,
         handle: Callable[[Page], None],
         on_gap: Callable[[Gap], None] = lambda _: None,
-        entries: Entries | None = None,
+        entries: EntryReader | None = None,
         after_first_fetch: Steps[object] | None = None,
     ) -> Steps[None]:
         """Each gap is told of before the page that lacks its rows. Pages are cut so as to span few `entries`."""
@@ -218,7 +223,7 @@ class Read:
             cells += _cells(chunk)
 
 
-def _in_pieces(page: Page | None, entries: Entries | None) -> Iterator[Page | None]:
+def _in_pieces(page: Page | None, entries: EntryReader | None) -> Iterator[Page | None]:
     """Few entries are then loaded at a time, even where a purge has left no rows."""
     while page and entries and (cut := entries.reach(page.low, page.high, ENTRIES_A_PAGE)) > page.low:
         page, newer = page.cut(cut)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from operator import sub
@@ -11,13 +11,24 @@ from typing import NamedTuple
 from headrace.connector.contract import Shape
 from headrace.connector.rows import BEGINNING, INSTANT, LOCAL_TIME, SEQ, STATE, STATED_OFFSET, Rows
 from headrace.ledger.batcher import Batcher
-from headrace.ledger.diff import FINGERPRINT, KEY, POSITION, SERIES_ID, Difference
+from headrace.ledger.diff import FINGERPRINT, KEY, POSITION, SERIES_ID, WEIGHT, Difference, corrects_in_place
 from headrace.ledger.fingerprint import LAYOUTS
 from headrace.ledger.store.daily_counts import DailyCounts
-from headrace.ledger.store.entries import CERTAIN, NONEXISTENT, Entries, Entry
+from headrace.ledger.store.entries import (
+    CERTAIN,
+    CUT,
+    DELETED,
+    FATE,
+    NONEXISTENT,
+    SUPERSEDED,
+    UNPLACED,
+    VOID,
+    Entries,
+    Entry,
+)
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.path_set import PathSet
-from headrace.ledger.waiting_room import WaitingRoom
+from headrace.ledger.waiting_room import Released, WaitingRoom
 from headrace.timestamps.units import DAY
 from headrace.timestamps.zones import Shift, Zone
 from headrace_proto.v1.batch_pb2 import TRIGGER_TYPE_BACKFILL, TRIGGER_TYPE_CORRECTION, TRIGGER_TYPE_LIVE
@@ -34,6 +45,8 @@ class Counting(NamedTuple):
     loaded_from: int
     """A row is late if its local time is no older than this, and its instant is before `late_before`."""
     late_before: int
+    began: int
+    """When the read did, which is when its late rows arrived."""
 
 
 @dataclass
@@ -50,19 +63,16 @@ class Recorder:
 
     def record(self, difference: Difference, lane: Lane.ValueType, now: int, counting: Counting) -> None:
         rows = difference.rows
-        self._add(rows.take(difference.new), lane, now, counting)
-        corrected = ((e.local_time, e.instant, e.series, e.seq) for _, e in difference.changed if not e.waiting)
-        self.days.note("corrected", sorted(corrected), now)
         if self.shape.time.columns:
             self.entries.mark_gone(difference.vanished, now // DAY)
         else:  # without a timestamp, a value that comes back is a new reading
             self.entries.remove([entry.address for entry in difference.vanished])
-        touched = difference.changed + difference.outdated
-        self.entries.refresh(
-            (entry, rows[FINGERPRINT][row], rows[KEY][row], self.layout, rows[POSITION][row]) for row, entry in touched
-        )
-        if held := [(row, entry) for row, entry in touched if entry.waiting]:
-            self.waiting.rewrite(rows.take([row for row, _ in held]), [entry for _, entry in held])
+        self.entries.flag((entry.address for entry in difference.misplaced), on=VOID, off=FATE)
+        self.entries.flag(difference.superseded, on=SUPERSEDED)
+        self.entries.flag(difference.restored, off=SUPERSEDED)
+        self._refresh(difference)
+        self._add(rows.take(difference.new), lane, now, counting)
+        self.days.note("corrected", listed(entry for _, entry in difference.changed if not entry.waiting), now)
         self.batcher.send(identified(rows, difference.changed), TRIGGER_TYPE_CORRECTION, lane)
         by_layout: defaultdict[int, list[tuple[int, Entry]]] = defaultdict(list)
         for row, entry in difference.outdated:
@@ -92,26 +102,81 @@ class Recorder:
                 NONEXISTENT if own is None and self.zone.shift_at(local_time) else CERTAIN for local_time, own in pairs
             ]
         instants = list(map(sub, local_times, offsets))
-        seqs = self.path_set.free_seqs(instants, rows[SERIES_ID])
-        facts = rows[FINGERPRINT], rows[KEY], self.layout, rows[POSITION], states
-        self.entries.add((partitions, instants, rows[SERIES_ID], seqs, *facts))
-        self.send_new(rows.plus({INSTANT: instants, SEQ: seqs, STATE: states}), lane, counted_from=counting.since)
+        seqs = self.path_set.free_seqs(instants, rows[SERIES_ID], reuse=corrects_in_place(self.shape))
+        arrived = self._out_of_turn(rows, instants) if self.shape.sends_deletes else None
         if local_times and local_times[-1] >= counting.loaded_from and min(instants) < counting.late_before:
-            identities = zip(local_times, instants, rows[SERIES_ID], seqs, strict=True)
-            late = [row for row in identities if row[0] >= counting.loaded_from and row[1] < counting.late_before]
-            self.days.note("late", late, now)
+            identities = list(zip(local_times, instants, rows[SERIES_ID], seqs, strict=True))
+            late = [row[0] >= counting.loaded_from and row[1] < counting.late_before for row in identities]
+            self.days.note("late", list(compress(identities, late)), now)
+            others = arrived or [None] * rows.count
+            arrived = [counting.began if is_late else other for is_late, other in zip(late, others, strict=True)]
+        facts = rows[FINGERPRINT], rows[KEY], self.layout, rows[POSITION], rows[WEIGHT], states, arrived
+        self.entries.add((partitions, instants, rows[SERIES_ID], seqs, *facts))
+        rows = rows.plus({INSTANT: instants, SEQ: seqs, STATE: states})
+        self.batcher.send(rows, TRIGGERS[lane], lane)
+        self._count(rows[LOCAL_TIME], rows[STATE], counting.since)
 
-    def send_new(
-        self, rows: Rows, lane: Lane.ValueType, shape: Shape | None = None, counted_from: int = BEGINNING
-    ) -> None:
-        """Sends and counts rows that have just been given their identities."""
-        self.batcher.send(rows, TRIGGERS[lane], lane, shape)
-        local_times = sorted(rows[LOCAL_TIME])
-        self.days.count("sent", local_times[bisect_left(local_times, counted_from) :])
-        self.days.count(
-            "flagged",
-            sorted(local_time for local_time in compress(rows[LOCAL_TIME], rows[STATE]) if local_time >= counted_from),
-        )
+    def _out_of_turn(self, rows: Rows, instants: Sequence[int]) -> list[int | None] | None:
+        """An arrival for each row that was inserted after a newer one of this very read. A ring drops it later too."""
+        if self.shape.order_column is None or not rows.count:
+            return None
+        arrived: list[int | None] = [None] * rows.count
+        order, series, after_all = rows[self.shape.order_column], rows[SERIES_ID], max(instants) + 1
+        earliest: dict[tuple[int, bool], int] = {}
+        for row in (row for row in reversed(range(rows.count)) if order[row] is not None):
+            other = earliest.setdefault(kind := (series[row], isinstance(order[row], str)), row)
+            if order[row] < order[other]:
+                earliest[kind] = row
+            elif instants[row] < instants[other]:
+                arrived[row] = after_all
+        return arrived
+
+    def release(self, released: Released, lane: Lane.ValueType) -> None:
+        """Sends and counts rows that have left the waiting room."""
+        self.batcher.send(released.new, TRIGGERS[lane], lane, released.shape)
+        self.batcher.send(released.corrections, TRIGGER_TYPE_CORRECTION, lane, released.shape)
+        self.days.count("corrected", sorted(released.corrections[LOCAL_TIME]))
+        for rows in released.new, released.known:
+            self._count(rows[LOCAL_TIME], rows[STATE])
+
+    def _count(self, local_times: Sequence[int], states: Sequence[int], since: int = BEGINNING, each: int = 1) -> None:
+        sent, flagged = sorted(local_times), sorted(compress(local_times, states))
+        self.days.count("sent", sent[bisect_left(sent, since) :], each)
+        self.days.count("flagged", flagged[bisect_left(flagged, since) :], each)
+
+    def uncount(self, entries: Sequence[Entry]) -> None:
+        """Takes from the calendar those that are this table's, under its present time settings."""
+        own = {partition.id for partition in self.entries.partitions}
+        counted = [entry for entry in entries if entry.partition in own]
+        self._count([entry.local_time for entry in counted], [entry.state for entry in counted], each=-1)
+
+    def _refresh(self, difference: Difference) -> None:
+        """Gives each paired entry the facts of its row."""
+        rows, paired = difference.rows, difference.changed + difference.outdated
+        self.entries.remove([entry.address for entry in difference.moved])
+        self.uncount(difference.moved)
+        adopted = [entry for _, entry in paired if entry.partition == UNPLACED]
+        self._count([entry.local_time for entry in adopted], [entry.state for entry in adopted])
+        self.days.undelete(listed(entry for _, entry in paired if entry.flags & DELETED))
+        facts = rows[FINGERPRINT], rows[KEY], rows[POSITION], rows[WEIGHT]
+        for pairs, kept in (difference.changed, 0), (difference.outdated, SUPERSEDED | CUT):
+            self.entries.put(
+                Entry(
+                    *e[:3],
+                    facts[0][row],
+                    facts[1][row],
+                    self.layout,
+                    facts[2][row],
+                    facts[3][row],
+                    None,
+                    *e[9:13],
+                    e.flags & kept,
+                    e.arrived,
+                )
+                for row, e in pairs
+            )
+        if held := [(row, entry) for row, entry in paired if entry.waiting]:
+            self.waiting.rewrite(rows.take([row for row, _ in held]), [entry for _, entry in held])
 
     def _without_repeated(self, rows: Rows, now: int) -> Rows:
         """Puts the rows of a repeated hour in the waiting room, and returns the others."""
@@ -123,6 +188,11 @@ class Recorder:
         for shift, indexes in repeated.items():
             self.waiting.admit(rows.take(indexes), shift, now)
         return rows.take(others)
+
+
+def listed(entries: Iterable[Entry]) -> list[tuple[int, int, int, int]]:
+    """As the calendar lists them."""
+    return sorted((entry.local_time, entry.instant, entry.series, entry.seq) for entry in entries)
 
 
 def identified(rows: Rows, pairs: Sequence[tuple[int, Entry]]) -> Rows:

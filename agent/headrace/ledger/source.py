@@ -1,10 +1,11 @@
 """What all the tables of a source share, and how their jobs take turns."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from headrace.connector.settings import SourceSettings
+from headrace.ledger.store.entries import Partition
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.outbox import Outbox
 from headrace_proto.v1.batch_pb2 import Batch
@@ -24,6 +25,11 @@ class SourceLedger:
     """The wall clock in microseconds. It dates things."""
     monotonic: Callable[[], float]
     """In seconds. It schedules things."""
+    in_use: dict[int, int] = field(default_factory=dict)
+    """The time settings of each table that the source has now, even if it cannot be read, by its state's id."""
+
+    def is_current(self, partition: Partition) -> bool:
+        return self.in_use.get(partition.table) == partition.time_settings
 
 
 class Step(NamedTuple):

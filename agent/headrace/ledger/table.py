@@ -1,24 +1,29 @@
 """One table's ledger, and the operation on it: read a range, compare, send the difference."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from headrace.batches.records import folder_of
 from headrace.connector.contract import Gap, Table
 from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
 from headrace.connector.time_parser import TIME_SETTINGS, SetAside, TimeParser
 from headrace.errors import Busy
+from headrace.ledger.aggregates import spare_cut_aggregates
 from headrace.ledger.batcher import Batcher
 from headrace.ledger.diff import Comparer, Difference
 from headrace.ledger.fingerprint import LAYOUTS, Layout, columns_of
 from headrace.ledger.reader import OutOfOrder, Page, Read, ReadPlan
 from headrace.ledger.recorder import Counting, Recorder
 from headrace.ledger.series import with_series
+from headrace.ledger.siblings import Siblings
 from headrace.ledger.source import SourceLedger, Steps
 from headrace.ledger.start_from import start_of
 from headrace.ledger.store.daily_counts import DailyCounts
-from headrace.ledger.store.entries import Entries, Entry
+from headrace.ledger.store.entries import DELETED, FATE, PURGED, UNPLACED, VOID, Entries, Entry
+from headrace.ledger.store.former_names import FormerNames
 from headrace.ledger.store.path_set import PathSet
 from headrace.ledger.store.state import TableState
 from headrace.ledger.store.tables import KnownSeries
@@ -54,21 +59,25 @@ class TableLedger:
             self.layout = file.define(LAYOUTS, Layout.of(shape))
             self._start = start_of(source, self.time_parser)
             self._adopt_mapping()
-        self.entries = Entries(file, state, self.time_settings)
-        self.waiting = WaitingRoom(file, self.entries, self.path_set, shape, self.layout, self.zone)
+        self.entries = Entries(file, state.id, self.time_settings)
+        self.comparer = Comparer(file, shape, self.layout, self.time_parser, self.entries)
+        self.siblings = Siblings(source, state, shape, self.time_parser, self.entries, self.comparer)
+        self.waiting = WaitingRoom(file, self.entries, self.path_set, self.siblings, shape, self.layout, self.zone)
+        self.former_names = FormerNames(file, state.id)
         self.unnamed = UnnamedRows(file, state.id, shape.lookup_column)
         self.batcher = Batcher(source, state.id, shape, self.zone, lambda: self.table.labels)
         self.sharing_paths: Sequence[TableLedger] = [self]
         """The tables that feed its path set now, itself among them."""
+        self.all_tables: Sequence[TableLedger] = [self]
+        """Those of the source."""
         self.reads: list[Read] = []
         """Those that are being reconciled."""
         self.rows_read = 0
-        self._comparer = Comparer(file, shape, self.layout, self.time_parser, self.entries)
-        self._recorder = Recorder(
+        self.recorder = Recorder(
             file, shape, self.layout, self.zone, self.entries, self.path_set, self.waiting, self.batcher, self.days
         )
         self._mapped_columns = columns_of(shape)
-        self._names: Mapping[str, str] = {}
+        self.names: Mapping[str, str] = {}
         self._last_unknown_id = source.monotonic()
         self._trust_order = True
         self._written_since_weighing = False
@@ -116,18 +125,31 @@ class TableLedger:
         now = self.source.now()
         rows, unnamed = self.named(page.rows)
         if not self.shape.time.columns:
-            page = page._replace(rows=(rows := self._comparer.dated_when_read(rows, now)))
+            page = page._replace(rows=(rows := self.comparer.dated_when_read(rows, now)))
         read.rows += page.rows.count
         read.newest = read.newest or self._newest_past(page.rows, now)
         since = self.state.live.last_recheck_at, now
-        difference = self._comparer.compare(page._replace(rows=rows), since, read.overtaken, read.plan.complete)
+        difference = self.comparer.compare(page._replace(rows=rows), since, read.overtaken, read.plan.complete)
         if self._start.local_time > BEGINNING and page.low < self._start.local_time + 2 * DAY:
             found = len(difference.new) + unnamed.count
             difference.new = self._wanted(read.plan, difference.rows, difference.new)
             unnamed = unnamed.take(self._wanted(read.plan, unnamed, range(unnamed.count)))
             read.rows -= found - len(difference.new) - unnamed.count
         difference.unnamed = unnamed if unnamed.count else None
+        first, end = read.plan.settled or (END, END)
+        self.siblings.identify(difference, lambda instant: first <= instant < end)
+        if self.shape.aggregates:
+            spare_cut_aggregates(difference, read.plan, self.state.live.newest)
+        if self.state.mapping.names_moved:
+            difference.misplaced = self._misplaced(difference)
         handle(page, difference)
+
+    def _misplaced(self, difference: Difference) -> list[Entry]:
+        gone = [e for e in difference.vanished + difference.still_gone if not (e.waiting or e.flags & VOID)]
+        left: set[tuple[int, int]] = set()
+        for rows in self.formerly_named(difference.rows, only_if_taken=True) if gone else ():
+            left.update(zip(rows[LOCAL_TIME], self.source.file.series_ids(rows[SERIES]), strict=True))
+        return [entry for entry in gone if entry[:2] in left]
 
     def record(self, read: Read, difference: Difference, lane: Lane.ValueType) -> None:
         """Commits the difference, its batches and the table's state together."""
@@ -138,22 +160,59 @@ class TableLedger:
             self._last_unknown_id = self.source.monotonic() if len(self.unnamed.counts) > ids else self._last_unknown_id
         if read.newest:
             self.state.live.saw(*read.newest)
-        expired = [
-            entry
-            for entry in (difference.still_gone if read.plan.prunes else ())
-            if not entry.waiting and (entry.gone or 0) < now // DAY - KEEP_GONE_DAYS
-        ]
+        expired = self._expired(difference.still_gone, now) if read.plan.prunes else []
         paired = [entry for _, entry in difference.changed + difference.outdated]
-        if not (difference.new or paired or difference.vanished or expired):
+        if not (difference.new or paired or difference.vanished or difference.misplaced or expired):
+            self._note_backlog(difference)
             return
         with self.source.outbox.transaction():
-            self._recorder.record(difference, lane, now, self._counting(read.plan))
+            self.recorder.record(difference, lane, now, self._counting(read.plan))
             if self.shape.series_columns:
-                self.known_series.add(map(difference.rows[SERIES].__getitem__, difference.new))
+                adopted = (row for row, e in difference.changed + difference.outdated if e.partition == UNPLACED)
+                self.known_series.add(map(difference.rows[SERIES].__getitem__, chain(difference.new, adopted)))
             self.path_set.forget(expired)
+            self._note_backlog(difference)
         self._written_since_weighing = True
         new = map(difference.rows[LOCAL_TIME].__getitem__, difference.new)
-        self._overtake(read, [*new, *(entry.local_time for entry in paired + difference.vanished)])
+        self._overtake(read, [*new, *(entry.local_time for entry in paired + difference.vanished + difference.moved)])
+
+    def _note_backlog(self, difference: Difference) -> None:
+        """Leaves to other jobs the rows that are in doubt, and those that are gone."""
+        state, stated = self.state, difference.rows[STATED_OFFSET]
+        if difference.doubtful:
+            state.backlog.add_doubts((instant, instant + 1) for _, instant in difference.doubtful)
+            for offset in {stated[row] for row, _ in difference.doubtful} - {None}:
+                self.entries.partition(offset, is_stated=True)  # so that `local_span` finds them
+        if instants := [entry.instant for entry in difference.misplaced]:
+            state.gone.add_void((min(instants), max(instants) + 1))
+        gone = difference.vanished + difference.still_gone if self.tracks_deletes else []
+        if times := [entry.local_time for entry in gone if not (entry.waiting or entry.flags & FATE)]:
+            state.gone.add_unexplained((min(times), max(times) + 1))
+
+    def _expired(self, gone: Sequence[Entry], now: int) -> list[Entry]:
+        """An entry is kept for as long as it may have to be retracted."""
+        done = PURGED if self.shape.sends_deletes else PURGED | DELETED
+        old = (entry for entry in gone if not entry.waiting and (entry.gone or 0) < now // DAY - KEEP_GONE_DAYS)
+        return [entry for entry in old if entry.flags & done or not self.tracks_deletes]
+
+    @property
+    def tracks_deletes(self) -> bool:
+        """A stream's source need not keep what it has pushed."""
+        return bool(self.shape.time.columns) and not (self.table.pushed or self.shape.schedule.forgets)
+
+    def read_again(self, low: int, high: int, handle: Handler = lambda _page, _difference: None) -> Steps[None]:
+        """Brings the entries of some local times up to date. `handle` sees each difference first."""
+        low = self.with_context(low)
+        plan = ReadPlan(
+            low, max(low, whole_second(high + SECOND - 1)), LANE_BACKFILL, late_before=self.state.live.complete_until
+        )
+        read = self.new_read(plan)
+
+        def record(page: Page, difference: Difference) -> None:
+            handle(page, difference)
+            self.record(read, difference, LANE_BACKFILL)
+
+        yield from self.reconcile(read, record)
 
     def add(self, rows: Rows, lane: Lane.ValueType | None = None) -> None:
         """Records dated rows, oldest first, that are not all the rows of their local times."""
@@ -163,7 +222,9 @@ class TableLedger:
         read = self.new_read(ReadPlan(rows[LOCAL_TIME][0], rows[LOCAL_TIME][-1] + 1))
         read.newest = self._newest_past(rows, now) if self.table.pushed else None
         lane = lane or (LANE_LIVE if read.high > live.recheck_from else LANE_BACKFILL)
-        self.record(read, self._comparer.compare_some(rows, (live.last_recheck_at, now)), lane)
+        difference = self.comparer.compare_some(rows, (live.last_recheck_at, now))
+        self.siblings.identify(difference, lambda _: True, singly=True)
+        self.record(read, difference, lane)
 
     def settle(self, loaded_from: int, live_from: int) -> None:
         """Sends the waiting rows that have evidence, or have waited long enough.
@@ -182,15 +243,15 @@ class TableLedger:
             lane = LANE_LIVE if shift.end > live_from else LANE_BACKFILL
             for verdicts in self.waiting.verdicts(shift, give_up):
                 with self.source.outbox.transaction():
-                    for rows, shape in self.waiting.release(verdicts):
-                        self._recorder.send_new(rows, lane, shape)
+                    for released in self.waiting.release(verdicts):
+                        self.recorder.release(released, lane)
             self.waiting.mark_weighed(shift)
 
     def _counting(self, plan: ReadPlan) -> Counting:
         state = self.state
         if state.scan.ended_at:
-            return Counting(state.retention.forgotten_before, self.start, plan.late_before)
-        return Counting(BEGINNING, min(state.scan.done_from, state.live.recheck_from), plan.late_before)
+            return Counting(state.retention.forgotten_before, self.start, plan.late_before, plan.began)
+        return Counting(BEGINNING, min(state.scan.done_from, state.live.recheck_from), plan.late_before, plan.began)
 
     def _overtake(self, writer: Read, local_times: Iterable[int]) -> None:
         if writer not in self.reads:  # rows from `add` do not stand for the other rows of their local times
@@ -209,7 +270,7 @@ class TableLedger:
 
     def new_read(self, plan: ReadPlan, table: Table | None = None) -> Read:
         """`table` is one that gives only some of the series."""
-        scratch = self.source.file.scratch_folder
+        plan, scratch = replace(plan, began=self.source.now()), self.source.file.scratch_folder
         return Read(plan, table or self.table, self.time_parser, self.columns(), scratch, self._trust_order)
 
     def columns(self, *more: str) -> dict[str, str]:
@@ -260,27 +321,38 @@ class TableLedger:
         return name in self.known_series.names or name in self.table.labels
 
     def named(self, rows: Rows) -> tuple[Rows, Rows]:
-        return with_series(rows, self.shape, self._names)
+        return with_series(rows, self.shape, self.names)
 
-    def refresh_names(self) -> None:
+    def formerly_named(self, rows: Rows, only_if_taken: bool = False) -> Iterator[Rows]:
+        """The rows whose ids have had other names, with the series that those gave: one lot for each renaming."""
+        taken = set(self.names.values()) if only_if_taken and self.former_names.by_id else None
+        former = {raw: [n for n in own if taken is None or n in taken] for raw, own in self.former_names.by_id.items()}
+        for turn in range(max(map(len, former.values()), default=0)):
+            yield with_series(rows, self.shape, {raw: own[turn] for raw, own in former.items() if turn < len(own)})[0]
+
+    def refresh_names(self, max_age: float = _NAMES_MAX_AGE) -> None:
         """Rows that waited for a name are sent before any read uses it, so that none is sent twice."""
         if self.table.lookup is None:
             return
         # A new tag's name comes within moments. An id that has had none for long may never get one.
         waited = self.source.monotonic() - self._last_unknown_id if self.unnamed.counts else math.inf
-        names = self.table.lookup(min(_NAMES_MAX_AGE, max(1, waited / 4)))
-        if names is self._names:
+        names = self.table.lookup(min(max_age, max(1, waited / 4)))
+        if names is self.names:
             return
+        with self.source.file.transaction():
+            if self.former_names.follow(names):
+                self.state.mapping.move_names()
+                self.state.scan.want(whole=True)
         if not self.source.outbox.is_dry_run and not self.has_new_time_settings:
             for rows in self.unnamed.release(names, self._mapped_columns):
                 self.add(with_series(self.time_parser.date(rows, SetAside()).by_time(), self.shape, names)[0])
-        self._names = names
+        self.names = names
 
     # What is known of rows.
 
     def entries_of(self, rows: Rows) -> dict[int, Entry]:
         """By index, for those in the ledger. The rows have their series, and are all of their local time and series."""
-        return self._comparer.entries_of(rows, (self.state.live.last_recheck_at, self.source.now()))
+        return self.comparer.entries_of(rows, (self.state.live.last_recheck_at, self.source.now()))
 
     @property
     def rows_fetched(self) -> int:

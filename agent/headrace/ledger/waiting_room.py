@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from headrace.connector.contract import Shape
 from headrace.connector.rows import BEGINNING, INSTANT, LOCAL_TIME, SEQ, SERIES, STATE, Rows
-from headrace.ledger.diff import FINGERPRINT, KEY, POSITION, SERIES_ID
+from headrace.ledger.diff import FINGERPRINT, KEY, POSITION, SERIES_ID, WEIGHT
 from headrace.ledger.fingerprint import LAYOUTS
-from headrace.ledger.store.entries import AMBIGUOUS, CERTAIN, Entries, Entry
+from headrace.ledger.siblings import Siblings
+from headrace.ledger.store.entries import AMBIGUOUS, CERTAIN, CUT, SUPERSEDED, Entries, Entry
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.held_rows import HeldRows
 from headrace.ledger.store.path_set import PathSet
@@ -32,13 +32,31 @@ class Verdict(NamedTuple):
     state: int
 
 
+class Released(NamedTuple):
+    """Rows that have been given their identities, and the shape that they were stored under."""
+
+    shape: Shape
+    new: Rows
+    corrections: Rows
+    known: Rows
+    """Consumers have these already, from another table."""
+
+
 class WaitingRoom:
     def __init__(
-        self, file: LedgerFile, entries: Entries, path_set: PathSet, shape: Shape, layout: int, zone: Zone
+        self,
+        file: LedgerFile,
+        entries: Entries,
+        path_set: PathSet,
+        siblings: Siblings,
+        shape: Shape,
+        layout: int,
+        zone: Zone,
     ) -> None:
         self._file = file
         self._entries = entries
         self._path_set = path_set
+        self._siblings = siblings
         self._held = HeldRows(file, entries)
         self._shape = shape
         self._layout = layout
@@ -48,7 +66,7 @@ class WaitingRoom:
 
     def recount(self) -> None:
         self.hours = []
-        for (offset, _), partition in self._entries.partitions.items():
+        for partition, _, _, offset, _ in self._entries.partitions:
             instant = self._held.first_from(partition, BEGINNING)
             while instant is not None:
                 local_time = instant + offset
@@ -62,7 +80,8 @@ class WaitingRoom:
         partition = self._entries.partition(shift.before, is_stated=False)
         instants = [local_time - shift.before for local_time in rows[LOCAL_TIME]]
         identities = instants, rows[SERIES_ID], self._held.new_seqs(rows.count)
-        self._entries.add((partition, *identities, rows[FINGERPRINT], rows[KEY], self._layout, rows[POSITION], CERTAIN))
+        facts = rows[FINGERPRINT], rows[KEY], self._layout, rows[POSITION], rows[WEIGHT]
+        self._entries.add((partition, *identities, *facts, CERTAIN, None))
         self._held.add(partition, identities, self._cells(rows), now)
 
     def rewrite(self, rows: Rows, entries: Sequence[Entry]) -> None:
@@ -93,34 +112,52 @@ class WaitingRoom:
         self._held.mark_weighed(shift)
         self.recount()
 
-    def release(self, verdicts: Sequence[Verdict]) -> Iterator[tuple[Rows, Shape]]:
-        """Gives the rows their identities, and yields them for sending with the shape that they were stored under."""
+    def release(self, verdicts: Sequence[Verdict]) -> Iterator[Released]:
         by_layout: defaultdict[tuple[int, bool], list[Verdict]] = defaultdict(list)
         for verdict in sorted(verdicts, key=lambda each: (each.entry.local_time - each.offset, -each.entry.seq)):
             by_layout[verdict.entry.layout, verdict.entry.series > 0].append(verdict)
         for (number, has_series), alike in by_layout.items():
-            layout = self._file.definition(LAYOUTS, number)
-            entries = [verdict.entry for verdict in alike]
-            values = zip(*map(self._held.cells, entries), strict=True)
-            rows = self._identify(alike).plus(dict(zip(layout.columns, values, strict=True)))
+            layout, held = self._file.definition(LAYOUTS, number), [verdict.entry for verdict in alike]
+            values = zip(*map(self._held.cells, held), strict=True)
+            columns: dict[str, Sequence[Any]] = dict(zip(layout.columns, values, strict=True))
             if has_series:
-                rows = rows.plus({SERIES: self._file.series_names([entry.series for entry in entries])})
-            self._entries.remove([entry.address for entry in entries])
-            yield rows, self._shape if number == self._layout else layout.applied_to(self._shape)
+                columns[SERIES] = self._file.series_names([entry.series for entry in held])
+            self._entries.remove([entry.address for entry in held])
+            entries = [e._replace(instant=e.local_time - offset, state=state) for e, offset, state in alike]
+            kinds = self._identify(entries)
+            facts = zip(*((e.local_time, e.instant, e.seq, e.state) for e in entries), strict=True)
+            rows = Rows(columns | dict(zip((LOCAL_TIME, INSTANT, SEQ, STATE), facts, strict=True)))
+            yield Released(
+                self._shape if number == self._layout else layout.applied_to(self._shape), *map(rows.take, kinds)
+            )
 
-    def _identify(self, verdicts: Sequence[Verdict]) -> Rows:
-        entries, offsets, states = zip(*verdicts, strict=True)
-        local_times, series, *facts = zip(
-            *map(attrgetter("local_time", "series", "fingerprint", "key", "layout", "position"), entries), strict=True
-        )
-        partitions = [self._entries.partition(offset, is_stated=False) for offset in offsets]
-        instants = [local_time - offset for local_time, offset in zip(local_times, offsets, strict=True)]
-        seqs = self._path_set.free_seqs(instants, series)
-        self._entries.add((partitions, instants, series, seqs, *facts, states))
-        for entry, partition, instant, seq in zip(entries, partitions, instants, seqs, strict=True):
-            if entry.gone is not None:
-                self._entries.mark_gone([entry._replace(partition=partition, instant=instant, seq=seq)], entry.gone)
-        return Rows({LOCAL_TIME: local_times, INSTANT: instants, SEQ: seqs, STATE: states})
+    def _identify(self, entries: list[Entry]) -> tuple[list[int], list[int], list[int]]:
+        """Gives each its seq and writes it. Returns the indexes of the new ones, the corrections and the known."""
+        new, corrections, known = list[int](), list[int](), list[int]()
+        for index, found in enumerate(self._siblings.for_held(entries, self._other_offset)):
+            if found is None:
+                new.append(index)
+                continue
+            (identity, equal), entry = found, entries[index]
+            self._entries.remove([former.address for former in identity.former])
+            if equal:
+                flags = equal.flags & (SUPERSEDED | CUT)
+                entries[index] = entry._replace(instant=equal.instant, seq=equal.seq, state=equal.state, flags=flags)
+                known.append(index)
+            else:
+                self._entries.flag((twin.address for twin in identity.twins), on=SUPERSEDED)
+                entries[index] = entry._replace(seq=identity.twins[0].seq)
+                corrections.append(index)
+        self._entries.put(entries[index] for index in corrections + known)
+        instants, series = [entries[index].instant for index in new], [entries[index].series for index in new]
+        for index, seq in zip(new, self._path_set.free_seqs(instants, series, reuse=False), strict=True):
+            entries[index] = entries[index]._replace(seq=seq)
+        self._entries.put(entries[index] for index in new)
+        return new, corrections, known
+
+    def _other_offset(self, entry: Entry) -> int:
+        shift = self._zone.shift_at(entry.local_time)
+        return shift.before + shift.after - entry.offset if shift else entry.offset
 
 
 def _witness(entry: Entry, seen: int | None) -> Witness:

@@ -1352,6 +1352,7 @@ class Tally(_message.Message):
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     SET_ASIDE_ROWS_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
+    UNRETRACTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     in_source: _builtins.int
     sent: _builtins.int
@@ -1363,6 +1364,8 @@ class Tally(_message.Message):
     set_aside: _builtins.int
     deleted: _builtins.int
     """Rows that were sent and have since been deleted, other than by a purge. They are not among `in_source`."""
+    unretracted: _builtins.int
+    """Rows that consumers hold and should not: deleted ones where deletes are sent, and ones under another tag's name."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]: ...
     @_builtins.property
@@ -1383,10 +1386,11 @@ class Tally(_message.Message):
         set_aside: _builtins.int = ...,
         set_aside_rows: _abc.Iterable[_builtins.str] | None = ...,
         deleted: _builtins.int = ...,
+        unretracted: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "deleted", b"deleted", "findings", b"findings", "flagged", b"flagged", "in_source", b"in_source", "missing", b"missing", "name", b"name", "sent", b"sent", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "deleted", b"deleted", "findings", b"findings", "flagged", b"flagged", "in_source", b"in_source", "missing", b"missing", "name", b"name", "sent", b"sent", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "unretracted", b"unretracted", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,8 +1,8 @@
 import pytest
 
 from headrace.host import scheduler
-from headrace.ledger import external_sort, reader
-from headrace.ledger.jobs import retract
+from headrace.ledger import external_sort, reader, retraction
+from headrace.ledger.store import entries
 from tests.support.ledger_rig import Rig
 
 
@@ -14,7 +14,9 @@ def _small_pages():
         patch.setattr(external_sort, "RUN_CELLS", 400)
         patch.setattr(external_sort, "BLOCK_CELLS", 40)
         patch.setattr(reader, "ENTRIES_A_PAGE", 40)
-        patch.setattr(retract, "ENTRIES_A_RETRACTION", 30)
+        patch.setattr(retraction, "ENTRIES_A_RETRACTION", 30)
+        patch.setattr(entries, "FIRST_BLOCK", 5)
+        patch.setattr(entries, "LARGEST_BLOCK", 40)
         patch.setattr(scheduler, "_TURN", 0)
         yield
 

@@ -72,8 +72,8 @@ def test_a_change_arrives_within_a_minute_and_an_old_one_with_the_next_pass(rig,
     assert len(rig.held()) == 300
 
 
-def test_identical_rows_count_as_two_and_a_deleted_rows_seq_is_not_reused(rig, access):
-    table = table_of([-5, -5, -5], **access)
+def test_identical_events_count_as_two_and_a_deleted_ones_seq_is_not_reused(rig, access):
+    table = table_of([-5, -5, -5], shape(kind="event"), **access)
     assert sorted(record.get("seq", 0) for record in rig.once(table)) == [0, 1, 2]
     table.rows.clear()
     assert rig.once(table) == []
@@ -81,8 +81,8 @@ def test_identical_rows_count_as_two_and_a_deleted_rows_seq_is_not_reused(rig, a
     assert [record["seq"] for record in rig.once(table)] == [3]
 
 
-def test_seq_is_not_reused_after_entries_are_pruned(rig):
-    table = table_of([-5, -5])
+def test_an_events_seq_is_not_reused_after_entries_are_pruned(rig):
+    table = table_of([-5, -5], shape(kind="event"))
     rig.once(table)
     table.rows.clear()
     rig.once(table)
@@ -94,8 +94,8 @@ def test_seq_is_not_reused_after_entries_are_pruned(rig):
     assert [record.get("seq", 0) for record in rig.once(table)] == [2, 0]
 
 
-def test_with_a_key_a_replaced_row_is_new_and_an_edited_one_is_a_correction(rig):
-    table = MemoryTable(shape(key_columns=("id",)))
+def test_with_a_key_a_replaced_event_is_new_and_an_edited_one_is_a_correction(rig):
+    table = MemoryTable(shape(key_columns=("id",), kind="event"))
     edited, replaced = table.add(stamp(-5), 1, id=1), table.add(stamp(-5), 2, id=2)
     rig.once(table)
     edited["kw"] = 10

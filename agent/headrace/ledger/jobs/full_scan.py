@@ -34,6 +34,7 @@ class FullScan:
     def run(self, routine: bool) -> Steps[None]:
         """Reads the table, newest first, from where an unfinished scan had got to."""
         ledger, state, cursor = self._ledger, self._ledger.state, self._cursor
+        ledger.refresh_names()  # new ones ask for a scan, which this can be
         if cursor.ended_at and not routine:  # `run --once` owes the rows that a routine scan has done with, too
             cursor.restart()
         resumed, low = cursor.done_from < END, (start := ledger.start)
@@ -60,6 +61,8 @@ class FullScan:
             self.under_way = None
         was_whole = low == start and (low == BEGINNING or low != state.retention.forgotten_before)
         cursor.end(self._source.now(), low, was_whole)
+        if was_whole and not cursor.wanted:
+            state.mapping.settle_names()
         ledger.settle(low, live_from=state.live.recheck_from)
 
     def _record(self, read: Read, page: Page, difference: Difference) -> None:

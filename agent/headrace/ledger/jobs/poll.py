@@ -210,7 +210,7 @@ class Poller:
             ledger.record(read, difference, LANE_LIVE if recent else LANE_BACKFILL)
             if difference.new or difference.changed:
                 self.last_news = self._source.monotonic()
-            found.growth += difference.growth
+            found.growth += difference.growth + len(difference.doubtful)
             found.useful += len(difference.new) + len(difference.changed)
             found.before_split += len(page.rows.indexes_between(low, self._tail_from(found.newest)))
 

@@ -44,7 +44,7 @@ def prune_dropped_tables(source: SourceLedger, present: Sequence[TableState]) ->
         state.retention.missed(source.now())
         if source.now() - state.retention.missing_since <= KEEP_GONE_DAYS * DAY:
             continue
-        entries = Entries(file, state, state.mapping.time_settings)
+        entries = Entries(file, state.id, state.mapping.time_settings)
         found = map(Entry._make, entries.between(entries.reach(BEGINNING, END, _ENTRIES_A_STEP), END))
         if sent := [entry for entry in found if not entry.waiting]:
             with file.transaction():

@@ -1,159 +1,310 @@
 """Puts right what was sent under earlier time settings: a wrong zone, format or column.
 
-First each table is read under its old settings, to learn which entries still have a row and whether the row's instant
-has changed. Then the misdated ones are retracted and leave the ledger, so that the next full scan sends them as new.
+Other settings mean one of two things. Either the timestamps were converted, as when a column gets another type, and
+every instant is as it was. Or they are as they were, and are now read differently. Whichever lets more rows meet their
+entries is taken to be so.
+
+In the second case each table is read under the old settings, to learn which entries still have a row and whether the
+row's instant has changed. The misdated ones are retracted and leave the ledger, so a full scan sends them as new.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import groupby
-from operator import attrgetter
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from headrace.connector.rows import BEGINNING, END, INSTANT, LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
+from headrace.batches.records import folder_of
+from headrace.connector.contract import Shape
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, STATED_OFFSET, whole_second
 from headrace.connector.time_parser import TIME_SETTINGS, SetAside, TimeParser
-from headrace.ledger.batcher import LAST_INSTANT
-from headrace.ledger.diff import POSITION, Comparer
-from headrace.ledger.fingerprint import LAYOUTS
+from headrace.ledger import retraction
+from headrace.ledger.batcher import Batcher
+from headrace.ledger.diff import POSITION, SERIES_ID, Comparer
 from headrace.ledger.reader import Page, Read, ReadPlan
+from headrace.ledger.retraction import Readings, names_to_void, retract, runs, span_of_run
 from headrace.ledger.source import Step, Steps
-from headrace.ledger.store.entries import CERTAIN, Entries, Entry
-from headrace.ledger.store.path_set import Forgotten, Sent
+from headrace.ledger.store.entries import AMBIGUOUS, CERTAIN, MISDATED, Address, Entry, EntryReader, Partition
+from headrace.ledger.store.path_set import PathSet
 from headrace.ledger.store.state import Stranded
+from headrace.ledger.store.tables import StoredTable, stored_tables
 from headrace.ledger.table import TableLedger
-from headrace.timestamps.units import DAY
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL
 
-ENTRIES_A_RETRACTION = 50_000
 _ROW = "\0row"
+
+
+def look_for_old_values(new: Sequence[TableLedger]) -> None:
+    """Takes tables that the ledger has not seen before. Their rows may have been sent under other time settings."""
+    stored = stored_tables(new[0].source.file) if new else []
+    for ledger in new:
+        if _old_partitions(ledger, ledger.path_set) or _forerunners(ledger, stored):
+            ledger.state.mapping.begin_retraction()
 
 
 def retract_misdated(ledgers: Sequence[TableLedger]) -> Steps[None]:
     """Takes the tables of one path set."""
-    file, path_set = ledgers[0].source.file, ledgers[0].path_set
-    changed = [ledger for ledger in ledgers if ledger.has_new_time_settings]
+    file, changed = ledgers[0].source.file, [ledger for ledger in ledgers if ledger.has_new_time_settings]
     with file.transaction():
         for ledger in changed:
             ledger.state.mapping.begin_retraction()
             ledger.state.scan.load_again()
             ledger.unnamed.drop(unseen_since=END)  # they are filed by their old local times
-        path_set.unmark_misdated()
-    reclassifiers = [_Reclassifier(ledger) for ledger in changed]
-    for reclassifier in reclassifiers:
-        yield from reclassifier.run()
-    misdated = any(reclassifier.misdated for reclassifier in reclassifiers)
-    if misdated:
-        yield from _retract(ledgers)
+    stored = stored_tables(file)
+    abandoned: defaultdict[int, list[tuple[TableLedger, StoredTable]]] = defaultdict(list)
+    for ledger in changed:
+        ledger.refresh_names()
+        for table in _forerunners(ledger, stored):
+            abandoned[table.path_set].append((ledger, table))
+    for number, pairs in abandoned.items():
+        with file.transaction():
+            for _, table in pairs:
+                file.state(table.id).scan.load_again()
+        yield from _put_right(PathSet(file, number), pairs[0][1].shaping(changed[0].shape), [each for each, _ in pairs])
+    path_set = ledgers[0].path_set
+    had_entries = any(each.table == ledger.state.id for ledger in changed for each in _old_partitions(ledger, path_set))
+    outcome = yield from _put_right(path_set, changed[0].shape, changed)
     with file.transaction():
-        path_set.unmark_misdated()
-        for ledger, reclassifier in zip(changed, reclassifiers, strict=True):
-            # Where every row that is left kept its instant, the purged ones were right too.
-            stranded = _stranded(ledger) if misdated or not reclassifier.kept else None
-            ledger.state.mapping.end_retraction(ledger.time_settings, stranded)
+        # Where every row that is left kept its instant, the purged ones were right too.
+        stranded = _stranded(changed[0]) if outcome.misdated or (had_entries and not outcome.right) else None
+        for ledger in changed:
+            also_right = outcome.right - outcome.misdated
+            ledger.state.mapping.end_retraction(
+                ledger.time_settings, stranded if ledger is changed[0] else None, also_right
+            )
             ledger.state.live.reset()
+            ledger.state.gone.reset()
             ledger.days.recount(ledger.time_settings)
+        for ledger in ledgers if outcome.has_marks else ():
+            if ledger not in changed:
+                ledger.state.scan.want(whole=True)  # its entries may have gone with their twins
+
+
+def _old_partitions(ledger: TableLedger, path_set: PathSet) -> list[Partition]:
+    """Those under other time settings than the table's, and than those of any table that still writes to them."""
+    found = path_set.partitions().values()
+    return [each for each in found if each.time_settings != ledger.time_settings and not ledger.source.is_current(each)]
+
+
+def _forerunners(ledger: TableLedger, stored: Sequence[StoredTable]) -> list[StoredTable]:
+    """The states under which this very table fed paths that are no longer mapped, with other time settings."""
+    source, shape = ledger.source, ledger.shape
+    same_origin = [table for table in stored if table.origin == shape.origin and table.id not in source.in_use]
+    if not same_origin:
+        return []
+    fed = {table.path_set for table in stored if table.id in source.in_use}
+    current = {each.time_settings for each in ledger.all_tables if each.shape.origin == shape.origin}
+    found = []
+    for table in same_origin:
+        mapping = source.file.state(table.id).mapping
+        is_alike = (table.site, table.kind, mapping.series_columns) == (
+            source.header.site_name,
+            shape.kind,
+            shape.series_columns,
+        )
+        if is_alike and table.has_entries and table.path_set not in fed and mapping.time_settings not in current:
+            # Another timestamp column may have been meant, as an event's end is beside its start.
+            time = source.file.definition(TIME_SETTINGS, mapping.time_settings) if mapping.time_settings > 0 else None
+            found += [table] * (time is None or time.columns == shape.time.columns)
+    return found
+
+
+@dataclass
+class _Outcome:
+    """The old time settings under which some rows were sent rightly, and those under which some were not."""
+
+    right: set[int] = field(default_factory=set)
+    misdated: set[int] = field(default_factory=set)
+    has_marks: bool = False
+    """Some entries are to be retracted, if only those of a repeated hour."""
+
+
+def _put_right(path_set: PathSet, shape: Shape, readers: Sequence[TableLedger]) -> Steps[_Outcome]:
+    """`shape` names the path set's paths, and `readers` are the tables that have its rows."""
+    outcome = _Outcome()
+    path_set.unmark_misdated()
+    for ledger in readers:
+        by_settings: defaultdict[int, list[Partition]] = defaultdict(list)
+        for partition in _old_partitions(ledger, path_set):
+            by_settings[partition.time_settings].append(partition)
+        for partitions in by_settings.values():
+            yield from _Reclassifier(ledger, path_set, partitions, outcome).run()
+    if outcome.has_marks:
+        yield from _retract(path_set, shape, readers)
+        path_set.unmark_misdated()
+    return outcome
 
 
 class _Reclassifier:
-    """Moves a table's old entries that are right to the new time settings, and marks those that are not."""
+    """Meets a table's rows with the entries of one old set of time settings, and marks those that are misdated."""
 
-    def __init__(self, ledger: TableLedger) -> None:
-        self._ledger = ledger
-        self._file = ledger.source.file
-        self.kept = self.misdated = 0
+    def __init__(
+        self, ledger: TableLedger, path_set: PathSet, partitions: Sequence[Partition], outcome: _Outcome
+    ) -> None:
+        file, new = ledger.source.file, ledger.shape.time
+        self._ledger, self._file, self._path_set, self._outcome = ledger, file, path_set, outcome
+        self._settings = partitions[0].time_settings
+        self._partitions = {each.id for each in partitions}
+        self._is_own = path_set.id != ledger.path_set.id or any(each.table == ledger.state.id for each in partitions)
+        time = file.definition(TIME_SETTINGS, self._settings)
+        self._columns = ledger.columns(*time.all_columns)
+        if not self._columns.keys() >= set(time.all_columns):  # the column may have been renamed
+            time = replace(time, columns=new.columns, milliseconds_column=new.milliseconds_column)
+        self._old = TimeParser(time)
+        self._entries = EntryReader(file, partitions)
+        self._comparer = Comparer(file, ledger.shape, ledger.layout, self._old, self._entries)
+        self._if_converted = self._if_as_they_were = 0
+        """How many rows meet an entry that has their values."""
+        self._in_other_occurrence: list[Address] = []
 
     def run(self) -> Steps[None]:
-        ledger, file = self._ledger, self._file
-        ledger.refresh_names()
-        for number in ledger.path_set.old_time_settings(ledger.state.id, ledger.time_settings):
-            time, new = file.definition(TIME_SETTINGS, number), ledger.shape.time
-            columns = ledger.columns(*time.all_columns)
-            if not columns.keys() >= set(time.all_columns):  # the column may have been renamed
-                time = replace(time, columns=new.columns, milliseconds_column=new.milliseconds_column)
-            old, entries = TimeParser(time), Entries(file, ledger.state, number)
-            comparer = Comparer(file, ledger.shape, ledger.layout, old, entries)
-            read = Read(ReadPlan(BEGINNING), ledger.table, old, columns, file.scratch_folder, trust_order=False)
-            yield from read.run(partial(self._reclassify, comparer, old), entries=entries)
-
-    def _reclassify(self, comparer: Comparer, old: TimeParser, page: Page) -> None:
         ledger = self._ledger
-        difference = comparer.compare(page._replace(rows=ledger.named(page.rows)[0]), complete=True)
+        read = ledger.new_read(ReadPlan(BEGINNING))
+        yield from read.run(self._meet_as_converted)
+        changed_type = self._old.is_absolute != ledger.time_parser.is_absolute
+        if self._if_converted or changed_type or not self._is_own:
+            if self._if_converted < read.readable or not self._if_converted:
+                yield from self._under_old_settings(self._meet_as_they_were)
+            # Another table's entries must be met by most rows, as two neighbours can overlap by a zone's offset.
+            needed = self._if_converted if self._is_own else max(self._if_converted, read.readable // 2)
+            if self._if_as_they_were <= needed:
+                self._take_as_converted()
+                return
+        yield from self._under_old_settings(self._reclassify)
+
+    def _under_old_settings(self, handle: Callable[[Page], None]) -> Steps[None]:
+        scratch = self._file.scratch_folder
+        read = Read(ReadPlan(BEGINNING), self._ledger.table, self._old, self._columns, scratch, trust_order=False)
+        yield from read.run(handle, entries=self._entries)
+
+    def _meet_as_converted(self, page: Page) -> None:
+        ledger = self._ledger
+        rows = ledger.comparer.describe(ledger.named(page.rows)[0])
+        meant = [
+            [local_time - offset for offset in ledger.time_parser.offsets(local_time, stated)]
+            for local_time, stated in zip(rows[LOCAL_TIME], rows[STATED_OFFSET], strict=True)
+        ]
+        near = [[*instants, *self._other_occurrence(instants[0])] for instants in meant]
+        found = self._path_set.at(
+            {(at, series) for own, series in zip(near, rows[SERIES_ID], strict=True) for at in own}
+        )
+        prints = ledger.comparer.fingerprints(rows, {entry.layout for twins in found.values() for entry in twins})
+        met: set[tuple[int, ...]] = set()
+
+        def equal(row: int, instants: Sequence[int]) -> Iterator[Entry]:
+            for entry in (entry for at in instants for entry in found.get((at, rows[SERIES_ID][row]), ())):
+                is_free = entry.partition in self._partitions and entry.address[1:] not in met
+                if is_free and entry.layout in prints and prints[entry.layout][row] == entry.fingerprint:
+                    met.add(entry.address[1:])
+                    yield entry
+
+        left = []
+        for row, instants in enumerate(meant):
+            if (entry := next(equal(row, instants), None)) is None:
+                left.append(row)
+            elif entry.state == AMBIGUOUS and len(instants) == 1:
+                self._in_other_occurrence.append(entry.address)
+            else:
+                self._if_converted += entry.gone is None
+        # A conversion gives every row of a repeated hour the same offset.
+        self._in_other_occurrence += [entry.address for row in left if (entry := next(equal(row, near[row]), None))]
+
+    def _other_occurrence(self, instant: int) -> list[int]:
+        local_time = self._old.zone.local_time(instant)
+        return [local_time - offset for offset in self._old.offsets(local_time, None) if local_time - offset != instant]
+
+    def _meet_as_they_were(self, page: Page) -> None:
+        difference = self._comparer.compare(page._replace(rows=self._ledger.named(page.rows)[0]), complete=True)
+        met = (entry for _, entry in difference.same + difference.outdated if not entry.waiting)
+        self._if_as_they_were += sum(entry.gone is None or not self._if_converted for entry in met)
+
+    def _take_as_converted(self) -> None:
+        """The next full scan moves each entry to its row's new local time."""
+        if not self._if_converted:
+            return
+        with self._file.transaction():
+            self._outcome.right.add(self._settings)
+            self._path_set.drop_held(self._partitions)  # their rows are held anew
+            self._ledger.entries.flag(self._in_other_occurrence, on=MISDATED)
+            self._outcome.has_marks |= bool(self._in_other_occurrence)
+
+    def _reclassify(self, page: Page) -> None:
+        ledger = self._ledger
+        with self._file.transaction():
+            self._reclassify_rows(page._replace(rows=ledger.named(page.rows)[0]), is_named_so=True)
+            for rows in ledger.formerly_named(page.rows):
+                self._reclassify_rows(page._replace(rows=rows), is_named_so=False)
+
+    def _reclassify_rows(self, page: Page, is_named_so: bool) -> None:
+        ledger = self._ledger
+        difference = self._comparer.compare(page, complete=True)
         paired = dict(difference.same + difference.outdated + difference.changed)
         rows = ledger.time_parser.date(difference.rows.plus({_ROW: range(difference.rows.count)}), SetAside())
         facts = zip(rows[_ROW], rows[LOCAL_TIME], rows[STATED_OFFSET], rows[POSITION], strict=True)
-        with self._file.transaction():
-            for row, local_time, stated_offset, position in facts:
-                entry = paired.get(row)
-                if entry is None:
-                    continue
-                if entry.waiting:
-                    ledger.entries.remove([entry.address])
-                elif self._is_right(entry, old, local_time, stated_offset):
-                    ledger.entries.take_over(entry, local_time - entry.instant, stated_offset is not None, position)
-                    self.kept += 1
-                else:
-                    ledger.path_set.mark_misdated(entry)
-                    if not ledger.is_wanted(local_time, stated_offset):
-                        ledger.state.mapping.want_back(whole_second(local_time))
-                    self.misdated += 1
+        for row, local_time, stated_offset, position in facts:
+            entry = paired.get(row)
+            if entry is None:
+                continue
+            if entry.waiting:
+                ledger.entries.remove([entry.address])
+            elif not self._is_right(entry, local_time, stated_offset):
+                ledger.entries.flag([entry.address], on=MISDATED)
+                if not ledger.is_wanted(local_time, stated_offset):
+                    ledger.state.mapping.want_back(whole_second(local_time))
+                self._outcome.misdated.add(self._settings)
+                self._outcome.has_marks = True
+            elif is_named_so and self._path_set.id == ledger.path_set.id:
+                ledger.entries.remove([entry.address])
+                ledger.entries.put(
+                    [entry._replace(local_time=local_time, stated_offset=stated_offset, position=position)]
+                )
+                self._outcome.right.add(self._settings)
 
-    def _is_right(self, entry: Entry, old: TimeParser, local_time: int, stated_offset: int | None) -> bool:
+    def _is_right(self, entry: Entry, local_time: int, stated_offset: int | None) -> bool:
         new = self._ledger.time_parser
         shift = new.zone.shift_at(local_time) if stated_offset is None else None
         if shift is None:
             return entry.state == CERTAIN and entry.instant == local_time - new.offsets(local_time, stated_offset)[0]
-        was = old.zone.shift_at(entry.local_time) if entry.stated_offset is None else None
+        was = self._old.zone.shift_at(entry.local_time) if entry.stated_offset is None else None
         is_same_shift = was is not None and (was.before, was.after) == (shift.before, shift.after)
         return entry.local_time == local_time and is_same_shift
 
 
-def _retract(ledgers: Sequence[TableLedger]) -> Steps[None]:
-    ledger = ledgers[0]
-    file, path_set = ledger.source.file, ledger.path_set
-    mapped = {point.name for member in ledgers for point in member.shape.points}
+def _retract(path_set: PathSet, shape: Shape, readers: Sequence[TableLedger]) -> Steps[None]:
+    ledger, source = readers[0], readers[0].source
+    batcher = Batcher(source, ledger.state.id, shape, ledger.zone, dict)
+    names = names_to_void(
+        ledger, path_set.id, folder_of(source.header.source, shape.name, shape.folder), path_set.points
+    )
     # These are read again in any case, so a right row among them may be retracted with a misdated one at its instant.
-    reread = {number for each in ledgers if each.has_new_time_settings for number in each.entries.partitions.values()}
-    low = BEGINNING
-    while low < END:
-        high = END if (reached := path_set.reach(low, ENTRIES_A_RETRACTION)) is None else reached
-        forgotten = path_set.forgotten(low, high)
-        by_series = groupby(path_set.sent_between(low, high), attrgetter("series"))
-        runs = [run for _, entries in by_series for run in _runs(entries, reread, forgotten)]
-        layouts = {entry.layout for run in runs for entry in run}
-        names = {point.name for layout in layouts for point in file.definition(LAYOUTS, layout).points}
-        ranges = Rows({INSTANT: [run[0].instant for run in runs], LAST_INSTANT: [run[-1].instant for run in runs]})
-        if ledger.shape.series_columns:
-            ranges = ranges.plus({SERIES: file.series_names([run[0].series for run in runs])})
-        with ledger.source.outbox.transaction():
-            ledger.batcher.retract(ranges, sorted(names & mapped))
-            ledger.entries.remove([entry.address for run in runs for entry in run])
-        low = high
+    reread = {partition.id for each in readers for partition in each.entries.partitions}
+    former = _former_series(ledger)
+
+    def may_go(readings: Readings) -> bool:
+        misdated = [any(twin.flags & MISDATED for twin in twins) for twins in readings]
+        returns = (any(twin.gone is None and twin.partition in reread for twin in twins) for twins in readings)
+        return any(misdated) and all(map(max, misdated, returns))
+
+    for low, high in path_set.windows(BEGINNING, END, retraction.ENTRIES_A_RETRACTION):
+        found = list(runs(path_set.between(low, high), may_go, path_set.forgotten(low, high)))
+        spans = list(map(span_of_run, found))
+        spans += [(other, first, last) for series, first, last in spans for other in former.get(series, ())]
+        with source.outbox.transaction():
+            retract(source.file, batcher, spans, names)
+            ledger.entries.remove([entry.address for run in found for entry in run])
         yield Step(LANE_BACKFILL)
 
 
-def _runs(entries: Iterable[Sent], reread: set[int], forgotten: Mapping[int, Forgotten]) -> Iterator[list[Sent]]:
-    """The stretches of one series in which everything that was ever sent is misdated, and can be read again."""
-    run: list[Sent] = []
-    for instant, group in groupby(entries, attrgetter("instant")):
-        tied = list(group)
-        readable = all(entry.misdated or (entry.present and entry.partition in reread) for entry in tied)
-        retract = readable and any(entry.misdated for entry in tied)
-        if run and (not retract or _forgotten_between(forgotten, run[-1].instant, instant)):
-            yield run
-            run = []
-        if retract:
-            run += tied
-    if run:
-        yield run
-
-
-def _forgotten_between(forgotten: Mapping[int, Forgotten], one: int, two: int) -> bool:
-    days = (forgotten[day] for day in range(one // DAY, two // DAY + 1) if day in forgotten) if forgotten else ()
-    return any(left.first < two and left.last > one for left in days)
+def _former_series(ledger: TableLedger) -> dict[int, list[int]]:
+    """For each series, those that had its rows and are no id's now. Their entries may have been let go."""
+    if len(ledger.shape.series_columns) != 1 or not ledger.former_names.by_id:
+        return {}
+    taken, ids, former = set(ledger.names.values()), ledger.source.file.series_ids, defaultdict[int, list[int]](list)
+    for raw, names in ledger.former_names.by_id.items():
+        former[ids([ledger.names[raw]])[0]] += ids(name for name in names if name not in taken)
+    return former
 
 
 def _stranded(ledger: TableLedger) -> Stranded | None:
-    rows, *ends = ledger.path_set.old_entries(ledger.state.id, ledger.time_settings)
+    rows, *ends = ledger.path_set.only_in([each.id for each in _old_partitions(ledger, ledger.path_set)])
     instants = ends if rows else []
     instants += [end for left in ledger.path_set.forgotten(BEGINNING, END).values() for end in (left.first, left.last)]
     return Stranded(rows, min(instants), max(instants), ledger.source.now()) if instants else None

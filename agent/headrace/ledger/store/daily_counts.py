@@ -9,13 +9,13 @@ from headrace.timestamps.units import DAY
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.source_pb2 import Figure, Figures
 
-RowEvent = Literal["late", "corrected"]
+RowEvent = Literal["late", "corrected", "deleted"]
 ROW_EVENTS_A_DAY = 1000
 """Beyond these, rows are counted but not listed."""
 _ADD = (
     "INSERT INTO days (part, day, {0}) VALUES (?, ?, ?) ON CONFLICT (part, day) DO UPDATE SET {0} = {0} + excluded.{0}"
 )
-_ENTRIES = """SELECT instant + utc_offset, instant, series, seq, state, 0 FROM shelves JOIN entries ON shelf = id
+_ENTRIES = """SELECT instant + utc_offset, instant, series, seq, state & 3, 0 FROM shelves JOIN entries ON shelf = id
     WHERE part = :table AND dating = :time AND instant >= :low - utc_offset AND instant < :high - utc_offset"""
 _EVENTS = """SELECT stamp, instant, series, seq, 0, noticed FROM marks
     WHERE part = :table AND stamp >= :low AND stamp < :high AND mark = """
@@ -23,7 +23,8 @@ _LISTINGS = {
     source_pb2.FIGURE_SENT: f"{_ENTRIES} AND seq >= 0",
     source_pb2.FIGURE_LATE: f"{_EVENTS} 'late'",
     source_pb2.FIGURE_CORRECTED: f"{_EVENTS} 'corrected'",
-    source_pb2.FIGURE_FLAGGED: f"{_ENTRIES} AND seq >= 0 AND state",
+    source_pb2.FIGURE_DELETED: f"{_EVENTS} 'deleted'",
+    source_pb2.FIGURE_FLAGGED: f"{_ENTRIES} AND seq >= 0 AND state & 3",
     source_pb2.FIGURE_WAITING: f"""{_ENTRIES} AND seq < 0 UNION ALL
         SELECT stamp, NULL, id, -1, 0, 0 FROM unnamed WHERE part = :table AND stamp >= :low AND stamp < :high""",
 }
@@ -45,9 +46,9 @@ class DailyCounts:
         self._file = file
         self._db = file.db
 
-    def count(self, figure: Literal["sent", "flagged"] | RowEvent, local_times: Sequence[int]) -> None:
+    def count(self, figure: Literal["sent", "flagged"] | RowEvent, local_times: Sequence[int], each: int = 1) -> None:
         """`local_times` are in order."""
-        days = ((self._table, day, len(rows)) for day, rows in _by_day(local_times))
+        days = ((self._table, day, each * len(rows)) for day, rows in _by_day(local_times))
         self._db.executemany(_ADD.format(figure), days)
 
     def note(self, event: RowEvent, rows: Sequence[tuple[int, int, int, int]], now: int) -> None:
@@ -59,13 +60,24 @@ class DailyCounts:
             self._db.executemany("INSERT INTO marks VALUES (?, ?, ?, ?, ?, ?, ?)", listed)
         self.count(event, local_times)
 
+    def undelete(self, rows: Sequence[tuple[int, int, int, int]]) -> None:
+        """Takes rows as `note` does."""
+        listed = "part = ? AND mark = 'deleted' AND stamp = ? AND instant = ? AND series = ? AND seq = ?"
+        self._db.executemany(f"DELETE FROM marks WHERE {listed}", ((self._table, *row) for row in rows))
+        self.count("deleted", [row[0] for row in rows], each=-1)
+
+    def deleted(self, low: int, high: int) -> int:
+        """On the days that a span of local times touches."""
+        found = "SELECT ifnull(sum(deleted), 0) FROM days WHERE part = ? AND day BETWEEN ? AND ?"
+        return int(self._file.one(found, self._table, low // DAY, (high - 1) // DAY))
+
     def recount(self, time_settings: int) -> None:
-        """From the entries under these time settings. Which of them were late or corrected is lost."""
+        """From the entries under these time settings. Which of them were late, corrected or deleted is lost."""
         for table in "days", "marks":
             self._db.execute(f"DELETE FROM {table} WHERE part = ?", [self._table])
         self._db.execute(
             """INSERT INTO days (part, day, sent, flagged)
-            SELECT part, (instant + utc_offset + :lift) / :day - :lift / :day AS day, count(*), sum(state != 0)
+            SELECT part, (instant + utc_offset + :lift) / :day - :lift / :day AS day, count(*), sum(state & 3 != 0)
             FROM shelves JOIN entries ON shelf = id
             WHERE part = :table AND dating = :time AND seq >= 0 GROUP BY day""",
             # SQLite divides towards zero, so local times from before 1970 are lifted above it.
@@ -73,10 +85,10 @@ class DailyCounts:
         )
 
     def by_day(self) -> dict[int, Figures]:
-        counted = "SELECT day, sent, late, corrected, flagged FROM days WHERE part = ?"
+        counted = "SELECT day, sent, late, corrected, flagged, deleted FROM days WHERE part = ?"
         figures = {
-            day: Figures(sent=sent, late=late, corrected=corrected, flagged=flagged)
-            for day, sent, late, corrected, flagged in self._db.execute(counted, [self._table])
+            day: Figures(sent=sent, late=late, corrected=corrected, flagged=flagged, deleted=deleted)
+            for day, sent, late, corrected, flagged, deleted in self._db.execute(counted, [self._table])
         }
         for day, rows in self._db.execute(
             """SELECT (instant + utc_offset) / :day, count(*) FROM shelves JOIN held ON shelf = id

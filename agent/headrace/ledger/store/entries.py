@@ -4,17 +4,36 @@ They lie in a partition for each UTC offset, so that a range of local times and 
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
-from headrace.connector.rows import BEGINNING
 from headrace.ledger.store.file import LedgerFile
-from headrace.ledger.store.state import TableState
+from headrace.timestamps.ranges import Range
 
 CERTAIN, AMBIGUOUS, NONEXISTENT = 0, 1, 2
+"""An entry's state, which is the low bits of the column `state`. The others are its flags."""
+STATE_BITS = 3
+MISDATED = 4
+"""It is about to be retracted, for new time settings."""
+SUPERSEDED = 8
+"""Consumers do not hold this row's values: another table has corrected the reading, or it was retracted by hand."""
+CUT = 16
+"""A purge has changed this aggregate, and consumers hold it as it was before."""
+SUSPECT, PURGED, DELETED, VOID = 32, 64, 128, 256
+"""The fate of a row that is gone: being examined, kept by consumers, deleted, or to be retracted."""
+FATE = SUSPECT | PURGED | DELETED | VOID
+
+UNPLACED = 0
+"""The partition of an entry that has yet to be written."""
 WHERE_ENTRY = "WHERE shelf = ? AND instant = ? AND series = ? AND seq = ?"
+FACTS = f"""fingerprint, key, layout, position, weight, gone,
+    state & {STATE_BITS}, shelf, instant, seq, state & ~{STATE_BITS}, arrived"""
+"""The fields of an `Entry` from its fingerprint on."""
+_ADDED = "shelf, instant, series, seq, fingerprint, key, layout, position, weight, state, arrived"
+_IN_SPAN = "shelf = :partition AND instant >= :low - :offset AND instant < :high - :offset"
 _ROWS_AN_INSERT = 250
+FIRST_BLOCK, LARGEST_BLOCK = 1000, 50_000
 
 Address = tuple[int, int, int, int]
 """An entry's partition, instant, series and seq."""
@@ -28,11 +47,16 @@ class Entry(NamedTuple):
     key: int | None
     layout: int
     position: Any
+    weight: int | None
+    """How many rows went into an aggregate."""
     gone: int | None
     state: int
     partition: int
     instant: int
     seq: int
+    flags: int
+    arrived: int | None
+    """Set if its row came after a newer one: a time that is later than theirs."""
 
     @property
     def address(self) -> Address:
@@ -41,6 +65,10 @@ class Entry(NamedTuple):
     @property
     def offset(self) -> int:
         return self.local_time - self.instant
+
+    @property
+    def arrival(self) -> int:
+        return self.instant if self.arrived is None else self.arrived
 
     @property
     def waiting(self) -> bool:
@@ -52,100 +80,127 @@ class Entry(NamedTuple):
         return self.waiting or self.state == AMBIGUOUS
 
 
-SIGNATURE = slice(8)
+SIGNATURE = slice(9)
 """The fields of an entry that an unchanged row reproduces."""
 
 
-class Entries:
-    def __init__(self, file: LedgerFile, state: TableState, time_settings: int) -> None:
-        self._table = state.id
-        self._time_settings = time_settings
+class Partition(NamedTuple):
+    id: int
+    table: int
+    time_settings: int
+    offset: int
+    is_stated: bool
+
+
+class Extent(NamedTuple):
+    """Of some entries of one series."""
+
+    first: int
+    last: int
+    first_arrival: int
+    last_arrival: int
+
+
+class EntryReader:
+    """Finds entries by local time, in partitions that share their time settings."""
+
+    def __init__(self, file: LedgerFile, partitions: Iterable[Partition]) -> None:
         self._file = file
         self._db = file.db
-        found = self._db.execute(
-            "SELECT utc_offset, written, id FROM shelves WHERE part = ? AND dating = ?", (state.id, time_settings)
-        )
-        self.partitions: dict[tuple[int, bool], int] = {
-            (offset, bool(is_stated)): partition for offset, is_stated, partition in found
-        }
-
-    def partition(self, offset: int, is_stated: bool) -> int:
-        if (offset, is_stated) not in self.partitions:
-            self.partitions[offset, is_stated] = self._file.insert(
-                "INSERT INTO shelves VALUES (NULL, ?, ?, ?, ?)", self._table, self._time_settings, offset, is_stated
-            )
-        return self.partitions[offset, is_stated]
-
-    @property
-    def stated_offsets(self) -> list[int]:
-        return [offset for offset, is_stated in self.partitions if is_stated]
+        self.partitions = list(partitions)
 
     def between(self, low: int, high: int) -> list[tuple[Any, ...]]:
         """The entries with local times in [low, high), as the plain tuples of `Entry`."""
-        return self._select("instant >= :low - :offset AND instant < :high - :offset", low=low, high=high)
+        return self._select(_IN_SPAN, low=low, high=high)
 
     def at(self, local_times: Sequence[int], series: Sequence[int]) -> list[tuple[Any, ...]]:
         """As `between`, for just these pairs of a local time and a series."""
         wanted = set(zip(local_times, series, strict=True))
-        among = """instant IN (SELECT value - :offset FROM json_each(:times))
+        among = """shelf = :partition AND instant IN (SELECT value - :offset FROM json_each(:times))
             AND +series IN (SELECT value FROM json_each(:series))"""
         found = self._select(among, times=json.dumps(list(set(local_times))), series=json.dumps(list(set(series))))
         return [entry for entry in found if entry[:2] in wanted]
 
     def _select(self, condition: str, **arguments: object) -> list[tuple[Any, ...]]:
-        fields = (
-            "instant + :offset, series, :stated, fingerprint, key, layout, position, gone, state, shelf, instant, seq"
+        return self._each(
+            f"SELECT instant + :offset, series, :stated, {FACTS} FROM entries WHERE {condition}", arguments
         )
+
+    def _each(self, statement: str, arguments: dict[str, object]) -> list[tuple[Any, ...]]:
         found = []
-        for (offset, is_stated), partition in self.partitions.items():
-            own = {"offset": offset, "stated": offset if is_stated else None, "partition": partition}
-            found += self._db.execute(
-                f"SELECT {fields} FROM entries WHERE shelf = :partition AND {condition}", arguments | own
-            ).fetchall()
+        for each in self.partitions:
+            own = {"offset": each.offset, "stated": each.offset if each.is_stated else None, "partition": each.id}
+            found += self._db.execute(statement, arguments | own).fetchall()
         return found
 
     def reach(self, low: int, high: int, count: int) -> int:
         """How far down from `high` about `count` entries reach, but not beyond `low`."""
-        local_times = [low]
-        for (offset, _), partition in self.partitions.items():
-            instant = self._file.one(
-                """SELECT instant FROM entries WHERE shelf = ? AND instant >= ? AND instant < ?
-                ORDER BY instant DESC LIMIT 1 OFFSET ?""",
-                *(partition, low - offset, high - offset, count),
-            )
-            local_times.append(BEGINNING if instant is None else instant + offset)
-        return max(local_times)
+        nth = f"SELECT instant + :offset FROM entries WHERE {_IN_SPAN} ORDER BY instant DESC LIMIT 1 OFFSET :count"
+        return max([low, *(time for (time,) in self._each(nth, {"low": low, "high": high, "count": count}))])
 
-    def add(self, columns: Sequence[Sequence[Any] | int]) -> None:
-        """Takes an address, fingerprint, key, layout, position and state, as columns or constants."""
+    def blocks(self, low: int, high: int) -> Iterator[Range]:
+        """Spans that cover [low, high), newest first. They begin small, for work that may end soon."""
+        count = FIRST_BLOCK
+        while high > low:
+            start = self.reach(low, high, count)
+            yield start, high
+            high, count = start, min(4 * count, LARGEST_BLOCK)
+
+
+class Entries(EntryReader):
+    def __init__(self, file: LedgerFile, table: int, time_settings: int) -> None:
+        found = file.db.execute("SELECT * FROM shelves WHERE part = ? AND dating = ?", (table, time_settings))
+        super().__init__(file, map(Partition._make, found))
+        self._table = table
+        self._time_settings = time_settings
+        self._ids = {(each.offset, bool(each.is_stated)): each.id for each in self.partitions}
+
+    def partition(self, offset: int, is_stated: bool) -> int:
+        if (offset, is_stated) not in self._ids:
+            facts = self._table, self._time_settings, offset, is_stated
+            self._ids[offset, is_stated] = self._file.insert("INSERT INTO shelves VALUES (NULL, ?, ?, ?, ?)", *facts)
+            self.partitions.append(Partition(self._ids[offset, is_stated], *facts))
+        return self._ids[offset, is_stated]
+
+    @property
+    def stated_offsets(self) -> list[int]:
+        return [each.offset for each in self.partitions if each.is_stated]
+
+    def add(self, columns: Sequence[Sequence[Any] | int | None]) -> None:
+        """Takes an address, fingerprint, key, layout, position, weight, state and arrival, as columns or constants."""
         # Binding is most of the cost, so constants are written out and many rows share a statement.
         literals = [_literal(column) if place != 1 else "?" for place, column in enumerate(columns)]
-        bound = [column for column, literal in zip(columns, literals, strict=True) if literal == "?"]
+        bound: list[Any] = [column for column, literal in zip(columns, literals, strict=True) if literal == "?"]
         cells = list(chain.from_iterable(zip(*bound, strict=True)))
-        row, width = f"({', '.join(literals)}, NULL)", len(bound)
+        row, width = f"({', '.join(literals)})", len(bound)
         whole = len(cells) - len(cells) % (_ROWS_AN_INSERT * width)
         for rows, start, stop in (_ROWS_AN_INSERT, 0, whole), (1, whole, len(cells)):
             if start < stop:
                 lots = (cells[first : first + rows * width] for first in range(start, stop, rows * width))
-                self._db.executemany(f"INSERT INTO entries VALUES {', '.join(repeat(row, rows))}", lots)
+                self._db.executemany(f"INSERT INTO entries ({_ADDED}) VALUES {', '.join(repeat(row, rows))}", lots)
 
-    def refresh(self, changes: Iterable[tuple[Entry, int, int | None, int, Any]]) -> None:
-        """Gives each entry the fingerprint, key, layout and position of its row."""
-        self._db.executemany(
-            f"UPDATE entries SET fingerprint = ?, key = ?, layout = ?, position = ?, gone = NULL {WHERE_ENTRY}",
-            ((*facts, *entry.address) for entry, *facts in changes),
-        )
-
-    def take_over(self, entry: Entry, offset: int, is_stated: bool, position: Any) -> None:
-        """Moves here an entry that was made under other time settings, and is right under these too."""
-        self._db.execute(
-            f"UPDATE entries SET shelf = ?, position = ?, gone = NULL {WHERE_ENTRY}",
-            (self.partition(offset, is_stated), position, *entry.address),
-        )
+    def put(self, entries: Iterable[Entry]) -> None:
+        """Writes whole entries, each in the partition of its offset, in place of any at its address."""
+        rows = [
+            (
+                self.partition(e.offset, e.stated_offset is not None),
+                *e.address[1:],
+                *e[3:9],
+                e.state | e.flags,
+                e.arrived,
+            )
+            for e in entries
+        ]
+        fields = _ADDED.replace("state", "gone, state")
+        self._db.executemany(f"REPLACE INTO entries ({fields}) VALUES ({', '.join('?' * 12)})", rows)
 
     def mark_gone(self, entries: Iterable[Entry], day: int) -> None:
         update = f"UPDATE entries SET gone = ? {WHERE_ENTRY}"
         self._db.executemany(update, ((day, *entry.address) for entry in entries))
+
+    def flag(self, addresses: Iterable[Address], on: int = 0, off: int = 0) -> None:
+        """The entries may be another table's."""
+        self._db.executemany(f"UPDATE entries SET state = state & ~{off} | {on} {WHERE_ENTRY}", addresses)
 
     def remove(self, addresses: Sequence[Address]) -> None:
         self._db.executemany(f"DELETE FROM entries {WHERE_ENTRY}", addresses)
@@ -154,18 +209,55 @@ class Entries:
     def remove_oldest(self, before: int, count: int) -> bool:
         """Removes about `count` of the sent entries before a local time. Returns whether there were any."""
         old = "FROM entries WHERE shelf = ? AND instant < ? AND seq >= 0"
-        for (offset, _), partition in self.partitions.items():
-            if self._file.one(f"SELECT 1 {old}", partition, before - offset):
+        for each in self.partitions:
+            if self._file.one(f"SELECT 1 {old}", each.id, before - each.offset):
                 nth = f"SELECT instant + 1 {old} ORDER BY instant LIMIT 1 OFFSET {count}"
-                cut = self._file.one(nth, partition, before - offset) or before - offset
-                self._db.execute(f"DELETE {old}", (partition, cut))
+                cut = self._file.one(nth, each.id, before - each.offset) or before - each.offset
+                self._db.execute(f"DELETE {old}", (each.id, cut))
                 return True
         return False
 
+    def change_fate(self, span: Range, old: int, new: int) -> None:
+        """For the sent rows in a span that are gone. A fate of 0 is one that is not known."""
+        self._each(
+            f"""UPDATE entries SET state = state & ~{FATE} | {new}
+            WHERE {_IN_SPAN} AND gone IS NOT NULL AND seq >= 0 AND state & {FATE} = {old}""",
+            {"low": span[0], "high": span[1]},
+        )
 
-def _literal(column: Sequence[Any] | int) -> str:
-    if isinstance(column, int):
-        return str(column)
+    def count(self, span: Range, fate: int) -> int:
+        counts = f"SELECT count(*) FROM entries WHERE {_IN_SPAN} AND state & {fate}"
+        return sum(count for (count,) in self._each(counts, {"low": span[0], "high": span[1]}))
+
+    def extents(self, span: Range, fate: int | None) -> list[tuple[int, Extent]]:
+        """By series and partition, of the sent rows with a fate or, for None, of those that stand."""
+        which = "gone IS NULL" if fate is None else f"state & {fate}"
+        found = self._each(
+            f"""SELECT series, min(instant), max(instant), min(ifnull(arrived, instant)), max(ifnull(arrived, instant))
+            FROM entries WHERE {_IN_SPAN} AND seq >= 0 AND {which} GROUP BY series""",
+            {"low": span[0], "high": span[1]},
+        )
+        return [(series, Extent(*extent)) for series, *extent in found]
+
+    def any_between(self, first: int, end: int) -> bool:
+        """Takes instants."""
+        found = "SELECT 1 FROM entries WHERE shelf = :partition AND instant >= :first AND instant < :end LIMIT 1"
+        return bool(self._each(found, {"first": first, "end": end}))
+
+    def late_with_keys(self, since: int) -> list[Entry]:
+        """The listed late rows that have been noticed since a time, have a key, and still stand."""
+        found = self._select(
+            """shelf = :partition AND key IS NOT NULL AND gone IS NULL AND (instant, series, seq) IN (
+                SELECT instant, series, seq FROM marks WHERE part = :table AND mark = 'late' AND noticed >= :since)""",
+            table=self._table,
+            since=since,
+        )
+        return list(map(Entry._make, found))
+
+
+def _literal(column: Sequence[Any] | int | None) -> str:
+    if column is None or isinstance(column, int):
+        return "NULL" if column is None else str(column)
     if column and column[0] in (None, 0) and column.count(column[0]) == len(column):
         return "NULL" if column[0] is None else "0"
     return "?"

@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,8 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from headrace.base.sqlite import as_damage, open_store
-from headrace.ledger.store.schema import FORMAT
+from headrace.base.sqlite import as_damage, migrate, open_store
+from headrace.ledger.store.schema import FORMAT, MIGRATIONS
 from headrace.ledger.store.state import TableState
 
 Definition = TypeVar("Definition")
@@ -33,8 +34,18 @@ class LedgerFile:
         self._depth = 0
         self._dry_run = dry_run
         self._journal = Path(f"{file}-wal")
-        if dry_run:
-            self.db.execute("BEGIN")
+        try:
+            self._begin()
+        except sqlite3.Error:
+            self.db.close()  # or Windows would not let a damaged file be moved
+            raise
+
+    def _begin(self) -> None:
+        """A dry run is one transaction, in which even a migration is undone."""
+        self.db.execute("BEGIN")
+        migrate(self.db, MIGRATIONS)
+        if not self._dry_run:
+            self.db.execute("COMMIT")
 
     def close(self) -> None:
         self.db.close()
@@ -61,7 +72,7 @@ class LedgerFile:
     def _roll_back(self) -> None:
         self.db.rollback()
         if self._dry_run:
-            self.db.execute("BEGIN")
+            self._begin()
         self._series_ids.clear()
         self._definitions.clear()
         unsaved, self._unsaved = self._unsaved, {}

@@ -5,7 +5,7 @@ from itertools import repeat
 from typing import Any
 
 from headrace.batches.values import pack, unpack
-from headrace.ledger.store.entries import WHERE_ENTRY, Entries, Entry
+from headrace.ledger.store.entries import FACTS, WHERE_ENTRY, Entries, Entry
 from headrace.ledger.store.file import LedgerFile
 from headrace.timestamps.zones import Shift
 from headrace_proto.v1.batch_pb2 import Values
@@ -55,10 +55,9 @@ class HeldRows:
         """For each series with rows held in the hour: the entries near it, and when each unweighed one was seen."""
         # SQLite sorts all of them before it gives the first, so the tables may be written meanwhile.
         for *fields, seen in self._db.execute(
-            f"""SELECT instant + utc_offset, series, NULL, fingerprint, key, layout, position, gone, state,
-                shelf, instant, seq, seen
+            f"""SELECT instant + utc_offset, series, NULL, {FACTS}, seen
             FROM shelves CROSS JOIN entries ON shelf = id LEFT JOIN held USING (shelf, instant, series, seq)
-            WHERE id IN ({", ".join(map(str, self._entries.partitions.values()))})
+            WHERE id IN ({", ".join(str(each.id) for each in self._entries.partitions)})
                 AND instant >= :low - utc_offset AND instant < :high - utc_offset
                 AND +series IN (SELECT series FROM held WHERE {_IN_HOUR})
             ORDER BY +series""",

@@ -2,18 +2,22 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count
 from typing import NamedTuple
 
-from headrace.ledger.store.entries import WHERE_ENTRY, Address, Entry
+from headrace.ledger.store.entries import FACTS, MISDATED, SUPERSEDED, WHERE_ENTRY, Entry, Partition
 from headrace.ledger.store.file import LedgerFile
+from headrace.timestamps.ranges import Range
 from headrace.timestamps.units import DAY
 
-_MISDATED = 4
-"""Added to the state of an entry that is about to be retracted."""
-_PARTITIONS = "SELECT shelves.id FROM parts JOIN shelves ON part = parts.id WHERE book = :path_set"
-_SENT = f"FROM entries WHERE shelf IN ({_PARTITIONS}) AND seq >= 0"
-_OLD_PARTITIONS = "FROM shelves WHERE part = ? AND dating != ?"
+_OWN = "FROM parts JOIN shelves ON part = parts.id WHERE book = :path_set"
+_SENT = f"shelf IN (SELECT shelves.id {_OWN}) AND seq >= 0"
+_ENTRIES = f"""SELECT instant + utc_offset, series, iif(written, utc_offset, NULL), {FACTS}
+    FROM entries CROSS JOIN shelves ON shelves.id = shelf WHERE {_SENT}"""
+_AMONG = "IN (SELECT value FROM json_each({}))".format
+_HAS_TWIN = """EXISTS (SELECT * FROM entries twin WHERE twin.shelf {}
+    AND (twin.instant, twin.series, twin.seq) = (entries.instant, entries.series, entries.seq))""".format
 
 
 class Forgotten(NamedTuple):
@@ -24,20 +28,6 @@ class Forgotten(NamedTuple):
     next_seq: int
 
 
-class Sent(NamedTuple):
-    series: int
-    instant: int
-    misdated: bool
-    partition: int
-    seq: int
-    layout: int
-    present: bool
-
-    @property
-    def address(self) -> Address:
-        return self.partition, self.instant, self.series, self.seq
-
-
 class PathSet:
     def __init__(self, file: LedgerFile, number: int) -> None:
         self.id = number
@@ -45,39 +35,97 @@ class PathSet:
         self._db = file.db
         self._own = {"path_set": number}
 
-    def free_seqs(self, instants: Sequence[int], series: Sequence[int]) -> list[int]:
-        """For each new row, a seq that no row has had at its instant."""
+    @property
+    def points(self) -> list[str]:
+        """The names of all that it has ever had."""
+        return list(json.loads(self._file.one("SELECT points FROM books WHERE id = ?", self.id)))
+
+    def partitions(self) -> dict[int, Partition]:
+        """By id, those that have entries."""
+        found = f"SELECT shelves.* {_OWN} AND EXISTS (SELECT * FROM entries WHERE shelf = shelves.id)"
+        return {row[0]: Partition._make(row) for row in self._db.execute(found, self._own)}
+
+    def has_sent(self, first: int, last: int, other_than: Collection[int] = ()) -> bool:
+        """Whether any partition, other than these, has an entry between two instants."""
+        found = f"""SELECT 1 {_OWN} AND shelves.id NOT {_AMONG(":others")} AND EXISTS (
+            SELECT * FROM entries WHERE shelf = shelves.id AND instant BETWEEN :first AND :last AND seq >= 0)"""
+        arguments = {"first": first, "last": last, "others": json.dumps(list(other_than))}
+        return self._db.execute(found, self._own | arguments).fetchone() is not None
+
+    def at(self, places: Collection[tuple[int, int]]) -> dict[tuple[int, int], list[Entry]]:
+        """The sent entries at each instant and series that has any."""
+        instants, series = (json.dumps(list({place[part] for place in places})) for part in (0, 1))
+        found = self._db.execute(
+            f"{_ENTRIES} AND instant {_AMONG(':instants')} AND +series {_AMONG(':series')}",
+            self._own | {"instants": instants, "series": series},
+        )
+        by_place: defaultdict[tuple[int, int], list[Entry]] = defaultdict(list)
+        for entry in map(Entry._make, found):
+            if (place := (entry.instant, entry.series)) in places:
+                by_place[place].append(entry)
+        return by_place
+
+    def between(self, low: int, high: int) -> list[Entry]:
+        """The sent entries with instants in [low, high), in order of series and instant."""
+        found = f"{_ENTRIES} AND instant >= :low AND instant < :high ORDER BY series, instant"
+        return list(map(Entry._make, self._db.execute(found, self._own | {"low": low, "high": high})))
+
+    def windows(self, low: int, high: int, size: int) -> Iterable[Range]:
+        """Spans of instants that cover [low, high), oldest first, with about `size` entries a partition in each."""
+        nth = """SELECT instant FROM entries WHERE shelf = ? AND instant > ? AND instant < ?
+            ORDER BY instant LIMIT 1 OFFSET ?"""
+        while low < high:
+            ends = (self._file.one(nth, partition, low, high, size) for partition in self.partitions())
+            end = min((end for end in ends if end is not None), default=high)
+            yield low, end
+            low = end
+
+    def census(self, low: int, high: int) -> list[tuple[int, int, int, int]]:
+        """For each series with instants in [low, high): how many readings it has, and the first and last instant."""
+        return self._db.execute(
+            f"""SELECT series, count(*), min(instant), max(instant) FROM (
+                SELECT DISTINCT series, instant, seq FROM entries WHERE {_SENT} AND instant >= :low AND instant < :high)
+            GROUP BY series""",
+            self._own | {"low": low, "high": high},
+        ).fetchall()
+
+    def free_seqs(self, instants: Sequence[int], series: Sequence[int], reuse: bool) -> list[int]:
+        """For each new row, a seq that no entry has at its instant. Without `reuse`, none that was ever used."""
         if not instants:
             return []
         first, last = min(instants), max(instants)
-        following: defaultdict[tuple[int, int], int] = defaultdict(int)
-        near = f"SELECT 1 {_SENT} AND instant BETWEEN :first AND :last"
-        if self._db.execute(near, self._own | {"first": first, "last": last}).fetchone():
+        taken: defaultdict[tuple[int, int], set[int]] = defaultdict(set)
+        if self.has_sent(first, last):
             for instant, own_series, seq in self._db.execute(
-                f"SELECT instant, series, seq {_SENT} AND instant IN (SELECT value FROM json_each(:instants))",
+                f"SELECT instant, series, seq FROM entries WHERE {_SENT} AND instant {_AMONG(':instants')}",
                 self._own | {"instants": json.dumps(list(set(instants)))},
             ):
-                following[instant, own_series] = max(following[instant, own_series], seq + 1)
-        forgotten = self.forgotten(first, last)
-        if not forgotten and not following and len(set(instants)) == len(instants):
+                taken[instant, own_series].add(seq)
+        forgotten = {} if reuse else self.forgotten(first, last)
+        if not forgotten and not taken and len(set(instants)) == len(instants):
             return [0] * len(instants)
         places = list(zip(instants, series, strict=True))
-        if not forgotten and len(distinct := set(places)) == len(places) and distinct.isdisjoint(following):
+        if not forgotten and len(distinct := set(places)) == len(places) and distinct.isdisjoint(taken):
             return [0] * len(places)
-        seqs = []
+        seqs, following = [], dict[tuple[int, int], int]()
         for place in places:
             oldest, newest, floor = forgotten.get(place[0] // DAY, (0, 0, 0))
-            seqs.append(max(following[place], floor if oldest <= place[0] <= newest else 0))
+            start, used = following.get(place, floor if oldest <= place[0] <= newest else 0), taken.get(place, ())
+            seqs.append(next(seq for seq in count(start) if seq not in used) if used else start)
             following[place] = seqs[-1] + 1
         return seqs
 
     def forget(self, entries: Sequence[Entry]) -> None:
-        """Removes sent entries, and keeps enough never to reuse their seqs and never to retract them."""
+        """Removes sent entries, and keeps enough to know that something was sent there."""
+        if not entries:
+            return
         self._db.executemany(f"DELETE FROM entries {WHERE_ENTRY}", (entry.address for entry in entries))
+        left = self.at({(entry.instant, entry.series) for entry in entries})
+        known = {entry.address[1:] for twins in left.values() for entry in twins}
         self._db.executemany(
             """INSERT INTO forgotten VALUES (?1, ?2, ?3, ?3, ?4 + 1) ON CONFLICT (book, day) DO
             UPDATE SET first = min(first, ?3), last = max(last, ?3), next_seq = max(next_seq, ?4 + 1)""",
-            ((self.id, entry.instant // DAY, entry.instant, entry.seq) for entry in entries),
+            ((self.id, e.instant // DAY, e.instant, e.seq) for e in entries if e.address[1:] not in known),
         )
 
     def forgotten(self, first: int, last: int) -> dict[int, Forgotten]:
@@ -86,40 +134,31 @@ class PathSet:
         days = ((day, Forgotten(*rest)) for day, *rest in self._db.execute(found, (self.id, first // DAY, last // DAY)))
         return {day: left for day, left in days if left.first <= last and left.last >= first}
 
-    def old_time_settings(self, table: int, current: int) -> list[int]:
-        """Those under which a table still has entries."""
-        found = f"SELECT DISTINCT dating {_OLD_PARTITIONS} AND EXISTS (SELECT * FROM entries WHERE shelf = id)"
-        return [number for (number,) in self._db.execute(found, (table, current))]
-
-    def old_entries(self, table: int, current: int) -> tuple[int, int, int]:
-        """How many entries a table has under other time settings, and if any, their first and last instant."""
+    def only_in(self, partitions: Collection[int]) -> tuple[int, int, int]:
+        """How many sent entries have no twin outside these partitions, and if any, their first and last instant."""
+        others = f"IN (SELECT shelves.id {_OWN} AND shelves.id NOT {_AMONG(':partitions')})"
         rows, first, last = self._db.execute(
-            f"SELECT count(*), min(instant), max(instant) FROM entries WHERE shelf IN (SELECT id {_OLD_PARTITIONS})",
-            (table, current),
+            f"""SELECT count(*), min(instant), max(instant) FROM entries
+            WHERE shelf {_AMONG(":partitions")} AND seq >= 0 AND NOT {_HAS_TWIN(others)}""",
+            self._own | {"partitions": json.dumps(list(partitions))},
         ).fetchone()
         return rows, first, last
 
-    def mark_misdated(self, entry: Entry) -> None:
-        self._db.execute(f"UPDATE entries SET state = state | {_MISDATED} {WHERE_ENTRY}", entry.address)
+    def drop_held(self, partitions: Collection[int]) -> None:
+        among = f"shelf {_AMONG('?')}"
+        held = f"(shelf, instant, series, seq) IN (SELECT shelf, instant, series, seq FROM held WHERE {among})"
+        for statement in f"DELETE FROM entries WHERE {held}", f"DELETE FROM held WHERE {among}":
+            self._db.execute(statement, [json.dumps(list(partitions))])
 
     def unmark_misdated(self) -> None:
         self._db.execute(
-            f"UPDATE entries SET state = state - {_MISDATED} WHERE state & {_MISDATED} AND shelf IN ({_PARTITIONS})",
-            self._own,
+            f"UPDATE entries SET state = state - {MISDATED} WHERE {_SENT} AND state & {MISDATED}", self._own
         )
 
-    def reach(self, low: int, count: int) -> int | None:
-        """The instant up to which, from `low`, about `count` entries reach. None if there are fewer."""
-        nth = "SELECT instant FROM entries WHERE shelf = ? AND instant > ? ORDER BY instant LIMIT 1 OFFSET ?"
-        partitions = self._db.execute(_PARTITIONS, self._own).fetchall()
-        ends = (self._file.one(nth, partition, low, count) for (partition,) in partitions)
-        return min((end for end in ends if end is not None), default=None)
-
-    def sent_between(self, low: int, high: int) -> list[Sent]:
-        """In order of series and instant."""
-        found = self._db.execute(
-            f"""SELECT series, instant, state & {_MISDATED}, shelf, seq, layout, gone IS NULL
-            {_SENT} AND instant >= :low AND instant < :high ORDER BY series, instant""",
-            self._own | {"low": low, "high": high},
+    def supersede_gone(self, series: Collection[int], low: int, high: int) -> None:
+        """Rows of these series that come back are then sent again."""
+        self._db.execute(
+            f"""UPDATE entries SET state = state | {SUPERSEDED} WHERE {_SENT}
+            AND instant >= :low AND instant < :high AND gone IS NOT NULL AND +series {_AMONG(":series")}""",
+            self._own | {"low": low, "high": high, "series": json.dumps(list(series))},
         )
-        return list(map(Sent._make, found))

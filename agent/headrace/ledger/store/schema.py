@@ -2,11 +2,27 @@
 
 from headrace.base.sqlite import Format
 
+_NAMES = (
+    "CREATE TABLE lookups (digest BLOB PRIMARY KEY, names BLOB)",
+    "CREATE TABLE part_lookups (part INTEGER PRIMARY KEY, digest BLOB)",
+    "CREATE TABLE former_names (part INTEGER, id TEXT, name TEXT, PRIMARY KEY (part, id, name)) WITHOUT ROWID",
+)
+"""Each lookup as it was last read, which one each table used, and the names that ids have had."""
+
+MIGRATIONS = [
+    (
+        "ALTER TABLE entries ADD weight INTEGER",
+        "ALTER TABLE entries ADD arrived INTEGER",
+        "ALTER TABLE days ADD deleted DEFAULT 0",
+        *_NAMES,
+    ),
+]
+
 FORMAT = Format(
     "ledger",
     application_id=0x48524C52,
-    version=1,
-    schema="""
+    version=len(MIGRATIONS) + 1,
+    schema=f"""
     CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
     -- Layouts and time settings as JSON, so that an entry can name the ones it was made under.
     CREATE TABLE definitions (id INTEGER PRIMARY KEY, json TEXT NOT NULL UNIQUE);
@@ -25,6 +41,7 @@ FORMAT = Format(
     CREATE TABLE entries (
         shelf INTEGER, instant INTEGER, series INTEGER, seq INTEGER,
         fingerprint INTEGER, key INTEGER, layout INTEGER, position, state INTEGER, gone INTEGER,
+        weight INTEGER, arrived INTEGER,
         PRIMARY KEY (shelf, instant, series, seq)) WITHOUT ROWID;
     -- `seen` is cleared once the row's evidence has been weighed.
     CREATE TABLE held (
@@ -33,17 +50,18 @@ FORMAT = Format(
     -- Rows whose id has no name yet. `seen` is a day.
     CREATE TABLE unnamed (
         part INTEGER, id TEXT, stamp INTEGER, rows INTEGER, seen INTEGER, stored BLOB, PRIMARY KEY (part, id, stamp));
-    -- What is left of pruned entries, by day: enough never to reuse a seq, and never to retract them.
+    -- What is left of pruned entries, by day: enough never to retract them, nor to reuse an event's seq.
     CREATE TABLE forgotten (
         book INTEGER, day INTEGER, first INTEGER, last INTEGER, next_seq INTEGER,
         PRIMARY KEY (book, day)) WITHOUT ROWID;
-    -- Rows by the day of their local time (`stamp`), and some of those that were late or corrected.
+    -- Rows by the day of their local time (`stamp`), and some of those that were late, corrected or deleted.
     CREATE TABLE days (
         part INTEGER, day INTEGER, sent DEFAULT 0, late DEFAULT 0, corrected DEFAULT 0, flagged DEFAULT 0,
-        PRIMARY KEY (part, day)) WITHOUT ROWID;
+        deleted DEFAULT 0, PRIMARY KEY (part, day)) WITHOUT ROWID;
     CREATE TABLE marks (
         part INTEGER, mark TEXT, stamp INTEGER, instant INTEGER, series INTEGER, seq INTEGER, noticed INTEGER);
     CREATE INDEX marks_by_stamp ON marks (part, mark, stamp);
+    {"; ".join(_NAMES)};
     CREATE TABLE outbox (id INTEGER PRIMARY KEY, request BLOB);
     -- The part and instants of each batch that is not known to be delivered.
     CREATE TABLE receipts (

@@ -1,10 +1,10 @@
-"""What the ledger knows of a table besides its entries: six records, each changed only by its own methods.
+"""What the ledger knows of a table besides its entries: seven records, each changed only by its own methods.
 
 They are stored as one JSON object. The stored names are part of the file's format, and never change with the code.
 """
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, get_type_hints
 
@@ -48,6 +48,35 @@ class Unread:
     """Even the rows that the ledger knows are wanted."""
 
 
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class Withdrawal:
+    """Paths that a mapping still feeds, and that were retracted by hand. These names are stored."""
+
+    pattern: str
+    first: int
+    last: int
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class RangeQueue:
+    """Half-open ranges that a job works off, newest first. These names are stored."""
+
+    waiting: tuple[Range, ...] = ()
+    current: Range | None = None
+    """It is apart, so that what is added while it is worked on is not taken for done."""
+
+    def __bool__(self) -> bool:
+        return bool(self.waiting or self.current)
+
+    def plus(self, spans: Iterable[Range]) -> "RangeQueue":
+        return RangeQueue(tuple(covering([*self.waiting, *spans], MOST_RANGES)), self.current)
+
+    def begun(self) -> "RangeQueue":
+        return self if self.current or not self.waiting else RangeQueue(self.waiting[:-1], self.waiting[-1])
+
+
 @dataclass(frozen=True)
 class _Record:
     _changed: Callable[[bool], None] = field(repr=False, compare=False)
@@ -72,6 +101,11 @@ class MappingState(_Record):
     retracted_from: int = stored_as("retracted_from", END)
     """The oldest local time of a row that was retracted, and so is wanted whatever `startFrom` says."""
     stranded: Stranded | None = stored_as("stranded", None)
+    also_right: tuple[int, ...] = stored_as("also_right", ())
+    """Other time settings that have been shown to give the same instants."""
+    names_moved: bool = stored_as("names_moved", False)
+    """A name has passed from one id to another, and no full scan has ended since."""
+    withdrawals: tuple[Withdrawal, ...] = stored_as("withdrawals", ())
 
     def adopt(self, time_settings: int, layout: int, series_columns: tuple[str, ...], start: int) -> None:
         """Other time settings than the first take effect only with `end_retraction`."""
@@ -91,8 +125,20 @@ class MappingState(_Record):
     def want_back(self, local_time: int) -> None:
         self._set(retracted_from=min(local_time, self.retracted_from))
 
-    def end_retraction(self, time_settings: int, stranded: Stranded | None) -> None:
-        self._set(time_settings=time_settings, stranded=stranded)
+    def end_retraction(self, time_settings: int, stranded: Stranded | None, also_right: Iterable[int]) -> None:
+        self._set(time_settings=time_settings, stranded=stranded, also_right=tuple(also_right))
+
+    def move_names(self) -> None:
+        self._set(names_moved=True)
+
+    def settle_names(self) -> None:
+        self._set(names_moved=False)
+
+    def withdrew(self, withdrawal: Withdrawal) -> None:
+        self._set(withdrawals=tuple(dict.fromkeys([*self.withdrawals, withdrawal]))[-MOST_RANGES:])
+
+    def resent(self, first: int, last: int) -> None:
+        self._set(withdrawals=tuple(each for each in self.withdrawals if each.first < first or each.last > last))
 
 
 @dataclass(frozen=True)
@@ -182,6 +228,18 @@ class Backlog(_Record):
     """The instants of batches that the spool lost."""
     unread: Mapping[str, Unread] = stored_as("unread", factory=dict)
     """By series."""
+    doubts: RangeQueue = stored_as("doubts", RangeQueue())
+    """The instants of rows that cannot be sent until other rows have been read again."""
+
+    def add_doubts(self, instants: Iterable[Range]) -> None:
+        self._set(doubts=self.doubts.plus(instants))
+
+    def next_doubt(self) -> Range | None:
+        self._set(doubts=self.doubts.begun(), urgent=False)
+        return self.doubts.current
+
+    def resolved_doubt(self) -> None:
+        self._set(doubts=RangeQueue(self.doubts.waiting))
 
     def add_lost(self, instants: Collection[Range]) -> None:
         # A new list even where it is equal, which tells `recovered` that more was lost.
@@ -206,6 +264,52 @@ class Backlog(_Record):
             for name, unread in self.unread.items()
         )
         self._set(unread={name: unread for name, unread in left if unread.spans})
+
+
+@dataclass(frozen=True)
+class GoneRows(_Record):
+    """Where the entries lie whose rows are gone, and with which something has yet to be done."""
+
+    unexplained: RangeQueue = stored_as("unexplained", RangeQueue())
+    """Local times of rows that may have been purged, or deleted."""
+    deleted: tuple[Range, ...] = stored_as("deleted", ())
+    """Local times of deleted rows that consumers still hold."""
+    unconfirmed: int = stored_as("unconfirmed", 0)
+    """How many those are, if they are too many to be retracted unasked."""
+    void: RangeQueue = stored_as("void", RangeQueue())
+    """Instants of rows that are to be retracted."""
+
+    def add_unexplained(self, span: Range) -> None:
+        self._set(unexplained=self.unexplained.plus([span]))
+
+    def next_unexplained(self) -> Range | None:
+        self._set(unexplained=self.unexplained.begun(), urgent=False)
+        return self.unexplained.current
+
+    def explained(self) -> None:
+        self._set(unexplained=RangeQueue(self.unexplained.waiting), urgent=False)
+
+    def add_deleted(self, span: Range) -> None:
+        self._set(deleted=tuple(covering([*self.deleted, span], MOST_RANGES)))
+
+    def await_confirmation(self, rows: int) -> None:
+        self._set(unconfirmed=rows)
+
+    def void_deleted(self, instants: Iterable[Range]) -> None:
+        self._set(deleted=(), unconfirmed=0, void=self.void.plus(instants))
+
+    def add_void(self, instants: Range) -> None:
+        self._set(void=self.void.plus([instants]))
+
+    def next_void(self) -> Range | None:
+        self._set(void=self.void.begun(), urgent=False)
+        return self.void.current
+
+    def voided(self) -> None:
+        self._set(void=RangeQueue(self.void.waiting))
+
+    def reset(self) -> None:
+        self._set(unexplained=RangeQueue(), deleted=(), unconfirmed=0)
 
 
 @dataclass(frozen=True)
@@ -278,9 +382,10 @@ class TableState:
         self.live = LiveCursor(self._changed)
         self.scan = ScanCursor(self._changed)
         self.backlog = Backlog(self._changed)
+        self.gone = GoneRows(self._changed)
         self.retention = Retention(self._changed)
         self.stats = Stats(self._changed)
-        self._records = self.mapping, self.live, self.scan, self.backlog, self.retention, self.stats
+        self._records = self.mapping, self.live, self.scan, self.backlog, self.gone, self.retention, self.stats
         self.load(text)
 
     def load(self, text: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from headrace.connector.contract import Shape
@@ -18,13 +19,20 @@ class StoredTable(NamedTuple):
     origin: str
     name: str
     """The middle of its paths, or "/" and the folder that the user typed."""
+    site: str
+    kind: str
     was_read: bool
     has_entries: bool
+
+    def shaping(self, shape: Shape) -> Shape:
+        """A shape that sends to this table's paths."""
+        is_typed = self.name.startswith("/")
+        return replace(shape, name="" if is_typed else self.name, folder=self.name[1:] if is_typed else "")
 
 
 def stored_tables(file: LedgerFile) -> list[StoredTable]:
     found = file.db.execute(
-        """SELECT parts.id, book, origin, name, EXISTS (SELECT * FROM shelves WHERE part = parts.id),
+        """SELECT parts.id, book, origin, name, site, kind, EXISTS (SELECT * FROM shelves WHERE part = parts.id),
             EXISTS (SELECT * FROM shelves JOIN entries ON shelf = shelves.id WHERE part = parts.id)
         FROM parts JOIN books ON book = books.id"""
     )
@@ -66,6 +74,11 @@ def _find(file: LedgerFile, site: str, shape: Shape, taken: set[int]) -> int:
     return table or file.insert(
         "INSERT INTO parts (book, origin, progress) VALUES (?, ?, '{}')", path_set, shape.origin
     )
+
+
+def series_ever(file: LedgerFile, path_set: int) -> list[str]:
+    found = "SELECT DISTINCT name FROM parts JOIN members ON part = parts.id WHERE book = ?"
+    return [name for (name,) in file.db.execute(found, [path_set])]
 
 
 class KnownSeries:

@@ -1,0 +1,197 @@
+"""Tells deleted rows from purged ones, counts them, and retracts them where the mapping asks for that.
+
+A purge takes a series' oldest rows, be it by their time or, as a ring buffer does, by when they came. So a row was
+deleted if it has a *witness*: a row of its series that is older, came no later, and still stands.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from headrace.connector.rows import BEGINNING, END
+from headrace.ledger import retraction
+from headrace.ledger.recorder import listed
+from headrace.ledger.retraction import Readings, by_instant, names_to_void, retract, runs, span_of_run
+from headrace.ledger.source import Step, Steps
+from headrace.ledger.store.entries import DELETED, FATE, PURGED, SUSPECT, VOID, Entry, Extent
+from headrace.ledger.table import KEEP_GONE_DAYS, TableLedger
+from headrace.timestamps.units import DAY
+from headrace_proto.v1.spool_pb2 import LANE_BACKFILL
+
+FEW_ROWS, MASS_ROWS, MASS_SHARE = 20, 10_000, 0.1
+"""More than `FEW_ROWS` wait for confirmation if they are over this share of the table, or over `MASS_ROWS`."""
+
+
+def settle_gone_rows(ledger: TableLedger, newer_than: int = BEGINNING) -> Steps[None]:
+    """Leaves alone the local times before `newer_than`, where a full scan may be about to find more."""
+    gone, rounds = ledger.state.gone, len(ledger.state.gone.unexplained.waiting) + 1
+    while rounds and gone.unexplained and (gone.unexplained.current or gone.unexplained.waiting[-1])[1] > newer_than:
+        span = gone.next_unexplained()
+        assert span
+        # A ring buffer has always more to explain. But a read for witnesses may have found the rest of one delete.
+        rounds += (yield from _explain(ledger, *span)) - 1
+        gone.explained()
+    if not ledger.shape.sends_deletes:
+        gone.await_confirmation(0)
+    elif gone.deleted:
+        rows = count_deleted(ledger)
+        if rows > MASS_ROWS or rows > max(FEW_ROWS, MASS_SHARE * (rows + ledger.state.stats.rows)):
+            gone.await_confirmation(rows)
+        else:
+            void_deleted(ledger)
+    yield from retract_void(ledger)
+
+
+def count_deleted(ledger: TableLedger) -> int:
+    """Those that consumers still hold."""
+    return sum(ledger.entries.count(span, DELETED) for span in ledger.state.gone.deleted)
+
+
+def void_deleted(ledger: TableLedger) -> None:
+    gone = ledger.state.gone
+    with ledger.source.file.transaction():
+        for span in gone.deleted:
+            ledger.entries.change_fate(span, DELETED, VOID)
+        gone.void_deleted([(low - DAY, high + DAY) for low, high in gone.deleted])
+
+
+def _explain(ledger: TableLedger, low: int, high: int) -> Steps[bool]:
+    """Gives a fate to the rows that are gone from a span. Returns whether the table had to be read."""
+    entries, suspects = ledger.entries, dict[int, Extent]()
+    for block in entries.blocks(low, high):
+        # Rows that go from here on are not among these, as their witnesses may have been read before they went.
+        entries.change_fate(block, 0, SUSPECT)
+        for series, extent in entries.extents(block, SUSPECT):
+            firsts, lasts = (zip(extent[end::2], suspects.get(series, extent)[end::2], strict=True) for end in (0, 1))
+            (first, first_arrival), (last, last_arrival) = map(min, firsts), map(max, lasts)
+            suspects[series] = Extent(first, last, first_arrival, last_arrival)
+        yield Step(None)
+    read_from = END
+    while (depth := (yield from _depth_of_witnesses(ledger, suspects, high))) < read_from:
+        yield from ledger.read_again(min(depth, low), min(high, read_from))
+        for sibling in ledger.sharing_paths if read_from == END else ():
+            first, last = min(each.first for each in suspects.values()), max(each.last for each in suspects.values())
+            if sibling is not ledger:  # the rows may have moved there
+                yield from sibling.read_again(*sibling.local_span(first, last))
+        read_from = min(depth, low)
+    edited = _edited(ledger) if suspects else {}
+    if depth < END or edited:
+        yield from _judge(ledger, min(depth, low), high, edited)
+    for block in entries.blocks(low, high):
+        entries.change_fate(block, SUSPECT, PURGED)
+        yield Step(None)
+    return read_from < END
+
+
+def _depth_of_witnesses(ledger: TableLedger, suspects: Mapping[int, Extent], high: int) -> Steps[int]:
+    """The local time from which on the ledger has the witnesses that there are. END if it has none."""
+    depth, lacking = END, dict(suspects)
+    for block in ledger.entries.blocks(BEGINNING, high) if lacking else ():
+        for series, standing in ledger.entries.extents(block, None):
+            gone = lacking.get(series)
+            if gone and standing.first < gone.last and standing.first_arrival <= gone.last_arrival:
+                depth = block[0]
+                if standing.first < gone.first and standing.first_arrival <= gone.first_arrival:
+                    del lacking[series]
+        if not lacking:
+            break
+        yield Step(None)
+    return depth
+
+
+def _edited(ledger: TableLedger) -> dict[tuple[int, int | None, int], int]:
+    """When each row came that may be an old one under a new time. Even the oldest row was then not purged."""
+    if not (ledger.shape.sends_deletes and ledger.shape.key_columns):
+        return {}
+    late = ledger.entries.late_with_keys(since=ledger.source.now() - KEEP_GONE_DAYS * DAY)
+    return {(entry.series, entry.key, entry.fingerprint): entry.arrival for entry in late}
+
+
+def _judge(ledger: TableLedger, low: int, high: int, edited: Mapping[tuple[int, int | None, int], int]) -> Steps[None]:
+    """Marks the suspects that were deleted, going from the oldest entry to the newest."""
+    earliest: dict[int, int] = {}
+    for block in reversed(list(ledger.entries.blocks(low, high))):
+        found = (entry for entry in map(Entry._make, ledger.entries.between(*block)) if not entry.waiting)
+        deleted = []
+        for entry in sorted(found, key=lambda entry: (entry.instant, entry.gone is None)):
+            if entry.gone is None:
+                earliest[entry.series] = min(entry.arrival, earliest.get(entry.series, END))
+            elif entry.flags & SUSPECT and (
+                earliest.get(entry.series, END) <= entry.arrival
+                or edited.get((entry.series, entry.key, entry.fingerprint), BEGINNING) > entry.arrival
+            ):
+                deleted.append(entry)
+        if rows := listed(deleted := list(set(deleted) - ledger.siblings.standing_elsewhere(deleted))):
+            with ledger.source.file.transaction():
+                ledger.entries.flag((entry.address for entry in deleted), on=DELETED, off=FATE)
+                ledger.days.note("deleted", rows, ledger.source.now())
+                ledger.state.gone.add_deleted((rows[0][0], rows[-1][0] + 1))
+        yield Step(None)
+
+
+def retract_void(ledger: TableLedger) -> Steps[None]:
+    while span := ledger.state.gone.next_void():
+        for window in ledger.path_set.windows(*span, retraction.ENTRIES_A_RETRACTION):
+            yield Step(LANE_BACKFILL)
+            with ledger.source.outbox.transaction():
+                _retract_window(ledger, *window)
+        ledger.state.gone.voided()
+
+
+def _retract_window(ledger: TableLedger, low: int, high: int) -> None:
+    """A retraction takes a whole instant, so a row that stands beside a void one is then sent again."""
+    source, path_set = ledger.source, ledger.path_set
+    partitions, entries = path_set.partitions(), path_set.between(low, high)
+
+    def standing(twins: Iterable[Entry]) -> list[Entry]:
+        return [twin for twin in twins if twin.gone is None and source.is_current(partitions[twin.partition])]
+
+    def is_void(twins: Sequence[Entry]) -> bool:
+        return any(twin.flags & VOID for twin in twins) and not standing(twins)
+
+    def is_mixed(readings: Readings) -> bool:
+        others = [twins for twins in readings if not is_void(twins)]
+        return 0 < len(others) < len(readings) and all(map(standing, others))
+
+    whole = list(runs(entries, lambda readings: all(map(is_void, readings)), path_set.forgotten(low, high)))
+    mixed = list(filter(is_mixed, by_instant(entries)))
+    names = names_to_void(ledger, path_set.id, ledger.folder, path_set.points)
+    mapped = {point.name for point in ledger.shape.points}
+    retract(source.file, ledger.batcher, list(map(span_of_run, whole)), names)
+    retract(source.file, ledger.batcher, [span_of_run(readings[0]) for readings in mixed], mapped)
+    removed = [entry for run in whole for entry in run]
+    owed: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for twins in (twins for readings in mixed for twins in readings):
+        removed += twins if is_void(twins) else ()
+        for entry in standing(twins):
+            owed[partitions[entry.partition].table].append((entry.instant, entry.instant))
+    for table, instants in owed.items():
+        source.file.state(table).backlog.add_lost(instants)
+    # What is left stands elsewhere, or shares its instant with a purged row, which could not be sent again.
+    ledger.entries.flag((entry.address for entry in entries if entry.flags & VOID), on=PURGED, off=FATE)
+    ledger.entries.remove([entry.address for entry in removed])
+    ledger.recorder.uncount(removed)
+
+
+class DeleteCounter:
+    """Counts the deletes that no job has yet seen, from the pages of a read that writes nothing."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._gone: defaultdict[int, Counter[int | None]] = defaultdict(Counter)
+        """By series, how many that came at each time have no witness yet. None is for those that came in turn."""
+        self._oldest: dict[int, int] = {}
+
+    def take(self, standing: Iterable[Entry], gone: Sequence[Entry]) -> None:
+        if not (gone or self._gone):
+            return
+        page = [*((entry, True) for entry in gone), *((entry, False) for entry in standing)]
+        for entry, is_gone in sorted(page, key=lambda pair: (-pair[0].instant, pair[1])):
+            if is_gone:
+                self._gone[entry.series][entry.arrived] += 1
+                self._oldest[entry.series] = entry.instant
+            elif waiting := self._gone.get(entry.series):
+                oldest = self._oldest[entry.series]
+                for arrived in [at for at in waiting if entry.arrival <= (oldest if at is None else at)]:
+                    self.rows += waiting.pop(arrived)
+                if not waiting:
+                    del self._gone[entry.series]

@@ -1,0 +1,225 @@
+"""Finds the identity that a row already has through another table, or as its own table used to hold it. Writes nothing.
+
+A reading is its path and its instant. Each table that holds it has an entry of its own, with the same seq: its twins.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from headrace.connector.contract import Shape
+from headrace.connector.rows import LOCAL_TIME, STATED_OFFSET, Rows
+from headrace.connector.time_parser import TimeParser
+from headrace.ledger.diff import KEY, SERIES_ID, Comparer, Difference, corrects_in_place
+from headrace.ledger.source import SourceLedger
+from headrace.ledger.store.entries import CERTAIN, CUT, SUPERSEDED, UNPLACED, Entries, Entry
+from headrace.ledger.store.path_set import PathSet
+from headrace.ledger.store.state import TableState
+from headrace.timestamps.units import DAY
+
+_NOT_HELD = SUPERSEDED | CUT
+
+
+@dataclass(eq=False)
+class Identity:
+    """One reading that consumers hold, with the entry of each table that has or had it."""
+
+    twins: list[Entry] = field(default_factory=list)
+    own: Entry | None = None
+    """This table's, under its present time settings."""
+    former: list[Entry] = field(default_factory=list)
+    """This table's under any time settings, which a new one replaces."""
+    stands: bool = False
+    """Some table had its row when it was last read."""
+    is_dated_alike: bool = False
+    """If not, it was sent under time settings that may have been wrong, and is no row's to correct."""
+    is_taken: bool = False
+
+    @property
+    def is_vacant(self) -> bool:
+        return self.is_dated_alike and not self.stands
+
+    def holding(self, equals: Callable[[Entry], bool]) -> Entry | None:
+        """An entry with a row's values: if there is one, of those that consumers hold."""
+        return min(filter(equals, self.twins), key=lambda entry: entry.flags & _NOT_HELD, default=None)
+
+
+class Siblings:
+    def __init__(
+        self,
+        source: SourceLedger,
+        state: TableState,
+        shape: Shape,
+        time_parser: TimeParser,
+        entries: Entries,
+        comparer: Comparer,
+    ) -> None:
+        self._source = source
+        self._state = state
+        self._shape = shape
+        self._time_parser = time_parser
+        self._entries = entries
+        self._comparer = comparer
+        self._path_set = PathSet(source.file, state.path_set)
+
+    def identify(self, difference: Difference, is_settled: Callable[[int], bool], singly: bool = False) -> None:
+        """Takes from the new and the changed rows those that consumers already hold, or that correct what they hold.
+
+        A new row is in doubt if another stands at its instant and might have gone since. At an instant that
+        `is_settled`, the other tables have just been read. Rows that come `singly` correct nothing.
+        """
+        rows = difference.rows
+        if not (difference.new or difference.changed) or not self._may_have_twins(rows):
+            return
+        times, stated, series = rows[LOCAL_TIME], rows[STATED_OFFSET], rows[SERIES_ID]
+        places = {
+            row: [(times[row] - offset, series[row]) for offset in self._time_parser.offsets(times[row], stated[row])]
+            for row in difference.new
+        }
+        wanted = {place for own in places.values() for place in own}
+        wanted.update((entry.instant, entry.series) for _, entry in difference.changed)
+        found = self.identities(wanted, leaving={entry.address for entry in difference.vanished})
+        layouts = {entry.layout for own in found.values() for identity in own.values() for entry in identity.twins}
+        prints = self._comparer.fingerprints(rows, layouts)
+
+        def equals(row: int) -> Callable[[Entry], bool]:
+            return lambda entry: entry.layout in prints and prints[entry.layout][row] == entry.fingerprint
+
+        def open_to(row: int) -> Iterator[Identity]:
+            """Pairing has had its say on the entries of the row's own local time."""
+            for identity in (each for place in places[row] for each in found.get(place, {}).values()):
+                own = identity.own
+                if not identity.is_taken and (
+                    own is None or (own.local_time, own.stated_offset) != (times[row], stated[row])
+                ):
+                    yield identity
+
+        for _, entry in difference.changed + difference.outdated:
+            if identity := found.get((entry.instant, entry.series), {}).get(entry.seq):
+                identity.is_taken = True
+        self._share_corrections(difference, found, equals)
+        left = [row for row in difference.new if not self._adopt_equal(difference, row, open_to(row), equals(row))]
+        new = []
+        for row in left:
+            is_dated = len(places[row]) == 1 and not singly
+            rivals = [each for each in open_to(row) if self._could_correct(rows, row, each, prints, equals(row))]
+            if vacant := next((each for each in rivals if each.is_vacant and is_dated), None):
+                difference.changed.append(
+                    (row, self._adopt(difference, row, vacant, vacant.twins[0]._replace(flags=0)))
+                )
+                difference.superseded += [twin.address for twin in vacant.twins]
+            elif is_dated and any(each.stands for each in rivals) and not is_settled(places[row][0][0]):
+                difference.doubtful.append((row, places[row][0][0]))
+            else:
+                new.append(row)
+        difference.new = new
+
+    def identities(
+        self, places: Collection[tuple[int, int]], leaving: Collection[tuple[int, ...]] = ()
+    ) -> dict[tuple[int, int], dict[int, Identity]]:
+        """By instant and series, and then by seq. The entries at the addresses in `leaving` count as gone."""
+        partitions, mapping = self._path_set.partitions(), self._state.mapping
+        own, alike = {each.id for each in self._entries.partitions}, {mapping.time_settings, *mapping.also_right}
+        found: defaultdict[tuple[int, int], dict[int, Identity]] = defaultdict(dict)
+        for place, entries in self._path_set.at(places).items():
+            for entry in sorted(entries, key=lambda entry: entry.seq):
+                identity, partition = found[place].setdefault(entry.seq, Identity()), partitions[entry.partition]
+                entry = entry._replace(gone=entry.gone or 1) if entry.address in leaving else entry
+                is_current = self._source.is_current(partition)
+                identity.twins.append(entry)
+                identity.own = entry if entry.partition in own else identity.own
+                identity.former += [entry] * (partition.table == self._state.id)
+                identity.stands |= is_current and entry.gone is None
+                identity.is_dated_alike |= is_current or partition.time_settings in alike
+        return found
+
+    def standing_elsewhere(self, entries: Sequence[Entry]) -> set[Entry]:
+        """Those of this table's entries whose readings another table holds."""
+        own = [each.id for each in self._entries.partitions]
+        instants = [entry.instant for entry in entries]
+        if not entries or not self._path_set.has_sent(min(instants), max(instants), other_than=own):
+            return set()
+        found = self.identities({(e.instant, e.series) for e in entries}, leaving={e.address for e in entries})
+        return {entry for entry in entries if found[entry.instant, entry.series][entry.seq].stands}
+
+    def for_held(
+        self, held: Sequence[Entry], other_offset: Callable[[Entry], int]
+    ) -> list[tuple[Identity, Entry | None] | None]:
+        """For rows that leave the waiting room: an identity that each has or corrects, with its equal entry if any."""
+        places = [{(e.instant, e.series), (e.local_time - other_offset(e), e.series)} for e in held]
+        found = self.identities({place for own in places for place in own})
+        answers: list[tuple[Identity, Entry | None] | None] = []
+        for entry, own in zip(held, places, strict=True):
+            free = [each for place in sorted(own) for each in found.get(place, {}).values() if not each.is_taken]
+            facts = entry.layout, entry.fingerprint
+            equal = (
+                (each, twin)
+                for each in sorted(free, key=lambda each: each.twins[0].instant != entry.instant)
+                for twin in each.twins
+                if each.own is None and (twin.layout, twin.fingerprint) == facts
+            )
+            may_correct = entry.state == CERTAIN and corrects_in_place(self._shape)
+            vacant = (
+                (each, None)
+                for each in free
+                if may_correct and each.is_vacant and each.twins[0].instant == entry.instant
+            )
+            answers.append(answer := next(equal, None) or next(vacant, None))
+            if answer:
+                answer[0].is_taken = True
+        return answers
+
+    def _may_have_twins(self, rows: Rows) -> bool:
+        if not self._shape.time.columns:
+            return False
+        stated = set(rows[STATED_OFFSET])
+        paired = [each.id for each in self._entries.partitions if stated == {each.offset if each.is_stated else None}]
+        return self._path_set.has_sent(rows[LOCAL_TIME][0] - DAY, rows[LOCAL_TIME][-1] + DAY, other_than=paired)
+
+    def _share_corrections(
+        self,
+        difference: Difference,
+        found: Mapping[tuple[int, int], Mapping[int, Identity]],
+        equals: Callable[[int], Callable[[Entry], bool]],
+    ) -> None:
+        """A change that a twin has already sent is not sent again. Any other leaves the twins behind."""
+        changed, difference.changed = difference.changed, []
+        for row, entry in changed:
+            identity = found.get((entry.instant, entry.series), {}).get(entry.seq)
+            twins = [twin for twin in identity.twins if twin.address != entry.address] if identity else []
+            if sent := next((twin for twin in twins if equals(row)(twin) and not twin.flags & _NOT_HELD), None):
+                difference.outdated.append((row, entry._replace(layout=sent.layout, flags=entry.flags & ~_NOT_HELD)))
+                continue
+            difference.changed.append((row, entry))
+            difference.superseded += [twin.address for twin in twins if not equals(row)(twin)]
+            difference.restored += [twin.address for twin in twins if equals(row)(twin)]
+
+    def _adopt_equal(
+        self, difference: Difference, row: int, identities: Iterable[Identity], equals: Callable[[Entry], bool]
+    ) -> bool:
+        for identity in identities:
+            # Two rows that stand in one table are two readings, however alike.
+            if (identity.own is None or identity.own.gone is not None) and (equal := identity.holding(equals)):
+                difference.outdated.append((row, self._adopt(difference, row, identity, equal)))
+                return True
+        return False
+
+    def _adopt(self, difference: Difference, row: int, identity: Identity, model: Entry) -> Entry:
+        identity.is_taken = True
+        difference.moved += identity.former
+        return model._replace(
+            local_time=difference.rows[LOCAL_TIME][row],
+            stated_offset=difference.rows[STATED_OFFSET][row],
+            partition=UNPLACED,
+            gone=None,
+            flags=model.flags & _NOT_HELD,
+        )
+
+    def _could_correct(
+        self, rows: Rows, row: int, identity: Identity, prints: Collection[int], equals: Callable[[Entry], bool]
+    ) -> bool:
+        key = rows[KEY][row]
+        return corrects_in_place(self._shape) or any(
+            (key is not None and twin.key == key) or twin.layout not in prints or equals(twin)
+            for twin in identity.twins
+        )

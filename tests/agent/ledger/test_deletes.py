@@ -1,0 +1,241 @@
+"""Deletes, purges, and retracting by hand."""
+
+from collections import deque
+from types import SimpleNamespace
+
+import pytest
+
+from headrace.connector.contract import Point
+from headrace.errors import Fault
+from headrace.findings import has_fault
+from headrace.host import requests
+from headrace.host.calendar import calendars
+from headrace.host.status import table_status
+from headrace.ledger.jobs import verify_resend
+from headrace.timestamps.units import DAY, MINUTE
+from headrace_proto.v1.source_pb2 import CalendarsRequest, RetractRequest, VerifyRequest
+from tests.agent.ledger.test_completeness import NOON, stamp, table_of
+from tests.support.ledger_rig import MemoryTable, shape, values
+
+SENDING = shape(sends_deletes=True, order_column="id")
+
+
+def held(rig):
+    return sorted(value for *_, value in rig.held())
+
+
+def in_table(table):
+    return sorted(row["kw"] for row in table.rows)
+
+
+def settle(rig):
+    for seconds in 86_401, 61, 61:
+        rig.work(after=seconds)
+
+
+def tally(rig):
+    return rig.ask(verify_resend.verify(rig.ledger))[0]
+
+
+def on_calendar(rig):
+    return calendars(rig.source.file, (), CalendarsRequest()).tables[0].totals.deleted
+
+
+def session(rig):
+    ledgers = [table.ledger for table in rig.scheduler.tables]
+    return SimpleNamespace(scheduler=rig.scheduler, source=rig.source, ledgers=ledgers, outbox=rig.source.outbox)
+
+
+def retract(rig, **fields):
+    return rig.ask(requests.retract(session(rig), RetractRequest(**fields)))
+
+
+def test_by_default_deletes_are_counted_and_purges_are_not(rig, access):
+    table = table_of(range(-300, 0), **access)
+    rig.once(table)
+    deleted = [table.rows.pop(place) for place in (299, 200, 101)]
+    del table.rows[:100]
+    assert (tally(rig).deleted, tally(rig).unretracted, on_calendar(rig)) == (3, 0, 0)
+    assert rig.once(table) == []
+    assert (tally(rig).deleted, on_calendar(rig)) == (3, 3)
+    table.rows.append(deleted[1])
+    assert tally(rig).deleted == 2
+    del table.rows[:50]
+    rig.once(table)
+    rig.now += 40 * DAY
+    assert rig.once(table) == []
+    assert (tally(rig).deleted, on_calendar(rig)) == (2, 2)
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_deletes_are_retracted_where_asked_and_a_purge_beside_them_is_not(rig, access, running):
+    table = table_of(range(-300, 0), SENDING, **access)
+    rig.start(table).work()
+    deleted = [table.rows.pop(place) for place in (299, 290, 200, 199, 101)]
+    del table.rows[:100]
+    assert tally(rig).unretracted == 5
+    settle(rig) if running else rig.once(table)
+    assert held(rig) == list(range(-300, -200)) + in_table(table)
+    assert (tally(rig).deleted, tally(rig).unretracted) == (5, 0)
+    table.rows += deleted
+    rig.once(table)
+    assert held(rig) == list(range(-300, 0))
+
+
+def test_a_purge_that_reaches_into_the_window_is_no_delete_although_the_ledger_still_has_older_rows(rig, access):
+    table = table_of(range(-300, 0), SENDING, **access)
+    rig.start(table).work()
+    del table.rows[:290]
+    assert rig.work(after=61) + rig.work(after=61) == []
+    assert on_calendar(rig) == 0
+
+
+@pytest.mark.parametrize("seen_empty", [False, True])
+def test_an_emptied_table_is_never_retracted(rig, seen_empty):
+    table = table_of(range(-300, 0), SENDING)
+    rig.once(table)
+    table.rows.clear()
+    if seen_empty:
+        rig.once(table)
+    table.add(stamp(-5000), 1, id=1000)
+    table.add(stamp(0), 2, id=1001)
+    rig.once(table)
+    assert len(rig.held()) == 302
+
+
+@pytest.mark.parametrize("polls_between", [1, 3])
+def test_a_ring_buffer_with_late_rows_is_never_retracted(rig, polls_between):
+    table = MemoryTable(SENDING, deque(maxlen=12))
+    rig.start(table).work()
+    for number in range(120):
+        table.add(stamp((number * 10 - 45 * (number % 4 == 3)) / 60 - 20), number, id=number % 12)
+        if number % polls_between == 0:
+            rig.work(after=61)
+    settle(rig)
+    assert held(rig) == list(range(120))
+
+
+def test_each_tag_is_purged_on_its_own(rig):
+    table = MemoryTable(shape(sends_deletes=True, series_columns=("tag",)))
+    for number in range(100):
+        table.add(stamp(number - 100), number, tag="ab"[number % 2])
+    rig.once(table)
+    table.rows[:] = [row for row in table.rows if (row["kw"] > 60 if row["tag"] == "a" else row["kw"] != 11)]
+    rig.once(table)
+    assert held(rig) == [number for number in range(100) if number != 11]
+
+
+@pytest.mark.parametrize("place", [0, 5])
+def test_the_old_instant_of_an_edited_time_is_retracted(rig, place):
+    table = table_of(range(-100, 0, 10), shape(sends_deletes=True, key_columns=("id",)))
+    rig.once(table)
+    table.rows[place]["ts"] = stamp(-35)
+    rig.once(table)
+    assert held(rig) == in_table(table)
+    assert ("kw", NOON - 35 * MINUTE, table.rows[place]["kw"]) in rig.held()
+
+
+def test_the_survivor_of_two_rows_with_one_timestamp_stays_under_its_seq(rig):
+    table = table_of([-9, -5, -1], SENDING)
+    rig.once(table)
+    table.add(stamp(-5), 7, id=7)
+    rig.once(table)
+    del table.rows[1]
+    assert [record.get("seq") for record in rig.once(table) if record["kind"] != "retract"] == [1]
+    assert held(rig) == [-9, -1, 7]
+
+
+def test_a_row_that_moves_to_another_table_was_not_deleted(rig):
+    live, archive = table_of(range(-50, 0), SENDING), table_of([], shape(sends_deletes=True, origin="archive"))
+    rig.start(live, archive).work()
+    archive.rows.append(live.rows.pop(40))
+    settle(rig)
+    assert len(rig.records) == 50
+    assert tally(rig).deleted == 0
+
+
+def test_turning_it_on_retracts_earlier_deletes(rig):
+    table = table_of(range(-50, 0))
+    rig.once(table)
+    del table.rows[20]
+    rig.once(table)
+    rig.once(MemoryTable(SENDING, table.rows))
+    assert held(rig) == in_table(table)
+
+
+@pytest.mark.parametrize("running", [False, True])
+@pytest.mark.parametrize("meant", [False, True])
+def test_a_mass_disappearance_waits_for_confirmation(rig, running, meant):
+    table = table_of(range(-600, 0), SENDING)
+    rig.start(table).work()
+    whole, table.rows = table.rows, table.rows[::2]
+    settle(rig) if running else rig.once(table)
+    (warning,) = table_status(rig.scheduler.tables[0]).findings
+    assert "retract plant --deleted" in warning.remedy
+    assert has_fault(rig.ask(requests.verify(session(rig), VerifyRequest())).tables[0].findings)
+    assert len(rig.held()) > 560
+    if meant:
+        assert retract(rig, deleted=True, dry_run=True).paths[0].rows == len(rig.held()) - 300
+        assert not retract(rig, deleted=True).findings
+    else:
+        table.rows = whole
+        settle(rig) if running else rig.once(table)
+    assert held(rig) == in_table(table)
+    assert not table_status(rig.scheduler.tables[0]).findings
+
+
+@pytest.mark.parametrize("turns", range(0, 60, 5))
+def test_a_crash_or_a_fault_while_deletes_are_examined_loses_nothing(rig, turns):
+    table = table_of([*range(-200, 0), -100], SENDING)
+    rig.once(table)
+    del table.rows[100]
+    del table.rows[50:55]
+    del table.rows[:20]
+    rig.start(table, mode="once")
+    for _ in range(turns):
+        rig.turn()
+
+    def refuse():
+        raise Fault("Permission denied")
+
+    table.on_chunk = refuse
+    rig.turn()
+    table.on_chunk = lambda: None
+    rig.once(table)
+    assert held(rig) == list(range(-200, -180)) + in_table(table)
+
+
+def test_a_path_that_is_no_longer_mapped_is_retracted_by_hand_and_sent_if_it_is_mapped_again(rig):
+    table = table_of(range(-50, 0))
+    rig.once(table)
+    rig.once(MemoryTable(shape(points=(Point("power", ("kw",)),)), table.rows))
+    (path,) = retract(rig, path_pattern="plant/*/KW", dry_run=True).paths
+    assert (path.path, path.rows, path.first, path.is_mapped) == ("plant/m/kw", 50, NOON - 50 * MINUTE, False)
+    assert len(rig.held()) == 100
+    retract(rig, path_pattern="plant/m/kw")
+    assert {point for point, *_ in rig.held()} == {"power"}
+    assert values(rig.once(table)) == list(range(-50, 0))
+
+
+def test_a_mapped_range_stays_void_until_it_is_resent_and_verify_says_so(rig):
+    table = MemoryTable(shape(series_columns=("tag",)))
+    for number in range(20):
+        table.add(stamp(number - 20), number, tag="ab"[number % 2])
+    rig.once(table)
+    retract(rig, path_pattern="plant/m/a.*", start=NOON - 10 * MINUTE)
+    rig.once(table)
+    assert held(rig) == [*range(10), *range(11, 20, 2)]
+    assert "by hand" in rig.ask(requests.verify(session(rig), VerifyRequest())).tables[0].findings[0].reason
+    rig.ask(verify_resend.resend(rig.ledger, NOON - 10 * MINUTE, NOON))
+    assert held(rig) == list(range(20))
+    assert not rig.ask(requests.verify(session(rig), VerifyRequest())).tables[0].findings
+
+
+def test_a_backfill_finds_an_old_change_at_once(rig):
+    table = table_of(range(-3000, 0))
+    rig.start(table, backFillDepth=60, backFillHours="22:00-05:00").work()
+    table.rows[0]["kw"] = 1
+    rig.scheduler.backfill(full_speed=True)
+    assert rig.scheduler.tables[0].has_work
+    assert values(rig.work()) == [1]
+    assert not rig.scheduler.tables[0].has_work

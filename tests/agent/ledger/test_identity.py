@@ -1,0 +1,306 @@
+"""A reading is its path and its instant, however the database holds it."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import pytest
+
+from headrace.connector.contract import BrokenTable, Point
+from headrace.errors import Fault
+from headrace.ledger.jobs import verify_resend
+from headrace.timestamps.units import DAY, HOUR, MINUTE
+from tests.agent.ledger.test_mapping_changes import START, expected, retractions, rows
+from tests.support.ledger_rig import MemoryTable, at, shape, values
+
+CHICAGO = "America/Chicago"
+
+
+def tallies(rig):
+    found = [rig.ask(verify_resend.verify(table.ledger))[0] for table in rig.scheduler.tables]
+    return [(tally.missing, tally.changed, tally.unretracted) for tally in found]
+
+
+def named(origin, data, **more):
+    return MemoryTable(shape(origin=origin, **more), data)
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.parametrize("days_between", [None, 0, 40])
+def test_a_row_that_takes_the_place_of_another_corrects_it(rig, access, keyed, days_between):
+    data = [row | {"id": row["kw"]} for row in rows(3)]
+    table = MemoryTable(shape(key_columns=("id",) if keyed else ()), data, **access)
+    rig.once(table)
+    for value in 20, 30:
+        replaced = data.pop(1)
+        for days in () if days_between is None else (0, days_between):
+            rig.now += days * DAY
+            assert rig.once(table) == []
+        data.insert(1, replaced | {"kw": value, "id": value})
+        assert values(rig.once(table)) == [value]
+        assert [value for *_, value in rig.held()] == [0, value, 2]
+
+
+@pytest.mark.parametrize(("unique", "held"), [(False, [0, 5]), (True, [5])])
+def test_an_event_with_another_key_corrects_only_under_a_unique_constraint(rig, unique, held):
+    table = MemoryTable(shape(kind="event", key_columns=("id",), unique=unique), [rows(1)[0] | {"id": 1}])
+    rig.once(table)
+    table.rows[0] |= {"id": 2, "kw": 5}
+    rig.once(table)
+    assert [value for *_, value in rig.held()] == held
+
+
+def test_a_row_that_comes_back_while_its_twin_goes_is_not_doubled(rig):
+    one, two = rows(1)[0], rows(1)[0] | {"kw": 7}
+    for data in [one, two], [two], [one]:
+        rig.once(MemoryTable(shape(), data))
+    assert [value for *_, value in rig.held()] == [0, 7]
+
+
+@pytest.mark.parametrize("kind", ["timeseries", "event"])
+@pytest.mark.parametrize("archive_first", [False, True])
+def test_rotating_a_table_sends_nothing(rig, kind, archive_first):
+    data = rows(100) + rows(3)
+    rig.once(named("log", data, kind=kind))
+    tables = [named("log", [], kind=kind), named("log_02", data, kind=kind)]
+    assert rig.once(*tables[:: -1 if archive_first else 1]) == []
+    assert tallies(rig) == [(0, 0, 0)] * 2
+    rig.now += 40 * DAY
+    assert rig.once(*tables) == []
+    data[50]["kw"] = -1
+    assert [record["triggerType"] for record in rig.once(*tables)] == ["correction"]
+    assert len(rig.held()) == 103
+
+
+@pytest.mark.parametrize("archive_first", [False, True])
+def test_a_row_that_changes_as_it_moves_is_a_correction(rig, archive_first):
+    live, archive = named("log", rows(100)), named("archive", [])
+    tables = [live, archive][:: -1 if archive_first else 1]
+    rig.start(*tables).work()
+    archive.rows += [row | {"kw": -1} if row["kw"] == 7 else row for row in live.rows[:50]]
+    del live.rows[:50]
+    assert values(rig.work(after=86_401) + rig.work(after=61)) == [-1]
+    assert len(rig.held()) == 100
+
+
+def test_a_partition_and_its_parent_send_each_row_and_each_change_once(rig):
+    data = rows(100)
+    tables = named("parent", data), named("partition", data)
+    assert len(rig.once(*tables)) == 100
+    for value in -1, 5, -1:
+        data[5]["kw"] = value
+        assert values(rig.once(*tables)) == [value]
+    assert len(rig.held()) == 100
+
+
+def test_a_stale_copy_is_never_resent_over_the_correction(rig):
+    live, archive = named("log", rows(5)), named("archive", rows(5))
+    rig.once(live, archive)
+    live.rows[2]["kw"] = -1
+    rig.once(live, archive)
+    for table in rig.scheduler.tables:
+        rig.ask(verify_resend.resend(table.ledger, START, START + DAY))
+    assert [value for *_, value in rig.held()] == [0, 1, -1, 3, 4]
+
+
+def test_rows_that_differ_in_two_tables_are_two_readings_even_while_one_is_broken(rig):
+    one, two = named("one", rows(30)), named("two", [row | {"kw": -1 - row["kw"]} for row in rows(20)])
+    assert len(rig.once(one, two)) == 50
+    two.rows.append(rows(30)[-1] | {"kw": -100})
+    rig.start(two, mode="once").scheduler.refresh([two, BrokenTable("ONE", Fault("Permission denied"))])
+    while not rig.scheduler.is_done:
+        rig.scheduler.turn()
+    rig.once(one, two)
+    assert len(rig.held()) == 51
+
+
+def utc_text(data, hours):
+    return [row | {"ts": f"{datetime.fromisoformat(row['ts']) + timedelta(hours=hours):%F %T}"} for row in data]
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize("origin", ["m", "a_view"])
+@pytest.mark.parametrize(("zone", "hours"), [(CHICAGO, 6), ("Asia/Tokyo", -9)])
+def test_timestamps_converted_to_utc_send_nothing_but_what_changed(rig, access, constant, origin, zone, hours):
+    data = [row | {"kw": 0} if constant else row for row in rows(200)]
+    rig.once(MemoryTable(shape(zone=zone), data, **access))
+    rig.once(MemoryTable(shape(zone=zone), data[20:], **access))
+    converted = utc_text(data[20:], hours)
+    converted[100]["kw"] = -1
+    assert values(rig.once(MemoryTable(shape(zone=None, origin=origin), converted, **access))) == [-1]
+    assert len(rig.held()) == 200
+    assert rig.ledger.state.mapping.stranded is None
+    assert tallies(rig) == [(0, 0, 0)]
+
+
+def test_timestamps_that_begin_to_state_their_offset_send_nothing_while_running(rig, access):
+    table = MemoryTable(shape(zone=CHICAGO), rows(200), **access)
+    rig.start(table).work()
+    table.rows[:] = [row | {"ts": f"{row['ts']}+00:00"} for row in utc_text(table.rows, 6)]
+    assert rig.work(after=1) + rig.work(after=86_401) + rig.work(after=61) == []
+    assert tallies(rig) == [(0, 0, 0)]
+
+
+def test_a_zone_fix_is_not_taken_for_a_conversion_where_the_values_are_constant(rig):
+    data = [row | {"kw": 0} for row in rows(200)]
+    rig.once(MemoryTable(shape(), data))
+    rig.once(MemoryTable(shape(zone=CHICAGO), data))
+    assert [instant for _, instant, _ in rig.held()] == [instant for _, instant, _ in expected(range(200), 6 * HOUR)]
+
+
+def night():
+    """Ten-minute rows across the end of daylight saving time, in the order of their ids."""
+    times = [datetime(2025, 11, 1, 22) + timedelta(minutes=10 * n) for n in range(48)]
+    return [{"ts": f"{time - timedelta(hours=n >= 24):%F %T}", "kw": n, "id": n} for n, time in enumerate(times)]
+
+
+def test_a_repeated_hour_keeps_its_instants_in_a_table_that_has_lost_the_evidence(rig):
+    rig.once(named("log", night(), zone=CHICAGO, order_column="id"))
+    held = rig.held()
+    assert [instant for _, instant, _ in held] == [at("2025-11-02T03:00:00Z") + n * 10 * MINUTE for n in range(48)]
+    assert rig.once(named("archive", night()[::-1], zone=CHICAGO)) == []
+    assert rig.held() == held
+
+
+def test_a_partition_and_its_parent_send_a_repeated_hour_once(rig):
+    tables = [named(origin, night(), zone=CHICAGO, order_column="id") for origin in ("parent", "partition")]
+    assert values(rig.once(*tables)) == list(range(48))
+
+
+def test_a_night_that_is_written_again_corrects_both_occurrences(rig):
+    table = named("log", night(), zone=CHICAGO, order_column="id", key_columns=("id",))
+    rig.once(table)
+    table.rows[:] = [row | {"id": row["id"] + 100, "kw": row["kw"] + 100} for row in table.rows]
+    rig.once(table)
+    assert [value for *_, value in rig.held()] == list(range(100, 148))
+
+
+def test_a_conversion_that_gives_a_repeated_hour_one_offset_doubles_nothing(rig):
+    rig.once(named("m", night(), zone=CHICAGO, order_column="id"))
+    converted = [utc_text([row], 5 if row["kw"] < 18 else 6)[0] for row in night()]
+    rig.once(named("m", converted, zone=None, order_column="id"))
+    assert sorted((instant, value) for _, instant, value in rig.held()) == sorted(
+        (at(row["ts"]), row["kw"]) for row in converted
+    )
+
+
+@pytest.mark.parametrize("kind", ["timeseries", "event"])
+def test_a_table_that_is_reloaded_without_a_column_is_not_doubled(rig, kind):
+    rig.once(MemoryTable(shape("kw", "rpm", kind=kind), rows(50)))
+    rig.once(MemoryTable(shape("kw", "rpm", kind=kind), []))
+    rig.once(MemoryTable(shape("kw", kind=kind), [{"ts": row["ts"], "kw": row["kw"]} for row in rows(50)]))
+    assert len(rig.held()) == 100
+
+
+def sensors(names, zone="UTC", together=False):
+    data = [row | {"tag": 1 + row["kw"] % 2} for row in rows(60)]
+    data += [row | {"tag": 2, "kw": -1} for row in data[:20:2]] if together else []
+    table = MemoryTable(shape(series_columns=("tag",), lookup_column="tag", zone=zone), data)
+    table.names, table.lookup = names, lambda _: table.names
+    return table
+
+
+def as_named(table, shift=0):
+    return {(f"{table.names[str(row['tag'])]}.kw", at(row["ts"]) + shift, row["kw"]) for row in table.rows}
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("running", [False, True])
+def test_swapped_names_leave_each_path_with_what_the_source_now_says(rig, together, running):
+    table = sensors({"1": "inlet", "2": "outlet"}, together=together)
+    rig.start(table).work()
+    for names in {"1": "outlet", "2": "inlet"}, {"1": "inlet", "2": "outlet"}:
+        table.names = names
+        _ = rig.work(after=61) + rig.work(after=61) if running else rig.once(table)
+        assert set(rig.held()) == as_named(table)
+        assert tallies(rig) == [(0, 0, 0)]
+    assert rig.ask(verify_resend.verify(rig.ledger))[0].deleted == 0
+
+
+def test_a_renamed_tags_old_path_stays_until_its_name_is_given_to_another(rig):
+    table = sensors({"1": "inlet", "2": "outlet"})
+    rig.once(table)
+    before, table.names = as_named(table), {"1": "inlet_old", "2": "outlet"}
+    assert not retractions(rig.once(table))
+    assert set(rig.held()) == before | as_named(table)
+    table.names = table.names | {"3": "inlet"}
+    rig.once(table)
+    assert set(rig.held()) == as_named(table)
+
+
+@pytest.mark.parametrize("days", [None, 0, 40])
+def test_a_zone_fix_retracts_a_renamed_tags_old_path(rig, days):
+    rig.once(sensors({"1": "inlet", "2": "outlet"}))
+    for waited in () if days is None else (0, days):
+        rig.now += waited * DAY
+        rig.once(sensors({"1": "feed", "2": "outlet"}))
+    rig.once(table := sensors({"1": "feed", "2": "outlet"}, CHICAGO))
+    assert set(rig.held()) == as_named(table, 6 * HOUR)
+
+
+def test_a_zone_fix_retracts_a_column_that_is_unmapped_meanwhile(rig):
+    for mapped in shape("kw", "rpm"), shape("kw"), shape("kw", zone=CHICAGO):
+        rig.once(MemoryTable(mapped, rows(50)))
+    assert rig.held() == expected(range(50), 6 * HOUR)
+    rig.once(MemoryTable(shape("kw", "rpm", zone=CHICAGO), rows(50)))
+    assert len(rig.held()) == 100
+
+
+def test_a_zone_fix_spares_a_column_that_has_gone_to_another_mapping(rig):
+    rig.once(MemoryTable(shape("kw", "rpm"), rows(50)))
+    speed = MemoryTable(shape("rpm"), rows(50))
+    rig.once(MemoryTable(shape("kw"), rows(50)), speed)
+    rig.once(MemoryTable(shape("kw", zone=CHICAGO), rows(50)), speed)
+    assert rig.held() == expected(range(50), 6 * HOUR) + [
+        ("rpm", *at_[1:2], at_[2] + 1000) for at_ in expected(range(50))
+    ]
+
+
+@pytest.mark.parametrize("in_one_edit", [False, True])
+@pytest.mark.parametrize("renamed", [{"points": (Point("power", ("kw",)),)}, {"name": "turbine"}])
+def test_a_zone_fix_retracts_the_paths_from_before_a_renaming(rig, in_one_edit, renamed):
+    rig.once(MemoryTable(shape(), rows(50)))
+    if not in_one_edit:
+        rig.once(MemoryTable(replace(shape(), **renamed), rows(50)))
+    rig.once(MemoryTable(replace(shape(zone=CHICAGO), **renamed), rows(50)))
+    assert [reading[1:] for reading in rig.held()] == [reading[1:] for reading in expected(range(50), 6 * HOUR)]
+    rig.once(MemoryTable(shape(zone=CHICAGO), rows(50)))
+    assert len(rig.held()) == 100
+
+
+@pytest.mark.parametrize("seen_rotated", [False, True])
+def test_a_zone_fix_reaches_rows_that_were_rotated(rig, seen_rotated):
+    rig.once(named("log", rows(50)))
+    for zone in ["UTC"] * seen_rotated + [CHICAGO]:
+        rig.once(named("log", [], zone=zone), named("log_02", rows(50), zone=zone))
+    assert rig.held() == expected(range(50), 6 * HOUR)
+    assert [table.ledger.state.mapping.stranded for table in rig.scheduler.tables] == [None, None]
+
+
+def buckets(counted):
+    return MemoryTable(
+        shape(aggregates=True, count_column="n" if counted else None), [row | {"n": 10} for row in rows(100)]
+    )
+
+
+@pytest.mark.parametrize("counted", [False, True])
+@pytest.mark.parametrize("purged", [0, 30, 97])
+def test_a_purge_that_cuts_a_bucket_changes_nothing(rig, counted, purged):
+    table = buckets(counted)
+    rig.start(table).work()
+    del table.rows[:purged]
+    for left in 7, 3:
+        table.rows[0] |= {"kw": -left, "n": left}
+        assert tallies(rig) == [(0, 0, 0)]
+        assert rig.work(after=61) + rig.work(after=86_401) + rig.once(table) == []
+    rig.ask(verify_resend.resend(rig.ledger, START, START + DAY))
+    assert rig.held() == expected(range(100))
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_other_changes_to_buckets_are_corrections(rig, counted):
+    table = buckets(counted)
+    rig.once(table)
+    table.rows[1] |= {"kw": -1, "n": 9}
+    table.rows[-1] |= {"kw": -2, "n": 11}
+    table.rows[0] |= {"kw": -3, "n": 11}
+    assert values(rig.once(table)) == [-3] * counted + [-2, -1]
