@@ -220,7 +220,10 @@ class Comparer:
             return over + (CLOCK_SLACK if entry.undecided else CONTEXT)
 
         due = entries if second <= now + CLOCK_SLACK else []
-        return pairing.in_repeated_hour({e for e in due if e.offset == shift.before and looked <= last_write(e)})
+        overwritten = {e for e in due if e.offset == shift.before and looked <= last_write(e)}
+        pairing.in_repeated_hour(overwritten)
+        may_replace = corrects_in_place(self._shape) and not overwritten
+        return pairing.where_both_occurrences_are_known() if may_replace else pairing
 
 
 def _storable(position: Any) -> Any:

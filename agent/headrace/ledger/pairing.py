@@ -62,6 +62,15 @@ class Pairing:
         self._without_guessing().present += overwritten
         return self
 
+    def where_both_occurrences_are_known(self) -> "Pairing":
+        """A further row cannot be the second occurrence, so it corrects one that has gone, if there is no choice."""
+        left = self.present + self.gone
+        instants = {entry.instant for entry in left + [entry for _, entry in self.pairs] if not entry.undecided}
+        if len(instants) == 2 and len({(entry.instant, entry.state) for entry in left}) == 1:
+            for entries in self.present, self.gone:
+                self._match(entries, lambda _: True, lambda _: True)
+        return self
+
     def _without_guessing(self) -> "Pairing":
         self._unchanged()._changed()
         if len(self.rows) <= len(self.present):

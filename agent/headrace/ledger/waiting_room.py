@@ -1,6 +1,6 @@
 """Holds the rows of a repeated hour until evidence, or the end of their patience, gives them an instant."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -95,7 +95,8 @@ class WaitingRoom:
         """Weighs each series. With `give_up`, rows without evidence take the first occurrence, flagged."""
         verdicts: list[Verdict] = []
         for _, group in groupby(self._held.around(shift, CONTEXT), key=lambda found: found[0].series):
-            entries, witnesses = zip(*((entry, _witness(entry, seen)) for entry, seen in group), strict=True)
+            near = _without_replaced(list(group))
+            entries, witnesses = zip(*((entry, _witness(entry, seen)) for entry, seen in near), strict=True)
             offsets = weigh(shift, witnesses, regular=self._shape.kind == "timeseries", final=give_up)
             for index, entry in enumerate(entries):
                 if entry.waiting and index in offsets:
@@ -158,6 +159,16 @@ class WaitingRoom:
     def _other_offset(self, entry: Entry) -> int:
         shift = self._zone.shift_at(entry.local_time)
         return shift.before + shift.after - entry.offset if shift else entry.offset
+
+
+def _without_replaced(near: list[tuple[Entry, int | None]]) -> list[tuple[Entry, int | None]]:
+    """Where both occurrences of a local time have been written anew, the old rows say nothing of the new ones."""
+    rewritten = {entry.local_time for entry, _ in near if entry.waiting and entry.gone is None}
+    gone = {(e.local_time, e.instant) for e, _ in near if e.gone is not None and not e.undecided}
+    replaced = {local_time for local_time, count in Counter(time for time, _ in gone).items() if count == 2} & rewritten
+    return [
+        (entry, seen) for entry, seen in near if entry.gone is None or entry.waiting or entry.local_time not in replaced
+    ]
 
 
 def _witness(entry: Entry, seen: int | None) -> Witness:

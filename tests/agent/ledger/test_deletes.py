@@ -214,6 +214,7 @@ def test_a_path_that_is_no_longer_mapped_is_retracted_by_hand_and_sent_if_it_is_
     assert len(rig.held()) == 100
     retract(rig, path_pattern="plant/m/kw")
     assert {point for point, *_ in rig.held()} == {"power"}
+    rig.new_records()
     assert values(rig.once(table)) == list(range(-50, 0))
 
 

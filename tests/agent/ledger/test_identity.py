@@ -174,6 +174,18 @@ def test_a_night_that_is_written_again_corrects_both_occurrences(rig):
     assert [value for *_, value in rig.held()] == list(range(100, 148))
 
 
+@pytest.mark.parametrize("read_between", [False, True])
+def test_a_row_of_a_repeated_hour_that_is_replaced_keeps_its_occurrence(rig, read_between):
+    table = named("log", night(), zone=CHICAGO, order_column="id", key_columns=("id",))
+    rig.once(table)
+    for place in 20, 25:
+        replaced = table.rows.pop(place)
+        assert not read_between or rig.once(table) == []
+        table.rows.insert(place, replaced | {"id": 100 + place, "kw": -place})
+        rig.once(table)
+    assert [value for *_, value in rig.held()] == [row["kw"] for row in table.rows]
+
+
 def test_a_conversion_that_gives_a_repeated_hour_one_offset_doubles_nothing(rig):
     rig.once(named("m", night(), zone=CHICAGO, order_column="id"))
     converted = [utc_text([row], 5 if row["kw"] < 18 else 6)[0] for row in night()]
@@ -250,9 +262,8 @@ def test_a_zone_fix_spares_a_column_that_has_gone_to_another_mapping(rig):
     speed = MemoryTable(shape("rpm"), rows(50))
     rig.once(MemoryTable(shape("kw"), rows(50)), speed)
     rig.once(MemoryTable(shape("kw", zone=CHICAGO), rows(50)), speed)
-    assert rig.held() == expected(range(50), 6 * HOUR) + [
-        ("rpm", *at_[1:2], at_[2] + 1000) for at_ in expected(range(50))
-    ]
+    speeds = [("rpm", instant, value + 1000) for _, instant, value in expected(range(50))]
+    assert rig.held() == expected(range(50), 6 * HOUR) + speeds
 
 
 @pytest.mark.parametrize("in_one_edit", [False, True])
