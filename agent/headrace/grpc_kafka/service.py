@@ -103,7 +103,11 @@ class SpoolService(SpoolServiceServicer):
         targets += [backlog_status(name, backlog, _GONE) for name, backlog in backlogs.items()]
         warnings = [pb.SpoolWarning(reason=fault.reason, remedy=fault.remedy) for fault in troubles if fault]
         return pb.SpoolServiceStatusResponse(
-            held_bytes=held, max_bytes=self._spool.max_bytes, targets=targets, warnings=warnings
+            held_bytes=held,
+            max_bytes=self._spool.max_bytes,
+            targets=targets,
+            warnings=warnings,
+            renewals=self._spool.file.renewals,  # after the backlogs, so that it covers whatever emptied them
         )
 
     def Inspect(self, request: pb.InspectRequest, context: grpc.ServicerContext) -> pb.InspectResponse:  # noqa: N802

@@ -237,6 +237,39 @@ def resend(
         _exit(resend_range(config, source, start, end, as_json))
 
 
+@app.command()
+def retract(
+    source: Annotated[str, typer.Argument(help="The source's alias.")],
+    path: Annotated[str | None, typer.Option(metavar="PATTERN", help="Whole paths; * and ? are wildcards.")] = None,
+    start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Default: from the beginning.")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Included. Default: to the end.")] = None,
+    deleted: Annotated[bool, typer.Option("--deleted", help="Confirm the deletes that wait instead.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Void values that were sent."""
+    from headrace_launcher.cli.retract import Choice, retract_values
+
+    with explained(as_json):
+        _exit(retract_values(config, source, Choice(path, start, end, deleted), yes=yes, as_json=as_json))
+
+
+@app.command()
+def backfill(
+    source: Annotated[str, typer.Argument(help="The source's alias.")],
+    full_speed: Annotated[bool, typer.Option("--full-speed", help="Do not rest, and ignore backFillHours.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Return when the targets have what it found.")] = False,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a full scan in the running agent."""
+    from headrace_launcher.cli.backfill import start_backfill
+
+    with explained(as_json):
+        _exit(start_backfill(config, source, full_speed=full_speed, wait=wait, as_json=as_json))
+
+
 app.add_typer(spool_app.group, name="spool")
 app.add_typer(service_app.group, name="service", help="Install or remove the systemd or Windows service.")
 

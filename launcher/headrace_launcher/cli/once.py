@@ -22,6 +22,7 @@ from headrace_launcher.terminal.findings import show_findings
 from headrace_launcher.terminal.no_target import no_target_notes
 from headrace_proto.v1.source_pb2 import STATE_CONNECTION_FAULT, STATE_RUNNING, STATE_STOPPED
 from headrace_proto.v1.source_pb2 import SourceServiceStatusResponse as SourceStatus
+from headrace_proto.v1.spool_pb2 import SpoolServiceStatusResponse
 
 
 def run_once(config: Path | None) -> bool:
@@ -29,28 +30,60 @@ def run_once(config: Path | None) -> bool:
     configuration = configure(config)
     folder = DataFolder(configuration.agent.data_dir)
     with stop_requests() as stop, folder.claimed(), Supervisor(configuration, "once") as supervisor:
-        for source in configuration.sources.values():
-            supervisor.add_host(source)
-        supervisor.tend()
-        delivery = Delivery(supervisor)
+        _start_hosts(supervisor)
         with progress_bars(supervisor) as redraw:
 
             def on_step() -> None:
                 folder.publish(supervisor.roster())
                 redraw()
 
-            outcomes = _read(supervisor, delivery, stop, on_step)
-            try:
-                spool = delivery.finish(stop, on_step)
-            except Fault as fault:
-                failure, spool = fault, None
+            outcomes, spool = _read_and_deliver(supervisor, stop, on_step)
     read = [_show_source(alias, outcomes[alias], supervisor.hosts[alias].failures) for alias in configuration.sources]
     if not read:
         output.show_finding("warning", "No source is enabled, so nothing was read.", indent=0)
     show_findings(no_target_notes(configuration), indent=0)
-    if spool is None:
-        raise failure
+    if isinstance(spool, Fault):
+        raise spool
     return show_delivery(spool) and all(read)
+
+
+def _start_hosts(supervisor: Supervisor) -> None:
+    for source in supervisor.configuration.sources.values():
+        supervisor.add_host(source)
+    supervisor.tend()
+
+
+def _read_and_deliver(
+    supervisor: Supervisor, stop: threading.Event, on_step: Callable[[], None]
+) -> tuple[dict[str, SourceStatus], SpoolServiceStatusResponse | Fault]:
+    """Damage is found only as a batch is delivered. By then the hosts have ended, so new ones read what was lost."""
+    delivery, outcomes = Delivery(supervisor), dict[str, SourceStatus]()
+    life = delivery.spool_life(None)
+    for attempt in range(MAX_FAILURES):
+        if attempt:
+            _start_hosts(supervisor)
+        for alias, outcome in _read(supervisor, delivery, stop, on_step).items():
+            outcomes[alias] = _summed(outcomes[alias], outcome) if attempt else outcome
+        try:
+            spool = delivery.finish(stop, on_step)
+        except Fault as fault:
+            return outcomes, fault
+        before, life = life, delivery.spool_life(spool)
+        if life == before:
+            return outcomes, spool
+    reason = f"The spool was damaged or started again {MAX_FAILURES} times, so some values may not have arrived"
+    return outcomes, Fault(reason, "Check the data folder's disk, then run the command again.")
+
+
+def _summed(earlier: SourceStatus, later: SourceStatus) -> SourceStatus:
+    """A table's earlier fault stands, as it may tell of values that are lost."""
+    before = {table.table: table for table in earlier.tables if table.table}
+    for table in later.tables:
+        if known := before.get(table.table):
+            table.values_sent += known.values_sent
+            table.findings.extend([f for f in known.findings if has_fault([f]) and f not in table.findings])
+    later.findings.extend([finding for finding in earlier.findings if finding not in later.findings])
+    return later
 
 
 def _read(

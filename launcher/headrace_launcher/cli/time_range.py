@@ -26,6 +26,17 @@ def read_range(start_text: str, end_text: str) -> TimeRange:
     return TimeRange(start, end, assumed_utc=any(moment.tzinfo is None for moment in moments))
 
 
+def read_bounds(start_text: str | None, end_text: str | None) -> tuple[int | None, int | None]:
+    """For a range that may be open at either end."""
+    if start_text is not None and end_text is not None:
+        span = read_range(start_text, end_text)
+        return span.start, span.end
+    return (
+        None if start_text is None else to_micros(_moment("--from", start_text, time.min)),
+        None if end_text is None else to_micros(_moment("--to", end_text, time.max)),
+    )
+
+
 def _moment(option: str, typed: str, time_of_bare_date: time) -> datetime:
     text = re.sub(" ?UTC$", "Z", " ".join(typed.upper().split()))
     # Python would take any character for the T, and so read the date and offset 2026-01-31+01:00 as one o'clock.

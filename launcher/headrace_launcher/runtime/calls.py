@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import grpc
@@ -11,9 +11,10 @@ import grpc
 from headrace.base import ipc
 from headrace.base.clock import pause
 from headrace.errors import Fault
+from headrace.site_config.load import Configuration, Source
 from headrace_launcher.runtime.child_process import STATUS_TIMEOUT
 from headrace_launcher.runtime.data_folder import DataFolder, Roster
-from headrace_launcher.runtime.signals import Interrupted
+from headrace_launcher.runtime.signals import Interrupted, stop_requests
 from headrace_launcher.runtime.supervisor import Supervisor, spool_status
 from headrace_proto.v1.source_pb2_grpc import SourceServiceStub
 from headrace_proto.v1.spool_pb2 import SpoolServiceStatusResponse
@@ -47,6 +48,23 @@ def running_hosts(folder: DataFolder, stop: threading.Event) -> Lookout:
         raise Fault("The agent stopped before it had answered", "Run the command again.")
 
     return look
+
+
+@contextmanager
+def reading_hosts(configuration: Configuration, sources: Iterable[Source]) -> Iterator[Lookout]:
+    """For calls that change nothing: the running agent's hosts, or else some that are started for the occasion."""
+    folder = DataFolder(configuration.agent.data_dir)
+    with stop_requests() as stop:
+        if folder.running():
+            yield running_hosts(folder, stop)
+            return
+        with (
+            folder.claimed() if folder.path.exists() else nullcontext(),
+            Supervisor(configuration, "answer", with_spool=False) as supervisor,
+        ):
+            for source in sources:
+                supervisor.add_host(source)
+            yield own_hosts(supervisor, stop)
 
 
 def running_spool(roster: Roster | None) -> SpoolServiceStatusResponse | None:

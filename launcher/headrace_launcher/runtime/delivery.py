@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 
+from headrace.base.clock import wall_clock
 from headrace.errors import Fault
 from headrace_launcher.runtime.signals import Interrupted
 from headrace_launcher.runtime.supervisor import SPOOL_NAME, Supervisor
@@ -28,11 +29,44 @@ class _Standstill:
         return time.monotonic() - self._since >= PATIENCE
 
 
+class _Stalls:
+    """Notices the targets that have a backlog and take none of it."""
+
+    def __init__(self) -> None:
+        self._targets: dict[str, _Standstill] = {}
+
+    def has(self, target: TargetStatus) -> bool:
+        mark = target.delivered_values, target.last_delivery, bool(target.pending_batches)
+        return self._targets.setdefault(target.name, _Standstill()).lasts(mark) and bool(target.pending_batches)
+
+
+class CatchUp:
+    """Follows some targets of a running agent, whose spool may never be empty."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+        self._stalls = _Stalls()
+        self._until = 0
+
+    def stalled(self, spool: SpoolServiceStatusResponse) -> list[TargetStatus]:
+        return [target for target in spool.targets if target.name in self._names and self._stalls.has(target)]
+
+    def is_done(self, spool: SpoolServiceStatusResponse) -> bool:
+        """Whether they have all that the spool held when this was first asked."""
+        self._until = self._until or wall_clock()
+        awaited = (target for target in spool.targets if target.name in self._names and is_behind(target))
+        return all(target.oldest_pending > self._until for target in awaited)
+
+
 class Delivery:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._flow = _Standstill()
-        self._targets: dict[str, _Standstill] = {}
+        self._stalls = _Stalls()
+
+    def spool_life(self, status: SpoolServiceStatusResponse | None) -> tuple[int, int]:
+        """While this stays the same the spool has lost nothing, so an empty backlog means that all was delivered."""
+        return self._supervisor.spool.failures, status.renewals if status else 0
 
     def blockage(self) -> Fault | None:
         """Why the hosts can hand over no more. Call it at each step while they read."""
@@ -41,7 +75,7 @@ class Delivery:
         status = self._supervisor.spool.status
         if status is None:
             return None
-        stalled = [target.name for target in status.targets if self._stalled(target)]
+        stalled = [target.name for target in status.targets if self._stalls.has(target)]
         sources = [source for host in self._supervisor.hosts.values() if (source := host.status)]
         handed_over = sum(table.values_sent for source in sources for table in source.tables)
         delivered = sum(target.delivered_values for target in status.targets)
@@ -70,16 +104,12 @@ class Delivery:
             if fault := self._spool_fault():
                 raise fault
             if status := self._supervisor.spool.status_since(since):
-                awaited = [target for target in status.targets if not self._stalled(target) and is_behind(target)]
+                awaited = [target for target in status.targets if not self._stalls.has(target) and is_behind(target)]
                 if not awaited:
                     return status
             self._supervisor.step()
             on_step()
         raise Interrupted
-
-    def _stalled(self, target: TargetStatus) -> bool:
-        mark = target.delivered_values, target.last_delivery, bool(target.pending_batches)
-        return self._targets.setdefault(target.name, _Standstill()).lasts(mark) and bool(target.pending_batches)
 
     def _spool_fault(self) -> Fault | None:
         spool = self._supervisor.spool

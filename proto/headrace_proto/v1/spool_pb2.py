@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from headrace_proto.v1 import readings_pb2 as headrace__proto_dot_v1_dot_readings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dheadrace_proto/v1/spool.proto\x12\x11headrace_proto.v1\x1a headrace_proto/v1/readings.proto\"\xaa\x01\n\x0ePublishRequest\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\x12%\n\x04lane\x18\x03 \x01(\x0e\x32\x17.headrace_proto.v1.Lane\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x0f\n\x07targets\x18\x05 \x03(\t\x12\r\n\x05\x62\x61tch\x18\x06 \x01(\x0c\x12\r\n\x05table\x18\x07 \x01(\t\x12\x13\n\x0bvalue_count\x18\x08 \x01(\x04\"\x11\n\x0fPublishResponse\" \n\x0e\x41\x63\x63ountRequest\x12\x0e\n\x06source\x18\x01 \x01(\t\"?\n\x0f\x41\x63\x63ountResponse\x12,\n\x08\x61\x63\x63ounts\x18\x01 \x03(\x0b\x32\x1a.headrace_proto.v1.Account\"o\n\x07\x41\x63\x63ount\x12\r\n\x05\x65poch\x18\x01 \x01(\x06\x12%\n\x04lane\x18\x02 \x01(\x0e\x32\x17.headrace_proto.v1.Lane\x12\r\n\x05\x66irst\x18\x03 \x01(\x04\x12\x0c\n\x04last\x18\x04 \x01(\x04\x12\x11\n\tdelivered\x18\x05 \x01(\x04\"\x1f\n\x0e\x43urrentRequest\x12\r\n\x05paths\x18\x01 \x03(\t\"A\n\x0f\x43urrentResponse\x12.\n\x05paths\x18\x01 \x03(\x0b\x32\x1f.headrace_proto.v1.PathReadings\"+\n\x0cWatchRequest\x12\x0b\n\x03\x61\x64\x64\x18\x01 \x03(\t\x12\x0e\n\x06remove\x18\x02 \x03(\t\"P\n\rWatchResponse\x12.\n\x05paths\x18\x01 \x03(\x0b\x32\x1f.headrace_proto.v1.PathReadings\x12\x0f\n\x07thinned\x18\x02 \x01(\x08\"\x1b\n\x19SpoolServiceStatusRequest\"\xa8\x01\n\x1aSpoolServiceStatusResponse\x12\x12\n\nheld_bytes\x18\x01 \x01(\x04\x12\x11\n\tmax_bytes\x18\x02 \x01(\x04\x12\x30\n\x07targets\x18\x03 \x03(\x0b\x32\x1f.headrace_proto.v1.TargetStatus\x12\x31\n\x08warnings\x18\x04 \x03(\x0b\x32\x1f.headrace_proto.v1.SpoolWarning\".\n\x0cSpoolWarning\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0e\n\x06remedy\x18\x02 \x01(\t\"\xfe\x01\n\x0cTargetStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0e\n\x06remedy\x18\x03 \x01(\t\x12\x17\n\x0fpending_batches\x18\x04 \x01(\x04\x12\x16\n\x0epending_values\x18\x05 \x01(\x04\x12\x16\n\x0eoldest_pending\x18\x06 \x01(\x03\x12\x18\n\x10\x64\x65livered_values\x18\x07 \x01(\x04\x12\x15\n\rlast_delivery\x18\x08 \x01(\x03\x12\x12\n\nconfigured\x18\t \x01(\x08\x12\x18\n\x10set_aside_values\x18\x14 \x01(\x04\x12\x18\n\x10set_aside_reason\x18\x15 \x01(\t\"\x10\n\x0eInspectRequest\"S\n\x0fInspectResponse\x12\x12\n\ndisk_bytes\x18\x01 \x01(\x04\x12,\n\x08holdings\x18\x02 \x03(\x0b\x32\x1a.headrace_proto.v1.Holding\"\x86\x01\n\x07Holding\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12%\n\x04lane\x18\x03 \x01(\x0e\x32\x17.headrace_proto.v1.Lane\x12\x0f\n\x07\x62\x61tches\x18\x04 \x01(\x04\x12\x0e\n\x06values\x18\x05 \x01(\x04\x12\x13\n\x0b\x61ge_seconds\x18\x06 \x01(\x01\"\x1f\n\rExportRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1f\n\x0e\x45xportResponse\x12\r\n\x05\x62\x61tch\x18\x01 \x01(\x0c\"8\n\x0eReleaseRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x16\n\x0eonly_set_aside\x18\x02 \x01(\x08\"!\n\x0fReleaseResponse\x12\x0e\n\x06values\x18\x01 \x01(\x04\"\x1e\n\x0cRetryRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1f\n\rRetryResponse\x12\x0e\n\x06values\x18\x01 \x01(\x04*>\n\x04Lane\x12\x14\n\x10LANE_UNSPECIFIED\x10\x00\x12\r\n\tLANE_LIVE\x10\x01\x12\x11\n\rLANE_BACKFILL\x10\x02\x32\xfc\x05\n\x0cSpoolService\x12P\n\x07Publish\x12!.headrace_proto.v1.PublishRequest\x1a\".headrace_proto.v1.PublishResponse\x12P\n\x07\x41\x63\x63ount\x12!.headrace_proto.v1.AccountRequest\x1a\".headrace_proto.v1.AccountResponse\x12P\n\x07\x43urrent\x12!.headrace_proto.v1.CurrentRequest\x1a\".headrace_proto.v1.CurrentResponse\x12N\n\x05Watch\x12\x1f.headrace_proto.v1.WatchRequest\x1a .headrace_proto.v1.WatchResponse(\x01\x30\x01\x12\x65\n\x06Status\x12,.headrace_proto.v1.SpoolServiceStatusRequest\x1a-.headrace_proto.v1.SpoolServiceStatusResponse\x12P\n\x07Inspect\x12!.headrace_proto.v1.InspectRequest\x1a\".headrace_proto.v1.InspectResponse\x12O\n\x06\x45xport\x12 .headrace_proto.v1.ExportRequest\x1a!.headrace_proto.v1.ExportResponse0\x01\x12P\n\x07Release\x12!.headrace_proto.v1.ReleaseRequest\x1a\".headrace_proto.v1.ReleaseResponse\x12J\n\x05Retry\x12\x1f.headrace_proto.v1.RetryRequest\x1a .headrace_proto.v1.RetryResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dheadrace_proto/v1/spool.proto\x12\x11headrace_proto.v1\x1a headrace_proto/v1/readings.proto\"\xaa\x01\n\x0ePublishRequest\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\x12%\n\x04lane\x18\x03 \x01(\x0e\x32\x17.headrace_proto.v1.Lane\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x0f\n\x07targets\x18\x05 \x03(\t\x12\r\n\x05\x62\x61tch\x18\x06 \x01(\x0c\x12\r\n\x05table\x18\x07 \x01(\t\x12\x13\n\x0bvalue_count\x18\x08 \x01(\x04\"\x11\n\x0fPublishResponse\" \n\x0e\x41\x63\x63ountRequest\x12\x0e\n\x06source\x18\x01 \x01(\t\"?\n\x0f\x41\x63\x63ountResponse\x12,\n\x08\x61\x63\x63ounts\x18\x01 \x03(\x0b\x32\x1a.headrace_proto.v1.Account\"o\n\x07\x41\x63\x63ount\x12\r\n\x05\x65poch\x18\x01 \x01(\x06\x12%\n\x04lane\x18\x02 \x01(\x0e\x32\x17.headrace_proto.v1.Lane\x12\r\n\x05\x66irst\x18\x03 \x01(\x04\x12\x0c\n\x04last\x18\x04 \x01(\x04\x12\x11\n\tdelivered\x18\x05 \x01(\x04\"\x1f\n\x0e\x43urrentRequest\x12\r\n\x05paths\x18\x01 \x03(\t\"A\n\x0f\x43urrentResponse\x12.\n\x05paths\x18\x01 \x03(\x0b\x32\x1f.headrace_proto.v1.PathReadings\"+\n\x0cWatchRequest\x12\x0b\n\x03\x61\x64\x64\x18\x01 \x03(\t\x12\x0e\n\x06remove\x18\x02 \x03(\t\"P\n\rWatchResponse\x12.\n\x05paths\x18\x01 \x03(\x0b\x32\x1f.headrace_proto.v1.PathReadings\x12\x0f\n\x07thinned\x18\x02 \x01(\x08\"\x1b\n\x19SpoolServiceStatusRequest\"\xba\x01\n\x1aSpoolServiceStatusResponse\x12\x12\n\nheld_bytes\x18\x01 \x01(\x04\x12\x11\n\tmax_bytes\x18\x02 \x01(\x04\x12\x30\n\x07targets\x18\x03 \x03(\x0b\x32\x1f.headrace_proto.v1.TargetStatus\x12\x31\n\x08warnings\x18\x04 \x03(\x0b\x32\x1f.headrace_proto.v1.SpoolWarning\x12\x10\n\x08renewals\x18\x05 \x01(\r\".\n\x0cSpoolWarning\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0e\n\x06remedy\x18\x02 \x01(\t\"\xfe\x01\n\x0cTargetStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0e\n\x06remedy\x18\x03 \x01(\t\x12\x17\n\x0fpending_batches\x18\x04 \x01(\x04\x12\x16\n\x0epending_values\x18\x05 \x01(\x04\x12\x16\n\x0eoldest_pending\x18\x06 \x01(\x03\x12\x18\n\x10\x64\x65livered_values\x18\x07 \x01(\x04\x12\x15\n\rlast_delivery\x18\x08 \x01(\x03\x12\x12\n\nconfigured\x18\t \x01(\x08\x12\x18\n\x10set_aside_values\x18\x14 \x01(\x04\x12\x18\n\x10set_aside_reason\x18\x15 \x01(\t\"\x10\n\x0eInspectRequest\"S\n\x0fInspectResponse\x12\x12\n\ndisk_bytes\x18\x01 \x01(\x04\x12,\n\x08holdings\x18\x02 \x03(\x0b\x32\x1a.headrace_proto.v1.Holding\"\x86\x01\n\x07Holding\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12%\n\x04lane\x18\x03 \x01(\x0e\x32\x17.headrace_proto.v1.Lane\x12\x0f\n\x07\x62\x61tches\x18\x04 \x01(\x04\x12\x0e\n\x06values\x18\x05 \x01(\x04\x12\x13\n\x0b\x61ge_seconds\x18\x06 \x01(\x01\"\x1f\n\rExportRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1f\n\x0e\x45xportResponse\x12\r\n\x05\x62\x61tch\x18\x01 \x01(\x0c\"\r\n\x0b\x43opyRequest\"\x1f\n\x0c\x43opyResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"8\n\x0eReleaseRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x16\n\x0eonly_set_aside\x18\x02 \x01(\x08\"!\n\x0fReleaseResponse\x12\x0e\n\x06values\x18\x01 \x01(\x04\"\x1e\n\x0cRetryRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\"\x1f\n\rRetryResponse\x12\x0e\n\x06values\x18\x01 \x01(\x04*>\n\x04Lane\x12\x14\n\x10LANE_UNSPECIFIED\x10\x00\x12\r\n\tLANE_LIVE\x10\x01\x12\x11\n\rLANE_BACKFILL\x10\x02\x32\xc7\x06\n\x0cSpoolService\x12P\n\x07Publish\x12!.headrace_proto.v1.PublishRequest\x1a\".headrace_proto.v1.PublishResponse\x12P\n\x07\x41\x63\x63ount\x12!.headrace_proto.v1.AccountRequest\x1a\".headrace_proto.v1.AccountResponse\x12P\n\x07\x43urrent\x12!.headrace_proto.v1.CurrentRequest\x1a\".headrace_proto.v1.CurrentResponse\x12N\n\x05Watch\x12\x1f.headrace_proto.v1.WatchRequest\x1a .headrace_proto.v1.WatchResponse(\x01\x30\x01\x12\x65\n\x06Status\x12,.headrace_proto.v1.SpoolServiceStatusRequest\x1a-.headrace_proto.v1.SpoolServiceStatusResponse\x12P\n\x07Inspect\x12!.headrace_proto.v1.InspectRequest\x1a\".headrace_proto.v1.InspectResponse\x12O\n\x06\x45xport\x12 .headrace_proto.v1.ExportRequest\x1a!.headrace_proto.v1.ExportResponse0\x01\x12I\n\x04\x43opy\x12\x1e.headrace_proto.v1.CopyRequest\x1a\x1f.headrace_proto.v1.CopyResponse0\x01\x12P\n\x07Release\x12!.headrace_proto.v1.ReleaseRequest\x1a\".headrace_proto.v1.ReleaseResponse\x12J\n\x05Retry\x12\x1f.headrace_proto.v1.RetryRequest\x1a .headrace_proto.v1.RetryResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'headrace_proto.v1.spool_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LANE']._serialized_start=1686
-  _globals['_LANE']._serialized_end=1748
+  _globals['_LANE']._serialized_start=1752
+  _globals['_LANE']._serialized_end=1814
   _globals['_PUBLISHREQUEST']._serialized_start=87
   _globals['_PUBLISHREQUEST']._serialized_end=257
   _globals['_PUBLISHRESPONSE']._serialized_start=259
@@ -55,29 +55,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SPOOLSERVICESTATUSREQUEST']._serialized_start=717
   _globals['_SPOOLSERVICESTATUSREQUEST']._serialized_end=744
   _globals['_SPOOLSERVICESTATUSRESPONSE']._serialized_start=747
-  _globals['_SPOOLSERVICESTATUSRESPONSE']._serialized_end=915
-  _globals['_SPOOLWARNING']._serialized_start=917
-  _globals['_SPOOLWARNING']._serialized_end=963
-  _globals['_TARGETSTATUS']._serialized_start=966
-  _globals['_TARGETSTATUS']._serialized_end=1220
-  _globals['_INSPECTREQUEST']._serialized_start=1222
-  _globals['_INSPECTREQUEST']._serialized_end=1238
-  _globals['_INSPECTRESPONSE']._serialized_start=1240
-  _globals['_INSPECTRESPONSE']._serialized_end=1323
-  _globals['_HOLDING']._serialized_start=1326
-  _globals['_HOLDING']._serialized_end=1460
-  _globals['_EXPORTREQUEST']._serialized_start=1462
-  _globals['_EXPORTREQUEST']._serialized_end=1493
-  _globals['_EXPORTRESPONSE']._serialized_start=1495
-  _globals['_EXPORTRESPONSE']._serialized_end=1526
-  _globals['_RELEASEREQUEST']._serialized_start=1528
-  _globals['_RELEASEREQUEST']._serialized_end=1584
-  _globals['_RELEASERESPONSE']._serialized_start=1586
-  _globals['_RELEASERESPONSE']._serialized_end=1619
-  _globals['_RETRYREQUEST']._serialized_start=1621
-  _globals['_RETRYREQUEST']._serialized_end=1651
-  _globals['_RETRYRESPONSE']._serialized_start=1653
-  _globals['_RETRYRESPONSE']._serialized_end=1684
-  _globals['_SPOOLSERVICE']._serialized_start=1751
-  _globals['_SPOOLSERVICE']._serialized_end=2515
+  _globals['_SPOOLSERVICESTATUSRESPONSE']._serialized_end=933
+  _globals['_SPOOLWARNING']._serialized_start=935
+  _globals['_SPOOLWARNING']._serialized_end=981
+  _globals['_TARGETSTATUS']._serialized_start=984
+  _globals['_TARGETSTATUS']._serialized_end=1238
+  _globals['_INSPECTREQUEST']._serialized_start=1240
+  _globals['_INSPECTREQUEST']._serialized_end=1256
+  _globals['_INSPECTRESPONSE']._serialized_start=1258
+  _globals['_INSPECTRESPONSE']._serialized_end=1341
+  _globals['_HOLDING']._serialized_start=1344
+  _globals['_HOLDING']._serialized_end=1478
+  _globals['_EXPORTREQUEST']._serialized_start=1480
+  _globals['_EXPORTREQUEST']._serialized_end=1511
+  _globals['_EXPORTRESPONSE']._serialized_start=1513
+  _globals['_EXPORTRESPONSE']._serialized_end=1544
+  _globals['_COPYREQUEST']._serialized_start=1546
+  _globals['_COPYREQUEST']._serialized_end=1559
+  _globals['_COPYRESPONSE']._serialized_start=1561
+  _globals['_COPYRESPONSE']._serialized_end=1592
+  _globals['_RELEASEREQUEST']._serialized_start=1594
+  _globals['_RELEASEREQUEST']._serialized_end=1650
+  _globals['_RELEASERESPONSE']._serialized_start=1652
+  _globals['_RELEASERESPONSE']._serialized_end=1685
+  _globals['_RETRYREQUEST']._serialized_start=1687
+  _globals['_RETRYREQUEST']._serialized_end=1717
+  _globals['_RETRYRESPONSE']._serialized_start=1719
+  _globals['_RETRYRESPONSE']._serialized_end=1750
+  _globals['_SPOOLSERVICE']._serialized_start=1817
+  _globals['_SPOOLSERVICE']._serialized_end=2656
 # @@protoc_insertion_point(module_scope)

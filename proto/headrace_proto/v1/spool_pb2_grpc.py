@@ -70,6 +70,11 @@ class SpoolServiceStub:
                 request_serializer=headrace__proto_dot_v1_dot_spool__pb2.ExportRequest.SerializeToString,
                 response_deserializer=headrace__proto_dot_v1_dot_spool__pb2.ExportResponse.FromString,
                 _registered_method=True)
+        self.Copy = channel.unary_stream(
+                '/headrace_proto.v1.SpoolService/Copy',
+                request_serializer=headrace__proto_dot_v1_dot_spool__pb2.CopyRequest.SerializeToString,
+                response_deserializer=headrace__proto_dot_v1_dot_spool__pb2.CopyResponse.FromString,
+                _registered_method=True)
         self.Release = channel.unary_unary(
                 '/headrace_proto.v1.SpoolService/Release',
                 request_serializer=headrace__proto_dot_v1_dot_spool__pb2.ReleaseRequest.SerializeToString,
@@ -137,6 +142,13 @@ class SpoolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Copy(self, request, context):
+        """Returns the spool's whole file as it stood at one moment, for a backup. Delivery goes on meanwhile.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Release(self, request, context):
         """Discards what waits for a target.
         """
@@ -188,6 +200,11 @@ def add_SpoolServiceServicer_to_server(servicer, server):
                     servicer.Export,
                     request_deserializer=headrace__proto_dot_v1_dot_spool__pb2.ExportRequest.FromString,
                     response_serializer=headrace__proto_dot_v1_dot_spool__pb2.ExportResponse.SerializeToString,
+            ),
+            'Copy': grpc.unary_stream_rpc_method_handler(
+                    servicer.Copy,
+                    request_deserializer=headrace__proto_dot_v1_dot_spool__pb2.CopyRequest.FromString,
+                    response_serializer=headrace__proto_dot_v1_dot_spool__pb2.CopyResponse.SerializeToString,
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
@@ -390,6 +407,33 @@ class SpoolService:
             '/headrace_proto.v1.SpoolService/Export',
             headrace__proto_dot_v1_dot_spool__pb2.ExportRequest.SerializeToString,
             headrace__proto_dot_v1_dot_spool__pb2.ExportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Copy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/headrace_proto.v1.SpoolService/Copy',
+            headrace__proto_dot_v1_dot_spool__pb2.CopyRequest.SerializeToString,
+            headrace__proto_dot_v1_dot_spool__pb2.CopyResponse.FromString,
             options,
             channel_credentials,
             insecure,

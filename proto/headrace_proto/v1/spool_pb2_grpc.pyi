@@ -52,6 +52,8 @@ class SpoolServiceStub:
     """Breaks the backlog down. Unlike Status, this goes through every batch."""
     Export: _grpc.UnaryStreamMultiCallable[_spool_pb2.ExportRequest, _spool_pb2.ExportResponse]
     """Returns what is undelivered, and changes nothing."""
+    Copy: _grpc.UnaryStreamMultiCallable[_spool_pb2.CopyRequest, _spool_pb2.CopyResponse]
+    """Returns the spool's whole file as it stood at one moment, for a backup. Delivery goes on meanwhile."""
     Release: _grpc.UnaryUnaryMultiCallable[_spool_pb2.ReleaseRequest, _spool_pb2.ReleaseResponse]
     """Discards what waits for a target."""
     Retry: _grpc.UnaryUnaryMultiCallable[_spool_pb2.RetryRequest, _spool_pb2.RetryResponse]
@@ -79,6 +81,8 @@ class SpoolServiceAsyncStub(SpoolServiceStub):
     """Breaks the backlog down. Unlike Status, this goes through every batch."""
     Export: _aio.UnaryStreamMultiCallable[_spool_pb2.ExportRequest, _spool_pb2.ExportResponse]  # type: ignore[assignment]
     """Returns what is undelivered, and changes nothing."""
+    Copy: _aio.UnaryStreamMultiCallable[_spool_pb2.CopyRequest, _spool_pb2.CopyResponse]  # type: ignore[assignment]
+    """Returns the spool's whole file as it stood at one moment, for a backup. Delivery goes on meanwhile."""
     Release: _aio.UnaryUnaryMultiCallable[_spool_pb2.ReleaseRequest, _spool_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Discards what waits for a target."""
     Retry: _aio.UnaryUnaryMultiCallable[_spool_pb2.RetryRequest, _spool_pb2.RetryResponse]  # type: ignore[assignment]
@@ -145,6 +149,14 @@ class SpoolServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_spool_pb2.ExportResponse], _abc.AsyncIterator[_spool_pb2.ExportResponse]]:
         """Returns what is undelivered, and changes nothing."""
+
+    @_abc_1.abstractmethod
+    def Copy(
+        self,
+        request: _spool_pb2.CopyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_spool_pb2.CopyResponse], _abc.AsyncIterator[_spool_pb2.CopyResponse]]:
+        """Returns the spool's whole file as it stood at one moment, for a backup. Delivery goes on meanwhile."""
 
     @_abc_1.abstractmethod
     def Release(

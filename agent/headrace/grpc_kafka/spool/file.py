@@ -45,6 +45,8 @@ class SpoolFile:
         self.disk = Disk(path)
         self.generation = 0
         """Rises whenever another file takes over."""
+        self.renewals = 0
+        """How many files were given up."""
         self.is_stand_in = True
         self._is_closed = False
         self._opened = opened
@@ -186,6 +188,7 @@ class SpoolFile:
         self._opened(self._db)
 
     def _give_up(self, what: str) -> None:
+        self.renewals += 1
         self._stand_in()
         if self.path.exists():
             kept = keep_damaged(self.path)
