@@ -87,12 +87,12 @@ def test_tags_are_listed_and_read_across_monthly_tables_and_stay_listed_without_
     settings = {"dataPointColumns": ["tag"], "name": "m", "columns": [{"dataPoint": "kw", "unit": "kW"}]}
     with hosted(tmp_path, sqlite, ["m_*"], **settings) as source:
         source.read_all()
-        source.until(lambda: len(source.session.listing.catalog.folders[0].points) == 3)
+        source.until(lambda: len(source.session.catalog.response.folders[0].points) == 3)
         both, odd, absent = history(source, "plant/m/both.kw", "plant/m/a/b.c.kw", "plant/m/e.kw", **ALWAYS)
     assert ([value for _, value in pairs(both)], [value for _, value in pairs(odd)]) == ([1, 2], [1])
     assert absent.refusal.cause == source_pb2.CAUSE_UNKNOWN_PATH
     with hosted(tmp_path, sqlite, ["m_*"], **settings) as unconnected:
-        (folder,) = unconnected.session.listing.catalog.folders
+        (folder,) = unconnected.session.catalog.response.folders
     listed = {(f"{folder.path}/{point.name}", point.unit) for point in folder.points}
     assert listed == {(f"plant/m/{tag}.kw", "kW") for tag in ("a/b.c", "both", "d")}
 
@@ -104,7 +104,7 @@ def test_a_dropped_table_keeps_its_paths_and_gives_its_fault(tmp_path, sqlite):
     sqlite.execute("DROP TABLE m")
     with hosted(tmp_path, sqlite) as source:
         (answer,) = history(source, "plant/m/kw")
-        assert [folder.path for folder in source.session.listing.catalog.folders] == ["plant/m"]
+        assert [folder.path for folder in source.session.catalog.response.folders] == ["plant/m"]
     assert answer.refusal.cause == source_pb2.CAUSE_SOURCE_FAULT
 
 
