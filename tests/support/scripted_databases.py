@@ -22,6 +22,7 @@ class ScriptedOracle:
         leader = ("SYS_NC00004$", 'SYS_EXTRACT_UTC("TS")') if time_type == INSTANT else ("TS", None)
         self.answers = answers | {
             "DB_NAME": [("PLANT",)],
+            "uniqueness": [("PK", "ID", None)] if way == "key" else [],
             "all_objects": [("SCADA", "LOG M", "VIEW" if way == "view" else "TABLE", "READER")],
             "all_tab_columns": [("ID", "INTEGER"), ("TS", time_type), *((name, name) for name in ORACLE_TYPES)],
             "all_constraints": [("ID",)] if way == "key" else [],
@@ -71,6 +72,7 @@ class ScriptedSqlServer:
         key = 1 if way == "key" else None
         self._answers = {
             "SERVERPROPERTY": [("16.0.1000.6", "plant", snapshots)],
+            "is_unique": [(1, "id", 0)] if key else [],
             "sys.objects": [("dbo", "a]b", way == "view", 1, 7)],
             "sys.columns": [
                 ("id", "int", key),

@@ -1,7 +1,8 @@
 """What a database says of its tables."""
 
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Kind(Enum):
@@ -45,6 +46,23 @@ class Entry(NamedTuple):
     """The database's own identifier, where it has one."""
 
 
+class UniqueKey(NamedTuple):
+    """A unique constraint or index over every row."""
+
+    columns: tuple[Column, ...]
+    nullable: bool
+
+
+def unique_keys(parts: Iterable[Sequence[Any]], columns: Iterable[Column]) -> tuple[UniqueKey, ...]:
+    """Each part is an index, one of its columns' names, and whether that may be NULL. An expression makes no key."""
+    by_name = {column.name: column for column in columns}
+    indexes: dict[object, dict[str, bool]] = {}
+    for index, name, nullable in parts:
+        indexes.setdefault(index, {})[name] = bool(nullable)
+    whole = sorted((sorted(own), any(own.values())) for own in indexes.values() if by_name.keys() >= own.keys())
+    return tuple(UniqueKey(tuple(map(by_name.__getitem__, names)), nullable) for names, nullable in whole)
+
+
 class Relation(NamedTuple):
     entry: Entry
     sql: str
@@ -56,6 +74,12 @@ class Relation(NamedTuple):
     is_query: bool = False
     prelude: str = ""
     """What must open each statement on it: a query's WITH clause, where that cannot be nested."""
+    unique_keys: tuple[UniqueKey, ...] = ()
+    """They may include the primary key."""
+    aggregates: bool = False
+    """Whether each row is known to sum up others."""
+    count_column: Column | None = None
+    """Was added to a query that groups, and is outside `columns`."""
 
     @property
     def integer_key(self) -> Column | None:

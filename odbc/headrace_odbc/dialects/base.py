@@ -82,6 +82,10 @@ class Dialect(ABC):
     @abstractmethod
     def estimate_rows(self, relation: Relation) -> int | None: ...
 
+    def definition(self, entry: Entry) -> str:
+        """A view's SQL, if this account may see it."""
+        return ""
+
     def is_internal(self, entry: Entry) -> bool:
         """Whether the database keeps this table for itself, so that no pattern means it."""
         return False

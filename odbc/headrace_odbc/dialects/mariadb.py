@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.errors import Busy, Fault, Unreachable
 from headrace.timestamps.units import SECOND
 from headrace_odbc.client import values
-from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation
+from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation, unique_keys
 from headrace_odbc.client.sql_text import ALWAYS, Sql, select_list
 from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
@@ -58,6 +58,15 @@ _OF_TABLE = "WHERE table_schema = ? AND table_name = ?"
 _SORTS = "SHOW SESSION STATUS WHERE Variable_name IN ('Sort_scan', 'Sort_range')"
 
 
+class _IndexPart(NamedTuple):
+    name: str
+    place: int
+    column: str
+    sorted_whole: bool
+    unique: bool
+    nullable: bool
+
+
 class Mariadb(Dialect):
     buffer_cells = 1_000_000
     grammar = "mysql"
@@ -99,9 +108,17 @@ class Mariadb(Dialect):
         source = self.qualified(entry)
         listed = self.connection.rows(f"SHOW COLUMNS FROM {source}")
         columns = {row[0]: Column(row[0], *_kind_and_type(row[1])) for row in listed}
-        key = [name for index, _, name, _ in self._index_parts(entry) if index == "PRIMARY"]
+        parts = self._index_parts(entry)
+        key = [part.column for part in parts if part.name == "PRIMARY"]
         primary_key = tuple(columns[name] for name in key) if columns.keys() >= set(key) else ()
-        return Relation(entry, source, tuple(columns.values()), primary_key)
+        unique = unique_keys(((p.name, p.column, p.nullable) for p in parts if p.unique), columns.values())
+        return Relation(entry, source, tuple(columns.values()), primary_key, unique_keys=unique)
+
+    def definition(self, entry: Entry) -> str:
+        what = _TEXT.expression.format("view_definition")  # empty without the right to SHOW VIEW
+        statement = Sql(f"SELECT {what} AS c0 FROM information_schema.views {_OF_TABLE}", (entry.schema, entry.name))
+        found = self.connection.rows(statement) if entry.view else []
+        return (found and _TEXT.one(found[0][0])) or ""
 
     def described_column(self, query: Relation, described: Any) -> Column:
         column = super().described_column(query, described)
@@ -125,15 +142,15 @@ class Mariadb(Dialect):
                 raise
         return None
 
-    def _index_parts(self, entry: Entry) -> list[tuple[str, int, str, bool]]:
-        """Each index's name, and each of its columns' place, name, and whether it is there whole and sorted."""
+    def _index_parts(self, entry: Entry) -> list[_IndexPart]:
         what = "index_name, seq_in_index, column_name, sub_part IS NULL AND index_type = 'BTREE'"
+        what += ", non_unique = 0, nullable = 'YES'"
         statement = Sql(f"SELECT {what} FROM information_schema.statistics {_OF_TABLE}", (entry.schema, entry.name))
-        return [] if entry.view else sorted(map(tuple, self.connection.rows(statement)))
+        return [] if entry.view else sorted(map(_IndexPart._make, self.connection.rows(statement)))
 
     def seeks(self, relation: Relation, column: Column) -> bool:
         if not relation.entry.view:
-            return any(part[1:] == (1, column.name, True) for part in self._index_parts(relation.entry))
+            return any(part[1:4] == (1, column.name, True) for part in self._index_parts(relation.entry))
         # EXPLAIN wants rights to the view's tables. So ask for the newest row, and see whether that took a sort.
         rows, ref = self.connection.rows, self.ref(column)
         self._limit_statements(min(1, self.connection.command_timeout))

@@ -12,7 +12,7 @@ from headrace.batches.values import shortest_single
 from headrace.errors import Busy, Fault, Unreachable
 from headrace_odbc.client import values
 from headrace_odbc.client.connection_string import APPLICATION
-from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation
+from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation, unique_keys
 from headrace_odbc.client.sql_text import Sql, select_list, sql
 from headrace_odbc.client.values import Bundle, Cells, Selected
 from headrace_odbc.dialects.base import Dialect
@@ -111,6 +111,12 @@ SELECT c.column_name FROM all_constraints k
 JOIN all_cons_columns c ON c.owner = k.owner AND c.constraint_name = k.constraint_name
 WHERE k.constraint_type = 'P' AND k.status = 'ENABLED' AND k.owner = TO_CHAR(?) AND k.table_name = TO_CHAR(?)
 ORDER BY c.position"""
+_UNIQUE_KEYS = """
+SELECT i.index_name, c.column_name, NULLIF(a.nullable, 'N') FROM all_indexes i
+JOIN all_ind_columns c ON c.index_owner = i.owner AND c.index_name = i.index_name
+LEFT JOIN all_tab_columns a ON a.owner = i.table_owner AND a.table_name = i.table_name AND a.column_name = c.column_name
+WHERE i.uniqueness = 'UNIQUE' AND i.table_owner = TO_CHAR(?) AND i.table_name = TO_CHAR(?)"""
+_DEFINITION = "SELECT text FROM all_views WHERE owner = TO_CHAR(?) AND view_name = TO_CHAR(?)"
 # Bitmap and reverse-key indexes give no order. One on a time with a zone, or a descending one, is on an expression.
 _INDEX_LEADERS = """
 SELECT c.column_name, e.column_expression FROM all_indexes i
@@ -168,7 +174,12 @@ class Oracle(Dialect):
         columns = {name: _column(name, declared) for name, declared in self.connection.rows(Sql(_COLUMNS, table))}
         key = [row[0] for row in self.connection.rows(Sql(_PRIMARY_KEY, table))]
         primary_key = tuple(columns[name] for name in key) if columns.keys() >= set(key) else ()
-        return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key)
+        unique = unique_keys(self.connection.rows(Sql(_UNIQUE_KEYS, table)), columns.values())
+        return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key, unique_keys=unique)
+
+    def definition(self, entry: Entry) -> str:
+        found = self.connection.rows(Sql(_DEFINITION, (entry.schema, entry.name))) if entry.view else []
+        return (found and found[0][0]) or ""
 
     def query_columns(self, query: Relation) -> tuple[Column, ...]:
         """ODBC describes times alike, zone or not, and NUMBER as a double. DUMP tells each type, and reads no row."""

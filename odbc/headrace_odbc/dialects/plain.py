@@ -12,7 +12,7 @@ from headrace.batches.values import shortest_single
 from headrace.errors import Busy, Fault, Unreachable
 from headrace_odbc.client import values
 from headrace_odbc.client.connection import Rows
-from headrace_odbc.client.schema import Column, Entry, Kind, Relation
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation, unique_keys
 from headrace_odbc.client.sql_text import Excerpt, Sql, sql
 from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
@@ -85,7 +85,10 @@ class Plain(Dialect):
         parts = self._if_supported(lambda cursor: cursor.primaryKeys(**table))
         key = [row[3] for row in sorted(parts, key=lambda row: row[4]) if _is_of(row, entry)]
         primary_key = tuple(columns[name] for name in key) if columns.keys() >= set(key) else ()
-        return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key)
+        nullable = {row[3]: row[10] != pyodbc.SQL_NO_NULLS for row in listed}
+        whole = [row for row in self._statistics(entry) if row[3] == 0 and not row[12]]  # unique, with no filter
+        unique = unique_keys(((row[5], row[8], nullable.get(row[8])) for row in whole), columns.values())
+        return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key, unique_keys=unique)
 
     def seeks(self, relation: Relation, column: Column) -> bool:
         return any(row[7] == 1 and row[8] == column.name for row in self._statistics(relation.entry))

@@ -13,7 +13,7 @@ from types import MappingProxyType
 from headrace.errors import Fault
 from headrace_odbc.client import values
 from headrace_odbc.client.connection import Rows
-from headrace_odbc.client.schema import Column, Entry, Kind, Relation
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation, unique_keys
 from headrace_odbc.client.sql_text import Sql, sql
 from headrace_odbc.client.values import Bundle, Cells, Selected
 from headrace_odbc.dialects.base import Dialect
@@ -39,7 +39,7 @@ _SELECTED = {
     "timestamptz": Selected("({} AT TIME ZONE 'UTC')::text", values.iso_utc),
 }
 _ENTRIES = """
-SELECT n.nspname::text, c.relname::text, (c.relkind = 'v')::int, pg_table_is_visible(c.oid)::int, c.oid::int8
+SELECT n.nspname::text, c.relname::text, c.relkind::text, pg_table_is_visible(c.oid)::int, c.oid::int8
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_|^information_schema$'"""
 _COLUMNS = """
@@ -60,6 +60,12 @@ _PRIMARY_KEY = """
 SELECT unnest(k.conkey) FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid
 WHERE k.contype = 'p' AND c.oid = CAST(? AS int8)::oid
   AND NOT (c.relkind = 'r' AND c.relhassubclass AND cardinality(k.conkey) = 1)"""
+_UNIQUE_KEYS = """
+SELECT i.indexrelid::int8, a.attname::text, (NOT a.attnotnull)::int
+FROM pg_index i JOIN pg_class c ON c.oid = i.indrelid CROSS JOIN generate_series(0, array_length(i.indclass, 1) - 1) n
+LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[n]
+WHERE c.oid = CAST(? AS int8)::oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
+  AND NOT (c.relkind = 'r' AND c.relhassubclass)"""
 _ESTIMATE = """
 SELECT sum(reltuples)::int8 FROM pg_class WHERE reltuples > 0 AND relkind <> 'p' AND oid IN (
   SELECT CAST(? AS int8)::oid UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = CAST(? AS int8)::oid)"""
@@ -114,14 +120,21 @@ class Postgres(Dialect):
 
     def entries(self) -> list[Entry]:
         listed = self.connection.rows(_ENTRIES)
-        return [Entry(schema, name, bool(view), bool(visible), oid) for schema, name, view, visible, oid in listed]
+        self._materialized = {oid for _, _, kind, _, oid in listed if kind == "m"}
+        return [Entry(schema, name, kind == "v", bool(visible), oid) for schema, name, kind, visible, oid in listed]
 
     def describe(self, entry: Entry) -> Relation:
         listed = sorted(map(tuple, self.connection.rows(Sql(_COLUMNS, (entry.number,)))))
         columns = {number: Column(name, _KINDS.get(kind, Kind.OTHER), kind) for number, name, kind in listed}
         key = [row[0] for row in self.connection.rows(Sql(_PRIMARY_KEY, (entry.number,)))]
         primary_key = tuple(columns[number] for number in key) if columns.keys() >= set(key) else ()
-        return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key)
+        unique = unique_keys(self.connection.rows(Sql(_UNIQUE_KEYS, (entry.number,))), columns.values())
+        return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key, unique_keys=unique)
+
+    def definition(self, entry: Entry) -> str:
+        if not entry.view and entry.number not in self._materialized:
+            return ""
+        return self.connection.rows(Sql("SELECT pg_get_viewdef(CAST(? AS int8)::oid)", (entry.number,)))[0][0] or ""
 
     def query_columns(self, query: Relation) -> tuple[Column, ...]:
         names = [described[0] for described in self.described(query)]

@@ -7,13 +7,16 @@ from functools import cache, partial
 from typing import Any
 
 from headrace.errors import Fault
-from headrace_odbc.client.schema import Column, Entry, Kind, Relation
+from headrace_odbc.client.schema import Column, Entry, Kind, Relation, unique_keys
 from headrace_odbc.client.sql_text import Sql, select_list
 from headrace_odbc.client.values import Cells, Selected
 from headrace_odbc.dialects.base import Dialect
 
 _ROW_ID_NAMES = ("_rowid_", "rowid", "oid")
 _LONG_LABEL = "c" * 290
+_UNIQUE_KEYS = """
+SELECT i.seq, x.name, NOT c."notnull" FROM pragma_index_list(?) i JOIN pragma_index_info(i.name) x
+LEFT JOIN pragma_table_xinfo(?) c ON c.cid = x.cid WHERE i."unique" AND NOT i.partial"""
 _UNSORTED = re.compile("TEMP B-TREE|MATERIALIZE|CO-ROUTINE|AUTOMATIC")
 
 
@@ -42,7 +45,13 @@ class Sqlite(Dialect):
             column for _, column in sorted((row[2], c) for row, c in zip(listed, columns, strict=True) if row[2])
         )
         row_id = None if entry.view else self._row_id(entry, columns, key)
-        return Relation(entry, self.quote(entry.name), columns, key, row_id)
+        unique = () if entry.view else unique_keys(rows(Sql(_UNIQUE_KEYS, (entry.name,) * 2)), columns)
+        return Relation(entry, self.quote(entry.name), columns, key, row_id, unique_keys=unique)
+
+    def definition(self, entry: Entry) -> str:
+        statement = Sql("SELECT sql FROM sqlite_master WHERE type = 'view' AND name = ?", (entry.name,))
+        found = self.connection.rows(statement) if entry.view else []
+        return found[0][0] if found else ""
 
     def is_internal(self, entry: Entry) -> bool:
         return entry.name.startswith("sqlite_")

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from headrace.errors import Busy, Fault, Unreachable
 from headrace.timestamps.units import to_micros
 from headrace_odbc.client import values
-from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation
+from headrace_odbc.client.schema import DATED, Column, Entry, Kind, Relation, unique_keys
 from headrace_odbc.client.sql_text import Sql, sql
 from headrace_odbc.client.values import Selected
 from headrace_odbc.dialects.base import Dialect
@@ -72,6 +72,11 @@ FROM sys.columns c
 LEFT JOIN sys.indexes i ON i.object_id = c.object_id AND i.is_primary_key = 1
 LEFT JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id AND k.column_id = c.column_id
 WHERE c.object_id = ? ORDER BY c.column_id"""
+_UNIQUE_KEYS = """
+SELECT i.index_id, c.name, CAST(c.is_nullable AS int) FROM sys.indexes i
+JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id AND k.key_ordinal > 0
+JOIN sys.columns c ON c.object_id = k.object_id AND c.column_id = k.column_id
+WHERE i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 AND i.is_hypothetical = 0 AND i.object_id = ?"""
 _QUERY_COLUMNS = """
 SELECT name, COALESCE(TYPE_NAME(system_type_id), user_type_name)
 FROM sys.dm_exec_describe_first_result_set(CAST(? AS nvarchar(max)), NULL, 0)
@@ -131,7 +136,13 @@ class SqlServer(Dialect):
         listed = self.connection.rows(Sql(_COLUMNS, (entry.number,)))
         columns = tuple(Column(name, _KINDS.get(kind, Kind.OTHER), kind) for name, kind, _ in listed)
         key = sorted((row[2], column) for row, column in zip(listed, columns, strict=True) if row[2])
-        return Relation(entry, self.qualified(entry), columns, tuple(column for _, column in key))
+        unique = unique_keys(self.connection.rows(Sql(_UNIQUE_KEYS, (entry.number,))), columns)
+        return Relation(entry, self.qualified(entry), columns, tuple(column for _, column in key), unique_keys=unique)
+
+    def definition(self, entry: Entry) -> str:
+        # NULL without the permission VIEW DEFINITION.
+        found = self.connection.rows(Sql("SELECT OBJECT_DEFINITION(?)", (entry.number,))) if entry.view else []
+        return (found and found[0][0]) or ""
 
     def query_columns(self, query: Relation) -> tuple[Column, ...]:
         self.described(query)  # raises what is wrong with it

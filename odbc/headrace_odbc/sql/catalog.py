@@ -1,5 +1,6 @@
 """The mapped tables of one session, as they are now."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -15,22 +16,30 @@ from headrace_odbc.sql.settings import SqlSettings
 from headrace_odbc.sql.table import SqlTable
 from headrace_odbc.sql.table_patterns import Listed, listed
 
+_COUNT_COLUMN = "headrace$count"
+_MAY_AGGREGATE = re.compile(r"\bGROUP\b|\w\s*\(", re.IGNORECASE)
+_READ_FROM = re.compile(r"""\b(?:FROM|JOIN)[\s(]+(?:\S+\.)?["`\[]?(\w+)""", re.IGNORECASE)
+
 
 class Catalog:
     def __init__(self, dialect: Dialect, settings: SqlSettings) -> None:
         self._dialect, self._settings = dialect, settings
         self._tables: dict[tuple[int, str], SqlTable] = {}
         self._lookups: dict[tuple[Entry, str, str], Lookup] = {}
-        self._queries: dict[int, Relation] = {}
+        self._queries: dict[tuple[int, bool], Relation] = {}
         # These last for one listing.
         self._described: dict[Entry, Relation] = {}
+        self._by_name: dict[str, Entry] = {}
+        self._aggregating: dict[Entry, bool] = {}
         self._paths: dict[str, set[str]] = {}
         self._last_claim: dict[str, Shape] = {}
 
     def tables(self) -> list[SqlTable | BrokenTable]:
         dialect = self._dialect
-        names = table_names(dialect.entries(), dialect.database)
-        self._described, self._paths, self._last_claim = {}, {}, {}
+        entries = dialect.entries()
+        names = table_names(entries, dialect.database)
+        self._by_name = {entry.name.casefold(): entry for entry in sorted(entries, key=lambda entry: entry.visible)}
+        self._described, self._aggregating, self._paths, self._last_claim = {}, {}, {}, {}
         found: list[SqlTable | BrokenTable] = []
         current, doubtful = {}, {}
         for number, each in self._listed(names):
@@ -78,21 +87,47 @@ class Catalog:
     def _describe(self, entry: Entry) -> Relation:
         if entry not in self._described:
             relation = self._dialect.describe(entry)
-            self._described[entry] = relation._replace(columns=shared(relation.columns))
+            self._described[entry] = relation._replace(columns=shared(relation.columns), aggregates=self._sums(entry))
         return self._described[entry]
+
+    def _sums(self, entry: Entry) -> bool:
+        """Whether it is a view that aggregates, or that reads one which does."""
+        if entry not in self._aggregating:
+            self._aggregating[entry] = False  # its own name may stand in it
+            text = self._dialect.definition(entry)
+            self._aggregating[entry] = self._aggregates(text) or self._reads_sums(text)
+        return self._aggregating[entry]
+
+    def _aggregates(self, text: str) -> bool:
+        if not _MAY_AGGREGATE.search(text):
+            return False
+        from headrace_odbc.sql.aggregation import aggregates  # sqlglot is large
+
+        return aggregates(text, self._dialect.grammar)
+
+    def _reads_sums(self, text: str) -> bool:
+        read = (self._by_name.get(name.casefold()) for name in _READ_FROM.findall(text))
+        return any(map(self._sums, filter(None, read)))
 
     def _query(self, number: int, text: str, entry: Entry) -> Relation:
         from headrace_odbc.sql.user_query import subquery
 
         dialect = self._dialect
-        if number not in self._queries:
+        reads_sums = self._reads_sums(text)
+        if (number, reads_sums) not in self._queries:
+            count = "" if reads_sums else f"{dialect.count}(*) AS {dialect.quote(_COUNT_COLUMN)}"
             try:
-                source, prelude = subquery(text, dialect.grammar, dialect.nests_with)
+                source, prelude = subquery(text, dialect.grammar, dialect.nests_with, count)
             except ValueError as refusal:
                 raise Fault(f'"{entry.name}" is refused: {refusal}') from None
-            self._queries[number] = Relation(entry, source, (), prelude=prelude, is_query=True)
-        relation = self._queries[number]
-        return relation._replace(columns=dialect.query_columns(relation))
+            sums = reads_sums or self._aggregates(text)
+            relation = Relation(entry, source, (), prelude=prelude, is_query=True, aggregates=sums)
+            self._queries[number, reads_sums] = relation
+        relation = self._queries[number, reads_sums]
+        columns = dialect.query_columns(relation)
+        if columns[-1].name == _COUNT_COLUMN:
+            return relation._replace(columns=columns[:-1], count_column=columns[-1])
+        return relation._replace(columns=columns)
 
     def _lookup(self, names: Names[Entry], settings: LookupSettings) -> Lookup:
         relation = self._describe(names.find(settings.table))

@@ -85,6 +85,10 @@ class RowSettings(Options):
     """Which end of its interval a timestamp names."""
     order_column: OptionalName = Field(None, json_schema_extra=hints.COLUMN)
     """A column that rises as rows are inserted. It tells the two occurrences of the repeated hour apart."""
+    key_columns: Names = Field(default_factory=list, json_schema_extra=hints.COLUMN)
+    """Columns that identify a row, where the database declares no key. They tell a changed row from a new one."""
+    deletes: Annotated[Literal["keep", "send"], BeforeValidator(folded)] = "keep"
+    """With "send", a row that is deleted is retracted from consumers. A purge of the oldest rows never is."""
     data_point_columns: Names = Field(default_factory=list, json_schema_extra=hints.COLUMN)
     """Columns whose values name the series to which a row belongs."""
     lookup: LookupSettings | None = None
@@ -111,6 +115,8 @@ class RowSettings(Options):
     def _have_what_each_needs(self) -> Self:
         if self.quality_map and not self.quality_column:
             raise ValueError("qualityMap needs a qualityColumn. Name the column whose values it translates.")
+        if self.deletes == "send" and not self.timestamp_column:
+            raise ValueError('"deletes": "send" needs a timestampColumn. Name one, or remove deletes.')
         for name in ("lookup", "milliseconds_column"):
             if getattr(self, name) and not self.timestamp_column:
                 raise ValueError(f"{to_camel(name)} needs a timestampColumn. Name one, or remove {to_camel(name)}.")

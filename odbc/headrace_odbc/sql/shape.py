@@ -1,6 +1,6 @@
 """Fits a mapping to the columns of one table."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from headrace.base.names import fill
@@ -15,6 +15,7 @@ from headrace_odbc.sql.table_patterns import Listed
 from headrace_odbc.sql.time_columns import time_selection
 
 ROW_ID = "$rowid"
+COUNT = "$count"
 
 
 class TableFit:
@@ -30,6 +31,7 @@ class TableFit:
         self._relation, self._rows, self._spelling = relation, rows, listed.spelling
         self._hidden = relation.row_id if relation.row_id and relation.row_id not in relation.columns else None
         self._by_name = {c.name: c for c in relation.columns} | ({ROW_ID: self._hidden} if self._hidden else {})
+        self._by_name |= {COUNT: relation.count_column} if relation.count_column else {}
 
         self.notes: list[Note] = []
         self.watermark = self.column(options.watermark_column) if options.watermark_column else None
@@ -47,7 +49,10 @@ class TableFit:
         time = self.timestamps.time if self.timestamps else TimeColumns(())
         self.series = [mapped[spelling] for spelling in rows.series_columns]
         identifying = {*(mapped[spelling] for spelling in time.all_columns), *self.series}
-        key = () if identifying.issuperset(relation.primary_key) else relation.primary_key
+        self.named_key = tuple(map(self.column, rows.key_columns))
+        keys = (self.named_key, relation.primary_key, *(each.columns for each in relation.unique_keys))
+        unique = any(identifying.issuperset(each) for each in keys if each)
+        key = () if unique else self.named_key or _declared_key(relation, self.time_columns)
         rising = next((each for each in (relation.integer_key, self._hidden) if each and each not in identifying), None)
         entry, part = relation.entry, listed.match or relation.entry.name
         codes = tuple((as_name(value), code) for value, code in rows.quality_map.items())
@@ -70,6 +75,10 @@ class TableFit:
                 options.back_fill_depth,
                 may_rest=listed.match is not None and isinstance(rows, SeriesSettings) and bool(time.columns),
             ),
+            unique=unique and bool(time.columns),
+            sends_deletes=rows.deletes == "send",
+            aggregates=relation.aggregates and bool(time.columns),
+            count_column=COUNT if relation.count_column and time.columns else None,
         )
         vars(self).pop("_names", None)  # it is large, and needed again only for a name in another spelling
 
@@ -95,3 +104,18 @@ class TableFit:
         )
         self.notes += expansion.notes()
         return expansion.points
+
+
+def _declared_key(relation: Relation, time_columns: Collection[Column]) -> tuple[Column, ...]:
+    """A natural key outlasts REPLACE, which gives the row a new id."""
+    primary = relation.primary_key
+    if len(primary) > 1 and set(primary).isdisjoint(time_columns):
+        return primary
+    surrogate = set(primary).difference(time_columns)
+    # One that may be NULL and lacks the time is often filled in later, as the number of a work order is.
+    natural = [
+        key.columns
+        for key in relation.unique_keys
+        if surrogate.isdisjoint(key.columns) and not (key.nullable and set(key.columns).isdisjoint(time_columns))
+    ]
+    return min(natural, key=lambda columns: (set(columns).isdisjoint(time_columns), len(columns)), default=primary)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from headrace_odbc.sql.aggregation import add_count
 from headrace_odbc.sql.query_guard import refuse_harm
 from headrace_odbc.sql.query_tokens import Group, Node, Word, grouped, key, levels, spell
 
@@ -47,10 +48,13 @@ def in_some_dialect(attempt: Callable[[str], object]) -> None:
     raise refusals[0]
 
 
-def subquery(text: str, dialect: str, nests_with: bool) -> Subquery:
+def subquery(text: str, dialect: str, nests_with: bool, count: str = "") -> Subquery:
+    """A query that groups gets `count` as its last column, where that is safe."""
     nodes = grouped(text, dialect)
     clean(nodes)
     drop_order(nodes)
+    if count:
+        add_count(nodes, count)
     prelude, body = split_prelude(nodes, nests_with)
     return Subquery(f"({spell(body).strip()})", f"{spell(prelude).strip()} " if prelude else "")
 
