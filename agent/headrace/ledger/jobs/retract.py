@@ -127,6 +127,8 @@ def _put_right(path_set: PathSet, shape: Shape, readers: Sequence[TableLedger]) 
             by_settings[partition.time_settings].append(partition)
         for partitions in by_settings.values():
             yield from _Reclassifier(ledger, path_set, partitions, outcome).run()
+    if outcome.misdated:
+        path_set.strand_forgotten()
     if outcome.has_marks:
         yield from _retract(path_set, shape, readers)
         path_set.unmark_misdated()

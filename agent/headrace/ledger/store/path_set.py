@@ -90,7 +90,10 @@ class PathSet:
         ).fetchall()
 
     def free_seqs(self, instants: Sequence[int], series: Sequence[int], reuse: bool) -> list[int]:
-        """For each new row, a seq that no entry has at its instant. Without `reuse`, none that was ever used."""
+        """For each new row, a seq that no entry has at its instant.
+
+        With `reuse` it may be that of a forgotten row, which it then corrects, unless that was another row misdated.
+        """
         if not instants:
             return []
         first, last = min(instants), max(instants)
@@ -101,7 +104,7 @@ class PathSet:
                 self._own | {"instants": json.dumps(list(set(instants)))},
             ):
                 taken[instant, own_series].add(seq)
-        forgotten = {} if reuse else self.forgotten(first, last)
+        forgotten = self.forgotten(first, last, only_misdated=reuse)
         if not forgotten and not taken and len(set(instants)) == len(instants):
             return [0] * len(instants)
         places = list(zip(instants, series, strict=True))
@@ -123,16 +126,21 @@ class PathSet:
         left = self.at({(entry.instant, entry.series) for entry in entries})
         known = {entry.address[1:] for twins in left.values() for entry in twins}
         self._db.executemany(
-            """INSERT INTO forgotten VALUES (?1, ?2, ?3, ?3, ?4 + 1) ON CONFLICT (book, day) DO
+            """INSERT INTO forgotten VALUES (?1, ?2, ?3, ?3, ?4 + 1, 0) ON CONFLICT (book, day) DO
             UPDATE SET first = min(first, ?3), last = max(last, ?3), next_seq = max(next_seq, ?4 + 1)""",
             ((self.id, e.instant // DAY, e.instant, e.seq) for e in entries if e.address[1:] not in known),
         )
 
-    def forgotten(self, first: int, last: int) -> dict[int, Forgotten]:
+    def forgotten(self, first: int, last: int, only_misdated: bool = False) -> dict[int, Forgotten]:
         """By day, near these instants."""
         found = "SELECT day, first, last, next_seq FROM forgotten WHERE book = ? AND day BETWEEN ? AND ?"
+        found += " AND misdated" if only_misdated else ""
         days = ((day, Forgotten(*rest)) for day, *rest in self._db.execute(found, (self.id, first // DAY, last // DAY)))
         return {day: left for day, left in days if left.first <= last and left.last >= first}
+
+    def strand_forgotten(self) -> None:
+        """Whatever has been forgotten so far was sent under time settings that were wrong."""
+        self._db.execute("UPDATE forgotten SET misdated = 1 WHERE book = ?", [self.id])
 
     def only_in(self, partitions: Collection[int]) -> tuple[int, int, int]:
         """How many sent entries have no twin outside these partitions, and if any, their first and last instant."""

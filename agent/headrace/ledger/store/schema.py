@@ -14,6 +14,7 @@ MIGRATIONS = [
         "ALTER TABLE entries ADD weight INTEGER",
         "ALTER TABLE entries ADD arrived INTEGER",
         "ALTER TABLE days ADD deleted DEFAULT 0",
+        "ALTER TABLE forgotten ADD misdated DEFAULT 0",
         *_NAMES,
     ),
 ]
@@ -52,7 +53,7 @@ FORMAT = Format(
         part INTEGER, id TEXT, stamp INTEGER, rows INTEGER, seen INTEGER, stored BLOB, PRIMARY KEY (part, id, stamp));
     -- What is left of pruned entries, by day: enough never to retract them, nor to reuse an event's seq.
     CREATE TABLE forgotten (
-        book INTEGER, day INTEGER, first INTEGER, last INTEGER, next_seq INTEGER,
+        book INTEGER, day INTEGER, first INTEGER, last INTEGER, next_seq INTEGER, misdated DEFAULT 0,
         PRIMARY KEY (book, day)) WITHOUT ROWID;
     -- Rows by the day of their local time (`stamp`), and some of those that were late, corrected or deleted.
     CREATE TABLE days (
