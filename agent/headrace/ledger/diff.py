@@ -1,10 +1,10 @@
 """Compares a page with the ledger. Writes nothing."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import repeat
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -24,6 +24,7 @@ KEY = "\0key"
 POSITION = "\0position"
 WEIGHT = "\0weight"
 
+_BLANKS = (None, 0, 0.0, "", False)
 _Group = tuple[int, int, int | None]
 """A local time, a series and a stated offset."""
 
@@ -168,7 +169,7 @@ class Comparer:
         for found in entries:
             if found[:3] in differing:
                 known[found[:3]].append(Entry._make(found))
-        by_layout = self.fingerprints(difference.rows, {entry.layout for group in known.values() for entry in group})
+        by_layout = self.fingerprints(difference.rows, chain.from_iterable(known.values()))
         seen: defaultdict[_Group, list[Sighting]] = defaultdict(list)
         new = []
         for index, signature in enumerate(signatures):
@@ -193,13 +194,22 @@ class Comparer:
             difference.still_gone += pairing.gone
         difference.new = sorted(new)
 
-    def fingerprints(self, rows: Rows, layouts: set[int]) -> dict[int, Sequence[int]]:
-        """Of described rows, by each layout whose columns they have."""
-        by_layout = {self._layout: rows[FINGERPRINT]}
-        for layout in layouts - {self._layout}:
+    def fingerprints(self, rows: Rows, entries: Iterable[Entry]) -> dict[int, Sequence[int | None]]:
+        """Of described rows, by the layout of each entry. None where a row has lost a column and may have changed."""
+        known: defaultdict[int, set[int]] = defaultdict(set)
+        for entry in entries:
+            known[entry.layout].add(entry.fingerprint)
+        by_layout: dict[int, Sequence[int | None]] = {self._layout: rows[FINGERPRINT]}
+        for layout in known.keys() - {self._layout}:
             names = self._file.definition(LAYOUTS, layout).columns
-            if rows.columns.keys() >= set(names):
+            if not (lost := set(names) - rows.columns.keys()):
                 by_layout[layout] = fingerprints(rows, names)
+                continue
+            # A column is mostly dropped because it was never used. A match proves that the others are unchanged.
+            tries = [fingerprints(rows.plus(dict.fromkeys(lost, (blank,) * rows.count)), names) for blank in _BLANKS]
+            by_layout[layout] = [
+                next(filter(known[layout].__contains__, own), None) for own in zip(*tries, strict=True)
+            ]
         return by_layout
 
     def _pairing(self, group: _Group, rows: list[Sighting], entries: list[Entry], since: tuple[int, int]) -> Pairing:

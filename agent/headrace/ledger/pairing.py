@@ -11,8 +11,8 @@ class Sighting(NamedTuple):
     """A row as it was just read."""
 
     row: int
-    fingerprints: Mapping[int, int]
-    """By layout. A layout is missing when its columns were not read."""
+    fingerprints: Mapping[int, int | None]
+    """By layout. None where the row has lost a column, and cannot be compared."""
     key: int | None
     position: Any
 
@@ -43,7 +43,7 @@ class Pairing:
         """A row that has lost a column cannot show that it is unchanged, so it is taken to be the one it replaces."""
         if self.rows:
             known = self.rows[0].fingerprints
-            self._match(entries, lambda _: True, lambda entry: entry.layout not in known or None)
+            self._match(entries, lambda _: True, lambda entry: known[entry.layout] is None or None)
 
     def in_repeated_hour(self, first_occurrence: Collection[Entry]) -> "Pairing":
         """Here the entries of one local time can have two instants, so a wrong pair would misdate a row.

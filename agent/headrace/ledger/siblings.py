@@ -79,11 +79,11 @@ class Siblings:
         wanted = {place for own in places.values() for place in own}
         wanted.update((entry.instant, entry.series) for _, entry in difference.changed)
         found = self.identities(wanted, leaving={entry.address for entry in difference.vanished})
-        layouts = {entry.layout for own in found.values() for identity in own.values() for entry in identity.twins}
-        prints = self._comparer.fingerprints(rows, layouts)
+        twins = (entry for own in found.values() for identity in own.values() for entry in identity.twins)
+        prints = self._comparer.fingerprints(rows, twins)
 
         def equals(row: int) -> Callable[[Entry], bool]:
-            return lambda entry: entry.layout in prints and prints[entry.layout][row] == entry.fingerprint
+            return lambda entry: prints[entry.layout][row] == entry.fingerprint
 
         def open_to(row: int) -> Iterator[Identity]:
             """Pairing has had its say on the entries of the row's own local time."""
@@ -102,7 +102,7 @@ class Siblings:
         new = []
         for row in left:
             is_dated = len(places[row]) == 1 and not singly
-            rivals = [each for each in open_to(row) if self._could_correct(rows, row, each, prints, equals(row))]
+            rivals = [each for each in open_to(row) if self._could_correct(rows, row, each, prints)]
             if vacant := next((each for each in rivals if each.is_vacant and is_dated), None):
                 difference.changed.append(
                     (row, self._adopt(difference, row, vacant, vacant.twins[0]._replace(flags=0)))
@@ -216,10 +216,10 @@ class Siblings:
         )
 
     def _could_correct(
-        self, rows: Rows, row: int, identity: Identity, prints: Collection[int], equals: Callable[[Entry], bool]
+        self, rows: Rows, row: int, identity: Identity, prints: Mapping[int, Sequence[int | None]]
     ) -> bool:
         key = rows[KEY][row]
         return corrects_in_place(self._shape) or any(
-            (key is not None and twin.key == key) or twin.layout not in prints or equals(twin)
+            (key is not None and twin.key == key) or prints[twin.layout][row] in (None, twin.fingerprint)
             for twin in identity.twins
         )

@@ -203,6 +203,17 @@ def test_a_table_that_is_reloaded_without_a_column_is_not_doubled(rig, kind):
     assert len(rig.held()) == 100
 
 
+@pytest.mark.parametrize("blank", [None, 0, 0.0, ""])
+@pytest.mark.parametrize("seen_empty", [False, True])
+def test_losing_a_column_that_was_never_used_sends_only_what_has_changed(rig, blank, seen_empty):
+    rig.once(MemoryTable(shape("kw", "rpm"), [row | {"rpm": blank} for row in rows(50)]))
+    if seen_empty:
+        rig.once(MemoryTable(shape("kw", "rpm"), []))
+    reloaded = [{"ts": row["ts"], "kw": -1 if row["kw"] == 7 else row["kw"]} for row in rows(50)]
+    assert values(rig.once(MemoryTable(shape("kw"), reloaded))) == [-1]
+    assert len(rig.held()) == 100
+
+
 def sensors(names, zone="UTC", together=False):
     data = [row | {"tag": 1 + row["kw"] % 2} for row in rows(60)]
     data += [row | {"tag": 2, "kw": -1} for row in data[:20:2]] if together else []

@@ -188,13 +188,13 @@ class _Reclassifier:
         found = self._path_set.at(
             {(at, series) for own, series in zip(near, rows[SERIES_ID], strict=True) for at in own}
         )
-        prints = ledger.comparer.fingerprints(rows, {entry.layout for twins in found.values() for entry in twins})
+        prints = ledger.comparer.fingerprints(rows, (entry for twins in found.values() for entry in twins))
         met: set[tuple[int, ...]] = set()
 
         def equal(row: int, instants: Sequence[int]) -> Iterator[Entry]:
             for entry in (entry for at in instants for entry in found.get((at, rows[SERIES_ID][row]), ())):
                 is_free = entry.partition in self._partitions and entry.address[1:] not in met
-                if is_free and entry.layout in prints and prints[entry.layout][row] == entry.fingerprint:
+                if is_free and prints[entry.layout][row] == entry.fingerprint:
                     met.add(entry.address[1:])
                     yield entry
 
