@@ -246,6 +246,24 @@ def feeds(agent):
     pack(agent, "feeds")
 
 
+def exports(agent):
+    """Files that 0.1.0 misread."""
+    files = {
+        "dotted": "time,temp\n23.06.11 23:45:00,14.1\n23.06.12 00:00:00,13.9\n",
+        "offset": '"Date Time, GMT+02:00",air\n2024-05-14 12:00:00,14.2\n',
+        "tags": "Timestamp,Level,Timestamp,Flow\n2024-05-14 10:00:00,1.5,2024-05-14 10:07:00,40\n",
+        "marks": 'time,hz,alarms\n2024-05-14 10:00,50.012,none\n2024-05-14 10:01,49.987,"3,7"\n',
+        "right": "time,kw\n2024-05-14 10:00,1.5\n",
+    }
+    for name, text in files.items():
+        (agent.folder / f"{name}.csv").write_text(text)
+    (agent.folder / "hours.txt").write_text("Date,Hour,MW\n2024-05-14,1,10.5\n2024-05-14,2,11.5\n")
+    urls = {"loggers": "*.csv", "grid": "hours.txt"}
+    agent.configure({alias: {"type": "files", "config": {"url": url}} for alias, url in urls.items()})
+    once(agent)
+    pack(agent, "exports")
+
+
 def historian(agent):
     """A Timebase target that remembers a repeat and a correction."""
     database = agent.folder / "plant.db"
@@ -390,7 +408,7 @@ def pack(agent, name):
 
 
 def main(checkout, *names):
-    makers = {each.__name__: each for each in (fingerprints, plant, recovering, feeds, historian, opcua, cloud)}
+    makers = {each.__name__: each for each in (fingerprints, plant, recovering, feeds, exports, historian, opcua, cloud)}
     FROZEN.mkdir(exist_ok=True)
     for name in names or makers:
         WORK.mkdir()

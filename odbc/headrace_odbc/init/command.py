@@ -15,10 +15,12 @@ def _flag(name: str, metavar: str, help: str) -> Any:
 
 def init(
     context: typer.Context,
-    kind: Annotated[str, _flag("--kind", "KIND", "sqlite, postgresql, mariadb, mysql, sqlserver or oracle.")] = "",
+    kind: Annotated[
+        str, _flag("--kind", "KIND", "files, sqlite, postgresql, mariadb, mysql, sqlserver or oracle.")
+    ] = "",
     driver: Annotated[str, _flag("--driver", "NAME", "An ODBC driver's name or file, in place of --kind.")] = "",
     dsn: Annotated[str, _flag("--dsn", "NAME", "An ODBC data source, in place of --kind.")] = "",
-    file: Annotated[str, _flag("--file", "FILE", "The SQLite file.")] = "",
+    file: Annotated[str, _flag("--file", "FILE", "A SQLite, CSV or Excel file, a folder, or a pattern.")] = "",
     address: Annotated[str, _flag("--address", "HOST:PORT", "The server; also host, or host\\instance.")] = "",
     database: Annotated[str, _flag("--database", "NAME", "The database on the server.")] = "",
     user: Annotated[str, _flag("--user", "NAME", "The account. It needs only SELECT.")] = "",
@@ -26,7 +28,9 @@ def init(
         str, _flag("--password-env", "NAME", "The variable that holds the password. Default: DB_PASSWORD.")
     ] = "",
     no_password: Annotated[bool, typer.Option("--no-password", help="The account has no password.")] = False,
-    options: Annotated[list[str] | None, _flag("--option", "KEY=VALUE", "A driver keyword. Repeatable.")] = None,
+    options: Annotated[
+        list[str] | None, _flag("--option", "KEY=VALUE", "A driver keyword, or a setting for files. Repeatable.")
+    ] = None,
     tables: Annotated[
         list[str] | None, _flag("--table", "NAME", "A table, or a pattern with * and ?. Repeatable. Default: all.")
     ] = None,
@@ -53,7 +57,7 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace a configuration that exists.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing: take the defaults, stop at a doubt.")] = False,
 ) -> None:
-    """Look at a database and write a configuration for it."""
+    """Look at a database or at files, and write a configuration."""
     from headrace_odbc.init.request import Request
     from headrace_odbc.init.wizard import initialise
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyodbc
 
 from headrace.base.secrets import secrets_in
-from headrace.config.documents import Place, fill, key_in, validate, variables_in
+from headrace.config.documents import fill, key_in, validate, variables_in
 from headrace.connector.contract import Context
 from headrace.errors import ConfigError, Fault
 from headrace_odbc.client.connection import Connection
@@ -18,11 +18,10 @@ from headrace_odbc.client.drivers import Family, dsn_setting
 from headrace_odbc.dialects import open_session
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.init.prompts import Dialogue, checked, one_of
-from headrace_odbc.init.request import Request
+from headrace_odbc.init.request import FLAGS, Request
 from headrace_odbc.sql.settings import SqlSettings
 
 STATEMENT_TIMEOUT = 20
-FLAGS = Place(Path("The flags"))
 _LIBRARIES = {
     "sqlite": "libsqlite3odbc.so",
     "postgresql": "psqlodbcw.so",
@@ -105,7 +104,7 @@ def _holds_password(text: str) -> bool:
 
 def _settle(request: Request, dialogue: Dialogue, folder: Path) -> Access:
     driver = _driver(request, dialogue)
-    options = dict(map(_option, request.options))
+    options = request.option_values()
     is_dsn = "DSN" in driver
     if _family(driver) is Family.SQLITE:
         given = request.file or request.address or request.database
@@ -147,10 +146,12 @@ def _driver(request: Request, dialogue: Dialogue) -> dict[str, str]:
     if not kind and not dialogue.interactive:
         raise ConfigError(
             "No database is named",
-            "Give --file for SQLite, --kind with --address, --database and --user for a server, or --dsn.",
+            "Give --file for SQLite, a CSV file, a workbook or a folder, --kind with --address, --database and --user "
+            "for a server, or --dsn.",
         )
     others = {"dsn": "an ODBC data source that is set up already", "driver": "any other ODBC driver"}
-    kind = kind or dialogue.choose("What kind of database is it?", "--kind", dict.fromkeys(_LIBRARIES, "") | others)
+    question = "What kind of database is it? For CSV files or workbooks, start again with --file."
+    kind = kind or dialogue.choose(question, "--kind", dict.fromkeys(_LIBRARIES, "") | others)
     if kind in others:
         known = ", ".join(pyodbc.dataSources() if kind == "dsn" else pyodbc.drivers()) or "none"
         return {kind.upper(): dialogue.ask(f"Which one? This machine has: {known}.", f"--{kind}")}
@@ -162,13 +163,6 @@ def _driver(request: Request, dialogue: Dialogue) -> dict[str, str]:
 
 def _family(driver: Mapping[str, str]) -> Family:
     return Family.of(dsn_setting(driver["DSN"], "Driver") if "DSN" in driver else driver["DRIVER"])
-
-
-def _option(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
-        raise ConfigError("An --option is not KEY=VALUE", "Write it like --option sslmode=require.")
-    return key.strip(), value.strip()
 
 
 def _address(text: str) -> str:

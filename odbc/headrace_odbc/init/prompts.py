@@ -80,6 +80,14 @@ def checked(flag: str, given: str, check: Check) -> str:
         raise ConfigError(f"{flag}: {error}") from None
 
 
+def taken_by(read: Callable[[str], object]) -> Check:
+    def check(text: str) -> str:
+        read(text)
+        return text
+
+    return check
+
+
 def one_of(names: Sequence[str], synonyms: Mapping[str, str]) -> Check:
     """Takes a name, a synonym, or the start of just one name, in any letter case."""
 

@@ -3,7 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from headrace.config.documents import Place
+from headrace.errors import ConfigError
 from headrace_odbc.sql.detect_time import TimeHints
+
+FLAGS = Place(Path("The flags"))
 
 
 class Request(NamedTuple):
@@ -29,6 +33,12 @@ class Request(NamedTuple):
     topic: str
     config: Path | None
     force: bool
+
+    def option_values(self) -> dict[str, str]:
+        pairs = [text.partition("=") for text in self.options]
+        if not all(key.strip() and equals for key, equals, _ in pairs):
+            raise ConfigError("An --option is not KEY=VALUE", "Write it like --option sslmode=require.")
+        return {key.strip(): value.strip() for key, _, value in pairs}
 
     @property
     def time_hints(self) -> TimeHints:

@@ -10,23 +10,13 @@ from headrace.base.names import fill, is_exclusion, is_pattern
 from headrace.config.settings import Name, Names, Period, Settings, folded
 from headrace.connector.columns import UNLESS_BLANK, ColumnList, OptionalName
 from headrace.connector.contract import Point
+from headrace.connector.quality_settings import MAP_WITHOUT_COLUMN, QualityMap
 from headrace.connector.time_settings import Format, Locale, Zone
 from headrace_odbc.sql import form_hints as hints
-
-_QUALITIES = {"good": 192, "uncertain": 64, "bad": 0}
 
 
 def joined_lines(given: object) -> object:
     return "\n".join(map(str, given)) if isinstance(given, list) else given
-
-
-def _quality_code(given: object) -> int:
-    text = str(given).strip().casefold()
-    if text in _QUALITIES:
-        return _QUALITIES[text]
-    if re.fullmatch("[0-9]{1,5}", text) and int(text) < 2**16:
-        return int(text)
-    raise ValueError(f'"{given}" is not a quality. Give "good", "uncertain", "bad", or an OPC code such as 192.')
 
 
 class LookupSettings(Settings):
@@ -95,7 +85,7 @@ class RowSettings(Options):
     """Turns a column of ids into names."""
     quality_column: OptionalName = Field(None, json_schema_extra=hints.COLUMN)
     """Holds each row's OPC code, or a value of qualityMap."""
-    quality_map: dict[str, Annotated[int, BeforeValidator(_quality_code)]] = Field(default_factory=dict)
+    quality_map: QualityMap = Field(default_factory=dict)
     """An OPC code, "good", "uncertain" or "bad" for each value. "*" stands for all the others."""
 
     @property
@@ -114,7 +104,7 @@ class RowSettings(Options):
     @model_validator(mode="after")
     def _have_what_each_needs(self) -> Self:
         if self.quality_map and not self.quality_column:
-            raise ValueError("qualityMap needs a qualityColumn. Name the column whose values it translates.")
+            raise ValueError(MAP_WITHOUT_COLUMN)
         if self.deletes == "send" and not self.timestamp_column:
             raise ValueError('"deletes": "send" needs a timestampColumn. Name one, or remove deletes.')
         for name in ("lookup", "milliseconds_column"):

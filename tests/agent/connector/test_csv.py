@@ -61,7 +61,9 @@ def test_a_stored_reader_goes_on_from_any_byte(encoding):
 def test_cells_keep_their_digits_and_their_text():
     cells = ["0.10000000000000000000001", "12345678901234567890123", "-1e-3", "007", "10.100.100.200", "1_0", "TRUE"]
     assert column(*cells) == [Decimal(cells[0]), int(cells[1]), Decimal("-0.001"), *cells[3:6], True]
-    assert column("3,25-", "(3.25)", "−３．２５", "(1)", "-") == [*[Decimal("-3.25")] * 3, "(1)", "-"]
+    for mark, wide in ".．", ",，":
+        cells = f"3{mark}25-", f"(3{mark}25)", f"−３{wide}２５", "(1)", "-"
+        assert column(*cells) == [*[Decimal("-3.25")] * 3, "(1)", "-"]
     assert column("-9999", "0", nullValues="-9999") == [None, 0]
 
 
@@ -94,3 +96,94 @@ def test_names_are_made_unique_and_odd_rows_are_padded_or_set_aside():
 def test_a_doubt_names_its_line_and_its_setting(data, words):
     with pytest.raises(Fault, match=words):
         read_csv(data)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["12A3", "12E3", "47-", "4 711"],
+        ["4711", "4712", "12E3"],
+        ["4711", "4 711"],
+        ["007", "123", "124"],
+        ["none", "3,7", "none"],
+        ["true", "maybe", "never"],
+    ],
+    ids=" ".join,
+)
+def test_a_column_of_codes_or_words_is_text_throughout(cells):
+    assert column(*cells) == cells
+
+
+def test_words_and_stray_cells_do_not_make_measurements_text():
+    assert column("Bad", "Bad", "Bad", "50.1") == ["Bad", "Bad", "Bad", Decimal("50.1")]
+    assert column("1.5", "2.5", "<0.5", "1.2.3") == [Decimal("1.5"), Decimal("2.5"), "<0.5", "1.2.3"]
+    assert column(*range(20), "1x", "47-") == [*range(20), "1x", "47-"]
+    assert column("950", "4 711") == [950, 4711]
+    assert column("1", "2.50", textColumns="V*") == ["1", "2.50"]
+
+
+def test_another_column_never_settles_a_decimal_mark():
+    parsed = read_csv(b'time,hz,alarms\n2024-03-05,50.012,none\n2024-03-06,49.987,"3,7"\n')
+    assert parsed.columns["hz"] == [Decimal("50.012"), Decimal("49.987")]
+    for data in b"time;hz;a\n2024-03-05;50.012;3,7\n", b'time,hz,a\n2024-03-05,50.012,"3,7"\n':
+        with pytest.raises(Fault, match=r'50\.012 in "hz".*decimalMark'):
+            read_csv(data)
+    with pytest.raises(Fault, match=r"Line 4: 3,7 .* another decimal mark"):
+        column("1.5", "2.5", "3,7")
+
+
+def test_a_cell_far_below_settles_a_column():
+    assert column(*["1.234"] * 40_000, "0,5")[0] == 1234
+
+
+def test_a_numeric_null_value_matches_by_value():
+    assert column("-9999,0", "-9999", "1,5", "-9.999", nullValues="-9999") == [None, None, Decimal("1.5"), None]
+    assert column("-99.90", "1.5", nullValues="-99,9") == [None, Decimal("1.5")]
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        '"2024-03-05 10:01",2.\0\0\0\n',
+        '"2024-03-05 10:01",2.\0\0\0',
+        '\0\0\0-03-05 10:01",2.5\n',
+        '"2024-03-05 10:0\n',
+        '"2024-03-05 10:01","2\n',
+    ],
+    ids=ascii,
+)
+@pytest.mark.parametrize("quote", ['"', ""])
+def test_a_damaged_line_is_set_aside_and_takes_no_other(damaged, quote):
+    first, last = (f"{quote}2024-03-05 10:0{n}{quote},{n}.5\n" for n in (0, 2))
+    parsed = read_csv(f"time,v\n{first}{damaged}{last}".encode())
+    assert parsed.columns["v"] == [Decimal("0.5"), Decimal("2.5")]
+    assert (parsed.skipped.count, parsed.skipped.example[:6]) == (1, "line 3")
+
+
+@pytest.mark.parametrize("time", ["Timestamp", "Logged"])
+@pytest.mark.parametrize("colon", [":", ""])
+def test_the_table_is_found_below_thousands_of_lines(time, colon):
+    channel = "Channel:\t{0}\nDate:\t2024-01-01 08:00:00\nHeight:\t10.00\nUnits:\tm/s\n\n".replace(":\t", f"{colon}\t")
+    preamble = "Mast\nDate\tEvent\n2024-01-01\tRaised\n\n" + "".join(map(channel.format, range(600)))
+    parsed = read_csv(f"{preamble}Data\n{time}\tCh1\n2024-05-14 10:00\t5.25\n2024-05-14 10:10\t5.5\n".encode())
+    assert parsed.columns == {time: ["2024-05-14 10:00", "2024-05-14 10:10"], "Ch1": [Decimal("5.25"), Decimal("5.5")]}
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "time,wind,temp\n,Avg,Min\n,m/s,°C",
+        "time,wind,temp\n,Wind at the hub,Air\n,80,2\n,[m/s],[°C]\n,Avg,Smp",
+        "time,wind,temp\nSensor,A,B\nUnit,m/s,°C",
+        ",m/s,°C\ntime,wind,temp",
+        ",wind,temp\ntime,m/s,°C",
+    ],
+    ids=range(5),
+)
+def test_units_come_from_their_own_row_of_a_stacked_header(header):
+    parsed = read_csv(f"{header}\n2024-03-05 10:00,5,6\n".encode())
+    assert (parsed.units["wind"], parsed.units["temp"], parsed.columns["wind"]) == ("m/s", "°C", [5])
+
+
+def test_a_row_of_statistics_is_not_taken_for_units():
+    assert read_csv(b"time,wind,temp\n,Avg,Min\n2024-03-05 10:00,5,6\n").units == {}

@@ -2,8 +2,13 @@
 
 import os
 import zipfile
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
+from headrace.connector.contract import Context, Span
+from headrace.errors import Fault
+from headrace.sources.files.connector import FilesConnector
+from headrace.sources.files.settings import FilesSettings
 from headrace.timestamps.units import iso
 from tests.support.hosted import Hosted
 
@@ -62,11 +67,16 @@ def once(folder, **config):
 
 
 def write_workbook(path, **sheets):
-    """The least that ECMA-376 asks of an .xlsx. A tuple is a formula and its value, and a dict places cells."""
+    """The least that ECMA-376 asks of an .xlsx. A tuple is a formula and its value, and a dict places cells.
+
+    In place of a row, a text such as "A2:A4" merges cells.
+    """
 
     def cell(place, value):
         if isinstance(value, datetime):
             return f'<c r="{place}" s="1"><v>{(value - datetime(1899, 12, 30)) / timedelta(days=1)}</v></c>'
+        if isinstance(value, timedelta):
+            return f'<c r="{place}" s="2"><v>{value / timedelta(days=1)}</v></c>'
         if isinstance(value, str):
             return f'<c r="{place}" t="inlineStr"><is><t>{value}</t></is></c>'
         formula, number = value if isinstance(value, tuple) else ("", value)
@@ -83,6 +93,7 @@ def write_workbook(path, **sheets):
     links = f'<Relationships xmlns="{schemas}/package/2006/relationships">{{}}</Relationships>'
     numbers = range(1, len(sheets) + 1)
     listed = "".join(f'<sheet name="{name}" sheetId="{n}" r:id="r{n}"/>' for n, name in enumerate(sheets, 1))
+    formats = "".join(f'<xf numFmtId="{number}"/>' for number in (0, 22, 20))
     parts = {
         "_rels/.rels": links.format(f'<Relationship Id="r" Type="{related}/officeDocument" Target="xl/workbook.xml"/>'),
         "xl/workbook.xml": f'<workbook {main} xmlns:r="{related}"><sheets>{listed}</sheets></workbook>',
@@ -91,12 +102,46 @@ def write_workbook(path, **sheets):
                 f'<Relationship Id="r{n}" Type="{related}/worksheet" Target="worksheets/{n}.xml"/>' for n in numbers
             )
         ),
-        "xl/styles.xml": f'<styleSheet {main}><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>',
+        "xl/styles.xml": f"<styleSheet {main}><cellXfs>{formats}</cellXfs></styleSheet>",
     }
     for n, rows in enumerate(sheets.values(), 1):
-        data = "".join(line(number, cells) for number, cells in enumerate(rows, 1))
-        parts[f"xl/worksheets/{n}.xml"] = f"<worksheet {main}><sheetData>{data}</sheetData></worksheet>"
+        data = "".join(line(number, cells) for number, cells in enumerate(rows, 1) if not isinstance(cells, str))
+        merges = "".join(f'<mergeCell ref="{cells}"/>' for cells in rows if isinstance(cells, str))
+        merges = merges and f"<mergeCells>{merges}</mergeCells>"
+        parts[f"xl/worksheets/{n}.xml"] = f"<worksheet {main}><sheetData>{data}</sheetData>{merges}</worksheet>"
     path.parent.mkdir(exist_ok=True)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in parts.items():
             archive.writestr(name, text)
+
+
+def read(folder, **config):
+    """What the connector alone gives: each value as (path, UTC time, value), and its troubles."""
+    settings = FilesSettings.model_validate({"url": "in/*", "settleTime": 0.01} | config)
+    context = Context("plant", "", folder, folder, mode="answer")
+    with context.resources:
+        connector = FilesConnector(settings, context)
+        connector.connect()
+        values = []
+        for table in connector.catalog():
+            zone = ZoneInfo(table.shape.time.zone or "UTC")
+            for chunk in table.read(Span(), [*table.shape.time.columns, "series", "value"]):
+                for moment, series, value in zip(*chunk.columns, strict=True):
+                    utc = moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+                    values.append((f"{table.shape.name}/{series}".lstrip("/"), f"{utc:%Y-%m-%d %H:%M}", value))
+        troubles = " ".join(str(each) if isinstance(each, Fault) else " ".join(each[:2]) for each in context.troubles)
+        return sorted(values, key=lambda each: each[:2]), troubles
+
+
+def held(*sources):
+    """What a consumer holds after these runs, as (path, instant, value)."""
+    values = {}
+    for record in (record for source in sources for record in source.records):
+        path, instant = record["path"].removeprefix("plant/"), record["tsSource"]
+        if record["kind"] == "retract":
+            values = {
+                key: it for key, it in values.items() if key[0] != path or not instant <= key[1] <= record["tsEnd"]
+            }
+        else:
+            values[path, instant, record.get("seq", 0)] = record["value"]
+    return [(path, iso(instant)[:16].replace("T", " "), value) for (path, instant, _), value in sorted(values.items())]

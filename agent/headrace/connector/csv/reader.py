@@ -1,16 +1,14 @@
 """Reads CSV text, at once or as it grows, into rows and the lines that are not rows."""
 
 import codecs
-import csv
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import NamedTuple
 
 from headrace.batches.values import Value
-from headrace.connector.csv.cells import NumberStyle
+from headrace.connector.csv.column_types import ColumnTypes
 from headrace.connector.csv.header import (
     Header,
     Record,
@@ -19,9 +17,10 @@ from headrace.connector.csv.header import (
     find_header,
     has_values,
     header_of,
-    is_moment,
+    longest_table,
     time_column,
 )
+from headrace.connector.csv.records import BLANKS, OPEN_QUOTE, QUOTE_REMEDY, split_records
 from headrace.connector.csv.settings import MAX_HEADER_LINE, CsvSettings
 from headrace.errors import Fault
 
@@ -30,6 +29,7 @@ _SUMMARY = re.compile(
     r"|records|end|exported|generated|created|printed|source|notes?)\b|#",
     re.IGNORECASE,
 )
+_DIGIT = re.compile(r"\d")
 
 
 class Block(NamedTuple):
@@ -59,13 +59,19 @@ class Grid:
     skipped: Skipped = field(default_factory=Skipped)
     has_rows: bool = False
     """Since the last header."""
+    last_time: str = ""
 
     def blocks(self, records: Iterable[Record], cut_line: int = 0) -> Iterator[Block]:
         """A short row lacks its last values, except on `cut_line`, where no line break shows that it is whole."""
         rows: list[Record] = []
         for record in records:
-            (line, cells), header = record, self.header
+            (line, cells, damage), header = record, self.header
             width, at = len(header.names), header.time or 0
+            if damage:
+                self.skipped.add(line, damage)
+                # After NUL bytes a whole line may follow. A timestamp of full length shows that it begins there.
+                if at or len(cells) != width or _DIGIT.sub("0", cells[0]) != _DIGIT.sub("0", self.last_time):
+                    continue
             if not (len(cells) == width and cells[at][:1].isdigit() and cells[-1]):
                 if self._is_header(cells):  # a logger that restarts writes it again, perhaps with other columns
                     yield from self._block(rows)
@@ -75,7 +81,7 @@ class Grid:
                 if self._is_remark(cells) or not self._fits(record, line == cut_line):
                     continue
                 record = Record(line, [*cells[:width], *[""] * (width - len(cells))])
-            self.has_rows = True
+            self.has_rows, self.last_time = True, record.cells[at]
             rows.append(record)
         yield from self._block(rows)
 
@@ -100,7 +106,7 @@ class Grid:
         return is_alone or is_units or bool(_SUMMARY.match(next(filter(None, cells))))
 
     def _fits(self, record: Record, may_be_cut: bool) -> bool:
-        (line, cells), width = record, len(self.header.names)
+        (line, cells, _), width = record, len(self.header.names)
         if any(cells[width:]):
             self.skipped.add(line, f"has {len(cells)} cells where the header has {width} (check separator and quotes)")
         elif may_be_cut and len(cells) < width - (width - 1 in self.header.unnamed):
@@ -111,14 +117,16 @@ class Grid:
 
 
 PIECE = 512 * 1024
-"""Bytes that are read at a time, which is also how far ahead a doubt may be settled."""
+"""Bytes that are read at a time."""
 MAX_LINE = 1_000_000
 HEAD_LINES = MAX_HEADER_LINE + 20
+MAX_HEAD = 4_000_000
+"""Characters in which the header must be found."""
+_GLANCE = 400
+"""Lines that are enough for most files."""
 _SEPARATORS = "\t;|,"
 """The comma is last, as it is also found in names and numbers."""
 _STATED = re.compile(r'"?sep=(.)"?[\s,;]*', re.IGNORECASE)
-_BLANKS = " \t\r\n\u00a0\u202f\u200b\ufeff\x1a"
-_QUOTE_REMEDY = "Close the quote, or write it twice inside a quoted cell."
 
 
 @dataclass
@@ -129,7 +137,6 @@ class CsvReader:
     """What the time column is called, if not one of the usual names."""
     separator: str = ""
     grid: Grid | None = None
-    marks: NumberStyle = field(default_factory=NumberStyle)
     lines_done: int = 0
     rest: str = ""
     """Text that is not yet known to be whole records below a header."""
@@ -162,7 +169,7 @@ class CsvReader:
     def is_cut(self) -> bool:
         """Whether the text ends inside a line."""
         ends_line = self.rest.endswith(("\n", "\r")) and not self.rest.count('"') % 2
-        return bool(self.rest.strip(_BLANKS)) and not ends_line
+        return bool(self.rest.strip(BLANKS)) and not ends_line
 
     def drop_cut_line(self) -> None:
         self.rest = self.rest[: max(self.rest.rfind("\n"), self.rest.rfind("\r")) + 1]
@@ -185,9 +192,9 @@ class CsvReader:
                 self.rest = "".join(lines)
                 return
             lines = lines[self.lines_done :]
-        records, used = _records(lines, self.separator, self.lines_done)
-        if final and used < len(lines):
-            raise Fault(f"Line {self.lines_done + used + 1} opens a quote that is never closed", _QUOTE_REMEDY)
+        records, used = split_records(lines, self.separator, self.lines_done, final)
+        if final and len(records) == 1 and records[0].damage == OPEN_QUOTE and not self.grid.has_rows:
+            raise Fault(f"Line {records[0].line} {OPEN_QUOTE}", QUOTE_REMEDY)
         self.lines_done, self.rest = self.lines_done + used, "".join(lines[used:])
         is_cut = final and lines and not lines[-1].endswith(("\n", "\r"))
         yield from self.grid.blocks(records, self.lines_done if is_cut else 0)
@@ -195,53 +202,66 @@ class CsvReader:
     def _find_header(self, lines: list[str], settings: CsvSettings, final: bool) -> None:
         """Waits for a first row, so that the answer is the same however little of the file was there."""
         head = lines[:HEAD_LINES]
+        if head and "\0" in head[0].strip("\0")[:3]:
+            raise Fault(f"Line 1 is not {settings.encoding} text", 'Set encoding, such as "utf-16-le".')
+        is_all = final or len(head) == HEAD_LINES or sum(map(len, head)) > MAX_HEAD
+        found = None
+        if len(head) > _GLANCE and (settings.header_line or 0) < _GLANCE:
+            found = self._best_table(head[:_GLANCE], settings, is_all=False)
+        if not (found and found.is_long):
+            found = self._best_table(head, settings, is_all)
+        if found is None:
+            if is_all and not final:
+                raise Fault(f"The first {len(head):,} lines are empty", "Remove them.")
+            return
+        is_named = found.header.time is not None or settings.header_line is not None
+        if is_all or found.is_long or (is_named and not all(are_units(row.cells) for row in found.rows)):
+            self.separator, self.grid = found.separator, Grid(found.header, self.time_names)
+            self.lines_done = found.lines_above
+
+    def _best_table(self, head: list[str], settings: CsvSettings, is_all: bool) -> "_Table | None":
         stated = _STATED.fullmatch(head[0]) if head else None
-        skip, is_all = int(bool(stated)), final or len(head) == HEAD_LINES
+        skip = int(bool(stated))
         found, faults = [], []
         for separator in settings.separator or (stated[1] if stated else _SEPARATORS):
             try:
-                if records := _records(head[skip:], separator, skip)[0]:
-                    header, start = find_header(records, self.time_names, settings.header_line)
-                    rows, width = records[start:], len(header.names)
-                    fitting = sum(filled(row.cells) > 1 and not any(row.cells[width:]) for row in rows)
-                    fit = header.time is not None, width > 1, 2 * fitting > len(rows), width == 1 and separator == ","
-                    found.append((fit, separator, header, rows, records[-1].line))
+                if table := self._table(split_records(head[skip:], separator, skip, is_all)[0], separator, settings):
+                    found.append(table)
             except Fault as fault:
                 faults.append(fault)
-        if is_all and faults and not any(fit[1] for fit, *_ in found):
+        if is_all and faults and not any(len(table.header.names) > 1 for table in found):
             raise faults[-1]
-        if found:
-            _, separator, header, rows, last = max(found, key=lambda each: each[0])
-            is_sure = header.time is not None or settings.header_line is not None
-            if is_all or (is_sure and not all(are_units(row.cells) for row in rows)):
-                self.separator, self.grid = separator, Grid(header, self.time_names)
-                self.lines_done = rows[0].line - 1 if rows else last
-        elif len(head) == HEAD_LINES:
-            raise Fault(f"The first {HEAD_LINES} lines are empty", "Remove them.")
+        return max(found, key=_Table.fit, default=None)
+
+    def _table(self, records: list[Record], separator: str, settings: CsvSettings) -> "_Table | None":
+        sound = [record for record in records if not record.damage]
+        if not sound:
+            return None
+        header, start = find_header(sound, self.time_names, settings.header_line)
+        last = sound[start - 1].line if start else 0
+        following = next((record.line for record in records if record.line > last), None)
+        return _Table(separator, header, sound[start:], following - 1 if following else last)
 
 
-def _records(lines: Sequence[str], separator: str, before: int) -> tuple[list[Record], int]:
-    """The records that are not blank, and how many lines come before a quote that is still open."""
-    reader = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
-    records, used = [], 0
-    try:
-        for cells in reader:
-            if reader.line_num > len(lines):
-                break
-            if reader.line_num > used + 1 and _swallows_rows(lines[used + 1 : reader.line_num], separator):
-                raise Fault(f"Line {before + used + 1} opens a quote that takes in the rows below it", _QUOTE_REMEDY)
-            cells = [cell.strip(_BLANKS) for cell in cells]
-            if any(cells):
-                records.append(Record(before + used + 1, cells))
-            used = reader.line_num
-    except csv.Error:
-        reason = f"Line {before + used + 1} has a cell of over {csv.field_size_limit():,} characters"
-        raise Fault(reason, "Check that this is CSV text, and that each quote is closed.") from None
-    return records, used
+class _Table(NamedTuple):
+    """The head of a file, as one separator splits it."""
 
+    separator: str
+    header: Header
+    rows: list[Record]
+    lines_above: int
 
-def _swallows_rows(lines: Sequence[str], separator: str) -> bool:
-    return any(separator in line and is_moment(line.lstrip('"')) for line in lines[:-1])
+    @property
+    def is_long(self) -> bool:
+        """Too long to be a part of the preamble."""
+        return len(self.header.names) > 1 and len(longest_table(self.rows[:_GLANCE])) >= _GLANCE // 4
+
+    def fit(self) -> tuple[bool, ...]:
+        width, rows = len(self.header.names), self.rows[:_GLANCE]
+        fitting = sum(filled(row.cells) > 1 and not any(row.cells[width:]) for row in rows)
+        is_dated = 2 * sum(map(has_values, (row.cells for row in rows))) > len(rows)
+        is_plain = width == 1 and self.separator == ","
+        return self.header.time is not None, width > 1, 2 * fitting > len(rows), is_dated and width > 1, is_plain
 
 
 class Parsed(NamedTuple):
@@ -269,11 +289,17 @@ def read_csv(
         reader.rest += "\n"
         yield from reader.finish(settings)
 
-    for header, numbers, cells in blocks():
-        texts = dict(zip(header.names, cells, strict=True))
-        wanted = {name: column for name, column in texts.items() if name.casefold() not in untyped}
-        typed = reader.marks.typed(wanted, numbers, settings, reader.separator)
-        for name, column in texts.items():
+    def typed_by(types: ColumnTypes, block: Block) -> dict[str, list[Value]]:
+        texts = zip(block.header.names, block.columns, strict=True)
+        wanted = {name: column for name, column in texts if name.casefold() not in untyped}
+        return types.typed(wanted, block.lines, settings, reader.separator)
+
+    found, types = list(blocks()), ColumnTypes()
+    all_typed = [typed_by(types, block) for block in found]
+    if types.is_stale:
+        all_typed = [typed_by(types.settled(), block) for block in found]
+    for (header, numbers, cells), typed in zip(found, all_typed, strict=True):
+        for name, column in zip(header.names, cells, strict=True):
             columns.setdefault(name, [None] * len(lines)).extend(typed.get(name) or [cell or None for cell in column])
         lines += numbers
         for values in columns.values():

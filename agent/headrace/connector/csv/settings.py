@@ -9,7 +9,7 @@ from headrace.config.settings import Names, Settings
 
 _MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|", "pipe": "|", "space": " "}
 _MARKS |= dict.fromkeys(("point", "dot", "period"), ".")
-MAX_HEADER_LINE = 200
+MAX_HEADER_LINE = 10_000
 
 
 def _mark(given: object) -> object:
@@ -42,8 +42,10 @@ class CsvSettings(Settings):
     separator: Annotated[str | None, BeforeValidator(_mark), AfterValidator(_separator)] = None
     """One character, or "tab". The default is whichever of comma, semicolon, tab and bar fits."""
     decimal_mark: Annotated[Literal[".", ","] | None, BeforeValidator(_mark)] = None
-    """Settles whether 1.234 is about one or over a thousand. By default the other numbers show it."""
+    """Settles whether 1.234 is about one or over a thousand. By default its own column must show it."""
     header_line: int | None = Field(None, ge=0, le=MAX_HEADER_LINE)
     """The line that names the columns, from 1. With 0 there is none, and they are "column 1" and so on."""
     null_values: Names = Field(default_factory=list)
     """What stands for a missing value, such as "-9999", besides an empty cell, NaN, NULL, N/A and Excel's errors."""
+    text_columns: Names = Field(default_factory=list)
+    """Names or patterns of columns that are text although their cells read as numbers, such as batch codes."""

@@ -1,20 +1,15 @@
 """Fits the settings to the header of one file."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.base.names import Names, Pattern, is_exclusion, is_pattern
 from headrace.connector.columns import ColumnSettings, Expansion
 from headrace.connector.contract import Label
-from headrace.connector.csv.cells import Typed
-from headrace.connector.csv.header import CLOCKS, DATES, WHOLE_TIMES, Header, bare_name, is_moment
-from headrace.connector.csv.reader import Block
+from headrace.connector.csv.header import Header
 from headrace.errors import Fault
 from headrace.sources.files.settings import ParseSettings
-
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 
 
 class Column(NamedTuple):
@@ -28,14 +23,12 @@ class Output:
 
     name: str
     cell: int
-    meta: tuple[tuple[str, int], ...]
+    further: tuple[int, ...]
+    """Its metaData, and then any quality."""
+    meta_names: tuple[str, ...]
     label: Label
     is_unnamed: bool
     """Its header is empty, as after a last separator, so only a filled cell shows that it is a column."""
-
-    @property
-    def meta_names(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self.meta)
 
 
 def column_names(names: Sequence[str], owner: str = "this file") -> Names[Column]:
@@ -51,10 +44,12 @@ def unmatched(settings: ParseSettings, names: Names[Column]) -> list[str]:
 
 
 class Mapping:
-    def __init__(self, block: Block, settings: ParseSettings) -> None:
-        header, names = block.header, column_names(block.header.names)
-        self.time = [names.find(name) for name in settings.timestamp_column] or _time_columns(block, names)
+    def __init__(self, header: Header, times: Collection[int], own: Collection[int], settings: ParseSettings) -> None:
+        """Sends the columns at the places `own`, other than `times`."""
+        names = column_names(header.names)
         self.series = [names.find(name) for name in settings.data_point_columns]
+        self._quality = [names.find(name) for name in filter(None, [settings.quality_column])]
+        self._reserved = [*(names.all[place] for place in times), *self.series, *self._quality]
         self.stored: list[Column] = []
         self.outputs: list[Output] = []
         # Files differ in their columns, so one that this file lacks is no fault of the file's.
@@ -64,49 +59,22 @@ class Mapping:
         if any(
             is_pattern(each.source) or names.knows(each.source) for each in entries if not is_exclusion(each.source)
         ):
-            self._expand(entries, names, header)
+            self._expand(entries, names, header, set(own))
 
-    def _expand(self, entries: list[ColumnSettings], names: Names[Column], header: Header) -> None:
+    def _expand(self, entries: list[ColumnSettings], names: Names[Column], header: Header, own: set[int]) -> None:
         places: dict[Column, int] = {}
         units = dict(zip(header.names, header.units, strict=False))
-        for point in Expansion(entries, names, [*self.time, *self.series], "." if self.series else "").points:
+        points = Expansion(entries, names, self._reserved, "." if self.series else "").points
+        if len({point.name for point in points}) < len(points):
+            raise Fault("`columns` gives two columns one dataPoint", "Give each a name of its own.")
+        for point in points:
             column = names.find(point.columns[0])
+            if column.place not in own:
+                continue
             cell = places.setdefault(column, len(places))
             meta = tuple((key, places.setdefault(names.find(name), len(places))) for key, name in sorted(point.meta))
+            further = (*(place for _, place in meta), *(places.setdefault(each, len(places)) for each in self._quality))
             label = Label(point.description, point.unit or units.get(column.name, ""))
-            self.outputs.append(Output(point.name, cell, meta, label, column.place in header.unnamed))
+            meta_names = tuple(key for key, _ in meta)
+            self.outputs.append(Output(point.name, cell, further, meta_names, label, column.place in header.unnamed))
         self.stored = list(places)
-        if len({output.name for output in self.outputs}) < len(self.outputs):
-            raise Fault("`columns` gives two columns one dataPoint", "Give each a name of its own.")
-
-
-def _time_columns(block: Block, names: Names[Column]) -> list[Column]:
-    def first(choices: Sequence[str]) -> Column | None:
-        return next((column for column in names.all if bare_name(column.name) in choices), None)
-
-    def sample(column: Column) -> str:
-        return next(filter(None, block.columns[column.place]), "")
-
-    whole, day, clock = first(WHOLE_TIMES), first(DATES), first(CLOCKS)
-    if day and clock and not whole:
-        is_whole = len(sample(clock)) > len("1.1.00 0:00") and ":" not in sample(clock)[:3]
-        return [clock] if is_whole and not sample(clock).startswith("1899") else [day, clock]
-    named = whole or day or clock
-    dated = [named] if named else [column for column in names.all if _has_a_date(sample(column))]
-    if len(dated) != 1:
-        raise Fault("No column is plainly the timestamp", f"Name it in timestampColumn. {names.listing()}")
-    found = dated[0]
-    # A workbook's date cell reads as midnight.
-    days = [cell.removesuffix(" 00:00:00") if isinstance(cell, Typed) else cell for cell in block.columns[found.place]]
-    if _has_a_date(sample(found)) and not any(":" in cell or "T" in cell[6:] for cell in days) and not whole:
-        for other in names.all:
-            if other != found and _TIME_OF_DAY.match(sample(other)):
-                raise Fault(
-                    f'"{found.name}" has no time of day, and "{other.name}" may be it',
-                    f'Set timestampColumn to ["{found.name}", "{other.name}"] if so, or else to "{found.name}".',
-                )
-    return [found]
-
-
-def _has_a_date(cell: str) -> bool:
-    return is_moment(cell) and len(cell) >= len("1.1.2000") and not _TIME_OF_DAY.match(cell)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from headrace.base.names import is_pattern
 from headrace.base.text import counted
-from headrace.connector.contract import Connector, Context, Note, Table
+from headrace.connector.contract import Connector, Context, Label, Note, Table
 from headrace.errors import Fault, did_you_mean, how_to_install
 from headrace.sources.files.columns import column_names, unmatched
 from headrace.sources.files.settings import FilesSettings, ParseSettings
@@ -19,7 +19,8 @@ from headrace.sources.files.tables import FilesTable
 from headrace.sources.files.url import locate, server_of
 
 _MOST_TROUBLES = 10
-_NOT_IN_THE_COPY = {"time_zone", "timestamp_marks"}
+_TableKey = tuple[int, tuple[str, ...]]
+"""A machine, and names of metaData."""
 
 
 class FilesConnector(Connector):
@@ -27,8 +28,8 @@ class FilesConnector(Connector):
 
     def __init__(self, settings: FilesSettings, context: Context) -> None:
         self._settings, self._context = settings, context
-        self._tables: dict[tuple[str, ...], FilesTable] = {}
-        self._marks: dict[tuple[str, ...], str] = {}
+        self._tables: dict[_TableKey, FilesTable] = {}
+        self._marks: dict[_TableKey, str] = {}
         self._updated, self._described = 0.0, -1
         self._had_files = False
 
@@ -37,24 +38,34 @@ class FilesConnector(Connector):
         self._context.resources.enter_context(closing(store))
         self._context.pulse()
         self._state = self._context.state(FORMAT)  # a dry run's is empty, so `verify` looks at the files themselves
-        parsing = self._settings.model_dump_json(include={*ParseSettings.model_fields, "url"} - _NOT_IN_THE_COPY)
+        parsing = self._settings.model_dump_json(include={*ParseSettings.model_fields, "url"})
         with self._state.opened() as db:
-            cache = Cache(db, parsing + self._context.address)
+            cache = Cache(db, parsing + self._context.address, self._settings.time_name)
         self._mirror = Mirror(store, path, cache, self._settings, self._context)
 
     def catalog(self) -> list[Table]:
-        with self._opened() as cache:
+        with self._opened() as mirror:
             self._update(even_if_recent=True)
-            metas = {output.meta_names for layout in cache.layouts.values() for output in layout.outputs}
-            for meta in sorted(metas - self._tables.keys()) if metas or self._tables else [()]:
-                done_with = partial(self._done_with, meta)
-                self._tables[meta] = FilesTable(meta, self._settings, self._opened, self._update, done_with)
+            for key in sorted(self._table_keys(mirror) - self._tables.keys()):
+                done_with = partial(self._done_with, key)
+                self._tables[key] = FilesTable(*key, self._settings, self._opened, self._update, done_with)
                 self._described = -1
             self._describe()
         return list(self._tables.values())
 
+    def _table_keys(self, mirror: Mirror) -> set[_TableKey]:
+        cache = mirror.cache
+        used = {(file.machine, layout) for file in cache.files.values() for layout in file.extent.layouts}
+        keys = {(machine, output.meta_names) for machine, layout in used for output in cache.layouts[layout].outputs}
+        if keys or self._tables:
+            return keys
+        # One with no rows is polled for them. Where a file gives the name, the next catalog finds it.
+        is_named_by_file = "{" in f"{self._settings.name}{self._settings.device_id}"
+        return set() if is_named_by_file else {(mirror.machine_id(mirror.path), ())}
+
     def check(self) -> list[Note]:
-        with self._opened() as cache:
+        with self._opened() as mirror:
+            cache = mirror.cache
             rows = counted(sum(file.extent.rows for file in cache.files.values()), "row")
             found = f"{counted(len(cache.files), 'file')} at {self._mirror.path}, with {rows}."
             return [*self._mirror.store.notes(), Note(found)]
@@ -84,23 +95,22 @@ class FilesConnector(Connector):
         return SftpStore(location, self._settings), location.path
 
     @contextmanager
-    def _opened(self) -> Iterator[Cache]:
+    def _opened(self) -> Iterator[Mirror]:
         with self._state.faults():
-            yield self._mirror.cache
+            yield self._mirror
 
     def _update(self, even_if_recent: bool = False) -> int:
         """The tables of one source are polled together, and share one look at the files."""
-        with self._opened():
-            mirror = self._mirror
+        with self._opened() as mirror:
             if even_if_recent or time.monotonic() - self._updated > self._settings.poll_period / 2:
                 mirror.update()
                 self._updated = time.monotonic()
                 self._describe()
             return mirror.generation
 
-    def _done_with(self, meta: tuple[str, ...], mark: str) -> None:
-        if self._marks.get(meta) != mark:
-            self._marks[meta] = mark
+    def _done_with(self, key: _TableKey, mark: str) -> None:
+        if self._marks.get(key) != mark:
+            self._marks[key] = mark
             if len(self._marks) == len(self._tables):
                 self._mirror.cache.drop_changes(self._marks.values())
 
@@ -112,14 +122,20 @@ class FilesConnector(Connector):
             troubles[_MOST_TROUBLES:] = [Note(f"{more:,} more files have trouble", "Mend those above.", warning=True)]
         self._context.troubles.show("files", *troubles)
         if self._described != mirror.generation:
-            for meta, table in self._tables.items():
-                own = "\n".join(meta)
-                table.labels = {series: label for series, (of, label) in mirror.cache.labels.items() if of == own}
+            labels: dict[tuple[int, str], dict[str, Label]] = {}
+            for (machine, series), (names, label) in mirror.cache.labels.items():
+                labels.setdefault((machine, names), {})[series] = label
+            for (machine, meta), table in self._tables.items():
+                table.labels = labels.get((machine, "\n".join(meta)), {})
         self._described = mirror.generation
 
     def _troubles(self, mirror: Mirror) -> Iterator[Note | Fault]:
         cache = mirror.cache
-        yield from mirror.faults.values()
+        yield from (*mirror.faults.values(), *mirror.rivals.faults)
+        if mirror.skipped:
+            names = ", ".join(sorted(mirror.skipped)[:3]) + " and more" * (len(mirror.skipped) > 3)
+            remedy = 'To read gzip, bzip2 and xz, have url match them, as "*.csv*" does. Unpack other kinds.'
+            yield Note(f"{counted(len(mirror.skipped), 'compressed file')} skipped: {names}", remedy, warning=True)
         if not cache.files and not self._had_files and not is_pattern(mirror.path) and not mirror.found_folder:
             yield Missing(mirror.path)
         elif not cache.files:
@@ -128,7 +144,7 @@ class FilesConnector(Connector):
             if file.fault:
                 yield Fault(*file.fault)
             elif file.skipped.count and not file.extent.rows:
-                remedy = "Check timestampColumn, timestampFormat and separator."
+                remedy = file.remedy or "Check separator and headerLine."
                 yield Fault(f"{path} has no readable row: {file.skipped.example}", remedy)
             elif file.skipped.count:
                 reason = f"{path}: {counted(file.skipped.count, 'row')} set aside, as {file.skipped.example}"
@@ -142,7 +158,11 @@ class FilesConnector(Connector):
                 when = time.strftime("%X", time.localtime(until))
                 remedy = f"A run may hold it back until it has one, or until about {when}."
                 yield Note(f"{path}: the last line has no line break", remedy)
-        if any(output.name == "status" for layout in cache.layouts.values() for output in layout.outputs):
+        yield from self._column_troubles(cache)
+
+    def _column_troubles(self, cache: Cache) -> Iterator[Note | Fault]:
+        names_sent = (output.name for layout in cache.layouts.values() for output in layout.outputs)
+        if not self._settings.name and "status" in names_sent:
             reason = f'The column "status" has the path of the source\'s heartbeat, {self._context.alias}/status'
             remedy = 'Rename it: "columns": ["*", {"column": "status", "dataPoint": "state"}].'
             yield Note(reason, remedy, warning=True)

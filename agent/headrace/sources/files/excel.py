@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headrace.base.names import Pattern
-from headrace.connector.csv.cells import Typed
-from headrace.connector.csv.header import Record, find_header, time_column
+from headrace.connector.csv.cells import Typed, is_number
+from headrace.connector.csv.header import Record, find_header, is_moment, time_column
 from headrace.connector.csv.reader import HEAD_LINES, PIECE, Grid
 from headrace.errors import Fault, how_to_install
+from headrace.sources.files.compressed import skipped_archive
 from headrace.sources.files.settings import ParseSettings
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ def sheets(file: Path, settings: ParseSettings) -> Iterator[tuple[Grid, Iterator
 def _refuse_if_large(file: Path) -> None:
     """Calamine holds a sheet as one rectangle, so a stray cell in the far corner would take all memory."""
     with zipfile.ZipFile(file) as archive:
+        if not any(name.casefold().startswith(("xl/", "xl\\", "content.xml")) for name in archive.namelist()):
+            raise skipped_archive()
         if sum(member.file_size for member in archive.infolist()) > MAX_UNZIPPED:
             raise Fault(f"It is over {MAX_UNZIPPED // 10**6} MB when unzipped", _SMALLER)
         for name in archive.namelist():
@@ -100,13 +103,30 @@ def _wanted(workbook: "CalamineWorkbook", settings: ParseSettings) -> list[str]:
 
 
 def _records(workbook: "CalamineWorkbook", name: str) -> Iterator[Record]:
-    sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+    """A date or a name that is merged over several rows stands in each of them. A number is one reading."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+        ranges = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # in ods
+        sheet, ranges = workbook.get_sheet_by_name(name, load_merged_cells=False), []
     if sheet.start is None:
         return
+    starts: dict[int, list[tuple[int, int]]] = {}
+    for (top, left), (bottom, _) in ranges:
+        starts.setdefault(top + 1, []).append((left - sheet.start[1], bottom + 1))
+    merged: dict[int, tuple[str, int]] = {}
     for line, row in enumerate(sheet.iter_rows(), 1):
         cells = list(map(_cell, row))
-        if any(cells):
-            yield Record(line, cells)
+        if not any(cells):
+            continue
+        for place, (cell, last) in merged.items():
+            cells[place] = cell if line <= last else cells[place]
+        for place, last in starts[line] if line in starts and any(map(is_moment, cells)) else ():
+            if 0 <= place < len(cells) and not is_number(cells[place]):
+                merged[place] = cells[place], last
+        yield Record(line, cells)
 
 
 def _cell(value: object) -> str:

@@ -16,8 +16,9 @@ class Observation(NamedTuple):
 
     file: int
     line: int
+    part: int
     values: Sequence[Any]
-    """The value and its metaData."""
+    """The value, its metaData and any quality."""
     row: Sequence[Any]
 
 

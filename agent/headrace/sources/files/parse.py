@@ -3,28 +3,32 @@
 import marshal
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import chain, islice, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from headrace.connector.csv.cells import NumberStyle
+from headrace.connector.csv.column_types import ColumnTypes
 from headrace.connector.csv.reader import Block, CsvReader, Skipped
 from headrace.errors import Fault
-from headrace.sources.files import excel
+from headrace.sources.files import compressed, excel
 from headrace.sources.files.columns import Mapping
-from headrace.sources.files.guess_time import DayOrder, as_texts
 from headrace.sources.files.settings import ParseSettings
 from headrace.sources.files.state import Cache, Extent, FileColumns
+from headrace.sources.files.time_columns import Part
+from headrace.sources.files.times import Times, quoted_names, timestamp_of
 
 MAX_FILE = 2_000_000_000
 _ENDING = 1024
 _BLOCK_CELLS = 100_000
 _SHEET_LINES = 2**21
 _MARSHAL_VERSION = 2  # later ones may give equal rows different bytes
+_Cell = TypeVar("_Cell")
 
 
 @dataclass
@@ -36,12 +40,29 @@ class Progress:
     crc: int = 0
     ending: str = ""
     """The last bytes before `offset`, in hex."""
-    is_workbook: bool = False
+    is_packed: bool = False
+    """A workbook or a compressed file, which is only ever read as a whole."""
     ends_lines: bool = False
     """Its writer has been seen to stop after a line break."""
-    order: DayOrder = field(default_factory=DayOrder)
+    types: ColumnTypes = field(default_factory=ColumnTypes)
+    times: Times = field(default_factory=Times)
     skipped: Skipped = field(default_factory=Skipped)
     extent: Extent = field(default_factory=Extent)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the file must be read again, now that all its lines have been seen."""
+        return self.types.is_stale or self.times.is_stale
+
+    def settled(self) -> "Progress":
+        """For that second reading."""
+        types, times = self.types.settled(), self.times.settled()
+        return Progress(CsvReader(self.text.time_names), ends_lines=self.ends_lines, types=types, times=times)
+
+    def stored(self) -> str:
+        """Lines that come later may teach it more."""
+        types, times = replace(self.types, is_settled=False), replace(self.times, is_settled=False)
+        return PROGRESS.dump_json(replace(self, types=types, times=times)).decode()
 
     def all_skipped(self) -> Skipped:
         unfit = self.text.grid.skipped if self.text.grid else Skipped()
@@ -59,6 +80,7 @@ def too_large(limit: int) -> Fault:
 class Loader:
     cache: Cache
     settings: ParseSettings
+    machine: int
     file: int
     progress: Progress
     pulse: Callable[[], None]
@@ -66,81 +88,102 @@ class Loader:
     def load(self, pieces: Iterator[bytes], size: int) -> None:
         """Takes what follows `progress.offset`, but for a last line that may be cut."""
         progress, first = self.progress, next(pieces, b"")
+        pieces = chain([first], pieces)
         if not progress.offset and excel.is_workbook(first):
-            progress.is_workbook = True
             if size > excel.MAX_WORKBOOK:
                 raise too_large(excel.MAX_WORKBOOK)
-            self._load_workbook(self._counted(chain([first], pieces), excel.MAX_WORKBOOK))
+            with self._copied(pieces, excel.MAX_WORKBOOK) as copy:
+                self._load_workbook(copy)
+        elif not progress.offset and compressed.is_compressed(first):
+            with self._copied(pieces, MAX_FILE) as copy:
+                self._store_all(progress.text.feed(self._limited(compressed.unpacked(copy, first)), self.settings))
         else:
-            self._store_text(progress.text.feed(self._counted(chain([first], pieces), MAX_FILE), self.settings))
+            self._store_all(progress.text.feed(self._counted(pieces, MAX_FILE), self.settings))
 
     def finish(self) -> None:
-        self._store_text(self.progress.text.finish(self.settings))
+        self._store_all(self.progress.text.finish(self.settings))
 
     def _counted(self, pieces: Iterable[bytes], limit: int) -> Iterator[bytes]:
         progress = self.progress
-        for piece in pieces:
+        for piece in self._limited(pieces, limit, progress.offset):
             progress.offset, progress.crc = progress.offset + len(piece), zlib.crc32(piece, progress.crc)
             progress.ending = (progress.ending + piece[-_ENDING:].hex())[-2 * _ENDING :]
-            if progress.offset > limit:
+            yield piece
+
+    def _limited(self, pieces: Iterable[bytes], limit: int = MAX_FILE, size: int = 0) -> Iterator[bytes]:
+        for piece in pieces:
+            size += len(piece)
+            if size > limit:
                 raise too_large(limit)
             self.pulse()
             yield piece
 
-    def _store_text(self, blocks: Iterable[Block]) -> None:
-        for block in blocks:
-            self._store(block, self.progress.text.marks, self.progress.text.separator)
-
-    def _load_workbook(self, pieces: Iterable[bytes]) -> None:
+    @contextmanager
+    def _copied(self, pieces: Iterable[bytes], limit: int) -> Iterator[Path]:
+        self.progress.is_packed = True
         with TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
-            copy = Path(folder, "workbook")
+            copy = Path(folder, "copy")
             with copy.open("wb") as stream:
-                stream.writelines(pieces)
-            for number, (grid, records) in enumerate(excel.sheets(copy, self.settings)):
-                marks, grid.skipped = NumberStyle(), self.progress.skipped
-                while some := list(islice(records, _BLOCK_CELLS // len(grid.header.names))):
-                    for block in grid.blocks(some):
-                        self._store(block, marks, "", number * _SHEET_LINES)
-                    self.pulse()
+                stream.writelines(self._counted(pieces, limit))
+            yield copy
 
-    def _store(self, block: Block, marks: NumberStyle, separator: str, first_line: int = 0) -> None:
-        mapping, progress, lines = Mapping(block, self.settings), self.progress, block.lines
-        times = [block.columns[column.place] for column in mapping.time]
-        parsed = progress.order.parse(times, lines, self.settings)
-        for index, cause in parsed.unreadable.items():
-            timestamp = " ".join(column[index] for column in times)[:40]
-            progress.skipped.add(lines[index], f'has the timestamp "{timestamp}" ({cause})')
-        texts = {column.name: block.columns[column.place] for column in mapping.stored}
-        typed = marks.typed(texts, lines, self.settings, separator).values()
+    def _load_workbook(self, copy: Path) -> None:
+        for number, (grid, records) in enumerate(excel.sheets(copy, self.settings)):
+            grid.skipped = self.progress.skipped
+            while some := list(islice(records, _BLOCK_CELLS // len(grid.header.names))):
+                self._store_all(grid.blocks(some), number * _SHEET_LINES)
+                self.pulse()
+
+    def _store_all(self, blocks: Iterable[Block], first_line: int = 0) -> None:
+        for block in blocks:
+            parts = self.progress.times.parts_of(block, self.settings)
+            times = [place for part in parts for place in part.time]
+            for number, part in enumerate(parts):
+                mapping = Mapping(block.header, times, part.columns, self.settings)
+                self._store(block, part, mapping, (first_line, number), is_alone=len(parts) == 1)
+
+    def _store(self, block: Block, part: Part, mapping: Mapping, place: tuple[int, int], is_alone: bool) -> None:
+        """`place` is what to add to the block's lines, and the number of the part."""
+        progress, (first_line, number) = self.progress, place
+        parsed = progress.times.read(block, part, self.settings)
+        for row, cause in parsed.unreadable.items():
+            if is_alone or any(block.columns[column][row] for column in part.columns):  # tags differ in length
+                timestamp = f'"{timestamp_of(block, part, row)}" in {quoted_names(block, part)}'
+                progress.skipped.add(block.lines[row], f"has the timestamp {timestamp} ({cause})")
+        # A row without a time, such as a footer, says nothing of its columns' types.
+        rows = [row for row in range(len(block.lines)) if row not in parsed.unreadable]
+        lines, local_times = (_taken(each, rows) for each in (block.lines, parsed.local_times))
+        texts = {column.name: _taken(block.columns[column.place], rows) for column in mapping.stored}
+        typed = progress.types.typed(texts, lines, self.settings, progress.text.separator).values()
+        if progress.is_stale or not rows:
+            return
         cells = ([str(each).encode() if type(each) is Decimal else each for each in column] for column in typed)
-        parts = [block.columns[column.place] for column in mapping.series]
-        series = [".".join(str(part) or "null" for part in row) for row in zip(*parts, strict=True)] or [""] * len(
-            lines
-        )
-        stored = map(marshal.dumps, zip(as_texts(times), series, *cells, strict=True), repeat(_MARSHAL_VERSION))
+        names = [_taken(block.columns[column.place], rows) for column in mapping.series]
+        series = [".".join(str(name) or "null" for name in row) for row in zip(*names, strict=True)] or [""] * len(rows)
+        stored = map(marshal.dumps, zip(series, *cells, strict=True), repeat(_MARSHAL_VERSION))
         layout = self.cache.layout_id(FileColumns(tuple(block.header.names), tuple(mapping.outputs)))
         self.cache.add(
-            (local_time, self.file, first_line + line, parsed.offsets.get(index), layout, row)
-            for index, (local_time, line, row) in enumerate(zip(parsed.local_times, lines, stored, strict=True))
-            if index not in parsed.unreadable
+            self.machine,
+            (
+                (local_time, self.file, first_line + line, number, parsed.offsets.get(row), layout, values)
+                for row, local_time, line, values in zip(rows, local_times, lines, stored, strict=True)
+            ),
         )
-        dated = [
-            pair
-            for index, pair in enumerate(zip(parsed.local_times, series, strict=True))
-            if index not in parsed.unreadable
-        ]
-        _extend(progress.extent, dated)
+        _extend(progress.extent, list(zip(local_times, series, strict=True)), layout, is_first_part=not number)
         for output in mapping.outputs:
-            for prefix in () if output.is_unnamed or (parts and not any(output.label)) else {name for _, name in dated}:
-                self.cache.label(prefix + output.name, output.meta_names, output.label)
+            for prefix in () if output.is_unnamed or (names and not any(output.label)) else set(series):
+                self.cache.label(self.machine, prefix + output.name, output.meta_names, output.label)
 
 
-def _extend(extent: Extent, rows: Sequence[tuple[int, str]]) -> None:
-    if not rows:
-        return
+def _taken(cells: Sequence[_Cell], rows: Sequence[int]) -> Sequence[_Cell]:
+    return cells if len(rows) == len(cells) else [cells[row] for row in rows]
+
+
+def _extend(extent: Extent, rows: Sequence[tuple[int, str]], layout: int, is_first_part: bool) -> None:
     local_times = [local_time for local_time, _ in rows] + ([extent.low, extent.high] if extent.rows else [])
     extent.low, extent.high, extent.rows = min(local_times), max(local_times), extent.rows + len(rows)
-    for row in rows:
+    extent.layouts.add(layout)
+    for row in rows if is_first_part else ():
         if last := extent.last:
             extent.rising += (row[0] > last[0]) - (row[0] < last[0])
             extent.repeats |= row == last

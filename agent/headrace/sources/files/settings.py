@@ -6,11 +6,14 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 from pydantic.alias_generators import to_camel
 
+from headrace.base.names import fill
 from headrace.config.settings import LocalPath, Names, Period, folded
 from headrace.connector.columns import UNLESS_BLANK, ColumnList, OptionalName
 from headrace.connector.csv.settings import CsvSettings
+from headrace.connector.quality_settings import MAP_WITHOUT_COLUMN, QualityMap
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_settings import Format, Locale, Zone
+from headrace.sources.files.machines import placeholders
 from headrace.sources.files.url import CONTROL, locate
 
 _SIGN_IN = ("username", "password")
@@ -30,6 +33,10 @@ def _fingerprint(given: str) -> str:
     if not found:
         raise ValueError("this is no SHA256 fingerprint. Remove it, and `headrace check` shows the server's own.")
     return f"SHA256:{found[1]}"
+
+
+def _zone_from(given: object) -> object:
+    return "timeZone" if folded(given) == "timezone" else folded(given)
 
 
 def _listed(given: object) -> object:
@@ -78,11 +85,14 @@ class ParseSettings(CsvSettings):
     """All that decides which values a file gives."""
 
     timestamp_column: Annotated[Names, BeforeValidator(_listed)] = Field(default_factory=list, max_length=2)
-    """One column, or a date column and a time column. By default it is found by its name."""
+    """One column, or a date column and a time column. A pattern names a time column for each tag. By default it is
+    found by its name or its cells."""
     timestamp_format: Annotated[Format | None, UNLESS_BLANK] = None
     """How the time is spelled. By default, any spelling that can mean only one thing is read."""
-    time_zone: Zone = "UTC"
-    """Of timestamps that state no offset."""
+    time_zone: Annotated[Zone | None, UNLESS_BLANK] = None
+    """Of timestamps that state no offset. Without it they are UTC, and rows that contradict UTC stop the source."""
+    zone_from: Annotated[Literal["header", "timeZone"] | None, BeforeValidator(_zone_from), UNLESS_BLANK] = None
+    """Which is right where the time column's header states an offset that timeZone contradicts."""
     locale: Annotated[Locale | None, UNLESS_BLANK] = None
     """The language of month names."""
     timestamp_marks: Annotated[Literal["start", "end"], BeforeValidator(folded)] = "start"
@@ -93,6 +103,29 @@ class ParseSettings(CsvSettings):
     """Columns whose values name the series to which a row belongs."""
     sheet: OptionalName = None
     """A workbook's sheet, by name or by number from 1, or a pattern. The default is the one with a time column."""
+    quality_column: OptionalName = None
+    """Holds each row's OPC code, or a value of qualityMap."""
+    name: OptionalName = None
+    """The middle of each path. It takes {match}, {match1}, {match2} and so on, {file} and {device}."""
+    device_id: OptionalName = Field(None, alias="deviceID")
+    """Overrides the source's. It takes {match}, {match1}, {match2} and so on, and {file}."""
+
+    def zone(self) -> str:
+        return self.time_zone or "UTC"
+
+    @property
+    def time_name(self) -> str:
+        """Names the rows' times. It differs wherever these settings can give a row another local time."""
+        format = self.timestamp_format or ""
+        details = {
+            "in": " and ".join(self.timestamp_column),
+            "as": format,
+            "of": self.zone() * ("%Z" in format),
+            "locale": self.locale,
+            "zoneFrom": self.zone_from,
+            "at the": "end" * (self.timestamp_marks == "end"),
+        }
+        return " ".join(["timestamp", *(f"{word} {detail}" for word, detail in details.items() if detail)])
 
 
 class FilesSettings(ParseSettings, _Place):
@@ -104,6 +137,19 @@ class FilesSettings(ParseSettings, _Place):
 
     settle_time: Period = 30
     """How long a file must stay unchanged before a last line without a line break counts as whole."""
+    quality_map: QualityMap = Field(default_factory=dict)
+    """An OPC code, "good", "uncertain" or "bad" for each value. "*" stands for all the others."""
+    when_files_disagree: Annotated[Literal["hold", "correct"], BeforeValidator(folded)] = "hold"
+    """For files that differ in most of the rows that they share. With `correct`, the one modified last is right."""
 
-    def zone(self) -> str:
-        return self.time_zone
+    @model_validator(mode="after")
+    def _have_what_each_needs(self) -> Self:
+        if self.quality_map and not self.quality_column:
+            raise ValueError(MAP_WITHOUT_COLUMN)
+        known = list(placeholders(locate(self.url).path))
+        for setting, template, more in ("deviceID", self.device_id, []), ("name", self.name, ["device"]):
+            parts = [*known, *more * bool(self.device_id)]
+            if unknown := re.search(r"\{[^{}]*\}", fill(template or "", **dict.fromkeys(parts, ""))):
+                choices = ", ".join(f"{{{part}}}" for part in parts)
+                raise ValueError(f"in {setting}, {unknown[0]} stands for nothing. Use one of {choices}.")
+        return self

@@ -13,11 +13,14 @@ from headrace.base.sqlite import as_damage, transaction
 from headrace.connector.contract import Context
 from headrace.connector.csv.reader import CsvReader
 from headrace.errors import Fault, Unreachable
+from headrace.sources.files.machines import machine_of
 from headrace.sources.files.parse import MAX_FILE, PROGRESS, Loader, Progress, too_large
+from headrace.sources.files.rivals import Rivals
 from headrace.sources.files.settings import FilesSettings
 from headrace.sources.files.state import STAGE, Cache, File
 from headrace.sources.files.stores.local import Search, rotated
 from headrace.sources.files.stores.store import Entry, Missing, Store
+from headrace.timestamps.zones import Zone
 
 _SMALL_FILE = 8
 """In seconds of the store's allowance. A larger file that grows is checked where it left off, and in full later."""
@@ -38,10 +41,13 @@ class Mirror:
         self.faults: dict[str, Fault] = {}
         """Of folders and names. Those of files are in the cache."""
         self.found_folder = False
+        self.skipped: list[str] = []
+        self.rivals = Rivals(cache, Zone(settings.zone(), settings.timestamp_marks == "end"), context.pulse)
         self.unended: dict[int, float] = {}
         """The files whose last line was taken without a line break, and until when an agent might hold it back."""
         self.generation = 0
         """Rises with each change to the cache."""
+        self._compared = -1
 
     def update(self) -> None:
         self._scan()
@@ -49,12 +55,19 @@ class Mirror:
         if not self._is_running and (wait := max((each for each in waits if each <= _SETTLE_ONCE), default=0)) > 0:
             pause(wait + 0.05)  # there is no next poll
             self._scan()
+        if self._compared != self.generation:
+            if self._settings.when_files_disagree == "hold":
+                self.rivals.update()
+            else:
+                self.cache.set_held(())
+            self._compared = self.generation
 
     def _scan(self) -> None:
         cache = self.cache
         cache.lists_changes = self._is_running and cache.is_loaded
         search = Search(self.store, self._pulse).run(self.path)
         found, self.faults, self.found_folder = search.files, search.faults, search.is_folder
+        self.skipped = search.skipped
         for path in [path for path, file in cache.files.items() if file.is_rotated and path not in found]:
             with _if_possible():
                 found[path] = self.store.entry(path)
@@ -66,9 +79,12 @@ class Mirror:
         for path in cache.files.keys() - found.keys():
             if not any(path.startswith(f"{folder}/") for folder in self.faults):
                 self._follow(path, self._progress(cache.files[path]), found)
+                self.rivals.forget(cache.files[path])
                 with transaction(cache.db):
                     cache.forget(path)
                 self.generation += 1
+        if not cache.is_loaded:
+            cache.former.drop_without_a_file()
         cache.set_loaded()
 
     def _is_due(self, file: File, entry: Entry, has_time: bool) -> bool:
@@ -92,7 +108,7 @@ class Mirror:
 
     def _follow(self, path: str, progress: Progress | None, found: dict[str, Entry]) -> None:
         """A file that was rotated to a name outside the url may have got more lines since the last poll."""
-        if not progress or not progress.offset or progress.is_workbook or self.cache.files[path].is_rotated:
+        if not progress or not progress.offset or progress.is_packed or self.cache.files[path].is_rotated:
             return
         with _if_possible():
             for other in rotated(self.store, path, progress.offset):
@@ -101,13 +117,17 @@ class Mirror:
                         if next(pieces, None) is None:
                             continue
                     found[other] = self.store.entry(other)
-                    (self.cache.files.get(other) or self.cache.new_file(other)).is_rotated = True
+                    machine = self.cache.files[path].machine
+                    (self.cache.files.get(other) or self.cache.new_file(other, machine)).is_rotated = True
                     self._look(other, found[other], found)
                     return
 
+    def machine_id(self, path: str) -> int:
+        return self.cache.machine_id(machine_of(path, self.path, self._settings.name, self._settings.device_id))
+
     def _look(self, path: str, entry: Entry, found: dict[str, Entry]) -> None:
         cache, allowance, now, began = self.cache, self.store.allowance, time.time(), time.monotonic()
-        before = cache.files.get(path) or cache.new_file(path)
+        before = cache.files.get(path) or cache.new_file(path, self.machine_id(path))
         is_new = (before.version, before.size) != (entry.version, entry.size)
         file = replace(before, version=entry.version, size=entry.size, fault=None, settles=None)
         file.changed, earlier, is_replaced = now if is_new else before.changed, self._progress(before), False
@@ -136,6 +156,7 @@ class Mirror:
             file.due = now + max(_RETRY, min(3600, (now - file.changed) / 10))
             cache.save(file)
         if is_replaced:
+            self.rivals.forget(file)
             self._follow(path, earlier, found)
         cache.files[path] = file
         self.generation += 1
@@ -144,14 +165,21 @@ class Mirror:
     def _read(self, path: str, file: File, earlier: Progress | None, only_ending: bool) -> bool:
         """Returns whether the file no longer begins as it did."""
         if earlier and earlier.offset and file.size >= earlier.offset:
-            is_sampled = only_ending and not earlier.is_workbook
+            is_sampled = only_ending and not earlier.is_packed
             with closing((self._after_ending if is_sampled else self._after_all)(path, earlier)) as pieces:
-                if next(pieces, None) is not None and not (earlier.is_workbook and file.size > earlier.offset):
-                    self._load(file, deepcopy(earlier), pieces)
+                if next(pieces, None) is not None and not (earlier.is_packed and file.size > earlier.offset):
+                    self._load(path, file, deepcopy(earlier), pieces)
                     return False
         progress = Progress(CsvReader(self._settings.timestamp_column))
         with closing(self.store.pieces(path, 0)) as pieces:
-            self._load(file, progress, pieces if file.size else iter(()))
+            self._load(path, file, progress, pieces if file.size else iter(()))
+        for former in self.cache.former.of(path):
+            with closing(self._after(path, 0, former.length, former.crc)) as pieces:
+                has_its_lines = bool(file.size) and next(pieces, None) is not None
+            if has_its_lines:
+                self.cache.former.drop_unchanged(former, file.id)
+            else:
+                self.cache.former.drop(former)
         return True
 
     def _after_ending(self, path: str, progress: Progress) -> Generator[bytes, None, None]:
@@ -174,20 +202,37 @@ class Mirror:
                     return
                 length -= len(piece)
 
-    def _load(self, file: File, progress: Progress, pieces: Iterator[bytes]) -> None:
-        cache, line = self.cache, progress.text.lines_done
-        if progress.is_workbook:  # and unchanged
+    def _load(self, path: str, file: File, progress: Progress, pieces: Iterator[bytes]) -> None:
+        """Reads the file a second time where later lines show how earlier ones are to be read."""
+        if progress.is_packed:  # and unchanged
             return
+        cache = self.cache
+        cache.db.execute("SAVEPOINT first_reading")
+        took_unfinished = self._take(file, progress, pieces)
+        if not progress.is_stale:
+            return
+        cache.db.execute("ROLLBACK TO first_reading")
+        cache.reload_names()
+        self.rivals.forget(file)
+        again = progress.settled()
+        with closing(self.store.pieces(path, 0)) as from_start:
+            self._take(file, again, _first_bytes(from_start, progress.offset))
+        if again.crc != progress.crc or (took_unfinished and not again.is_packed):
+            cache.save_progress(file, None)  # it has learnt from text that may not stay
+
+    def _take(self, file: File, progress: Progress, pieces: Iterator[bytes]) -> bool:
+        """Returns whether it took lines that will be read again if the file grows."""
+        cache, line = self.cache, progress.text.lines_done
         staged = cache.has_rows(file, line)
-        loader = Loader(cache, self._settings, STAGE if staged else file.id, progress, self._pulse)
+        loader = Loader(cache, self._settings, file.machine, STAGE if staged else file.id, progress, self._pulse)
         loader.load(pieces, file.size)
         progress.ends_lines |= not progress.text.is_cut and progress.extent.rows > 0
-        cache.save_progress(file, PROGRESS.dump_json(progress).decode())
+        cache.save_progress(file, progress.stored())
         # What follows is not saved as progress, so that it is read again if the last line grows.
-        now = time.time()
+        now, finished = time.time(), progress.text.lines_done
         longer = _LONGER_WHERE_LINES_END * self._settings.settle_time
         settles = file.changed + (longer if progress.ends_lines else self._settle_time)
-        is_old = not line and file.modified < now - _OLD
+        is_old = progress.is_packed or (not line and file.modified < now - _OLD)
         if progress.text.is_cut and now < settles and not is_old:
             file.settles = settles
             progress.text.drop_cut_line()
@@ -198,8 +243,15 @@ class Mirror:
         except Fault:
             if not file.settles:  # otherwise the rest may yet make sense of it
                 raise
-        file.extent, file.skipped = progress.extent, progress.all_skipped()
+        file.extent, file.skipped, file.remedy = progress.extent, progress.all_skipped(), progress.times.remedy
         cache.take_in(file, line, staged)
+        return progress.text.lines_done > finished
+
+
+def _first_bytes(pieces: Iterator[bytes], count: int) -> Iterator[bytes]:
+    while count > 0 and (piece := next(pieces, b"")):
+        yield piece[:count]
+        count -= len(piece)
 
 
 @contextmanager

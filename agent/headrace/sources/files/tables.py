@@ -1,19 +1,16 @@
 """The files' cells as a table with one value a row, so that each file gives only the columns that it has."""
 
-import marshal
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timezone
-from decimal import Decimal
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from headrace.connector.contract import Changes, Chunk, Point, Probe, Shape, Span, Table, TimeColumns
+from headrace.connector.contract import Changes, Chunk, Point, Probe, Quality, Shape, Span, Table, TimeColumns, as_name
 from headrace.connector.rows import BEGINNING, END
 from headrace.sources.files.columns import Output
-from headrace.sources.files.guess_time import as_value
 from headrace.sources.files.overlap import (
     Observation,
     merged,
@@ -22,62 +19,73 @@ from headrace.sources.files.overlap import (
     without_a_place,
 )
 from headrace.sources.files.settings import FilesSettings
-from headrace.sources.files.state import Cache, Row
+from headrace.sources.files.state import Cache, Row, unpack
+from headrace.sources.files.sync import Mirror
 from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import MICROSECOND, to_datetime
 from headrace.timestamps.zones import Zone
 
 _CHUNK_CELLS = 10_000
-_OWN = ("time", "written time", "series", "key", "position", "value")
 
 
 class FilesTable(Table):
-    """The points that have these metaData. Most often there are none, and this is the source's only table."""
+    """One machine's points that have these metaData. Most often this is the source's only table."""
 
     ordered = selective = True
 
     def __init__(
         self,
+        machine: int,
         meta: tuple[str, ...],
         settings: FilesSettings,
-        opened: Callable[[], AbstractContextManager[Cache]],
+        opened: Callable[[], AbstractContextManager[Mirror]],
         update: Callable[[], int],
         done_with: Callable[[str], None],
     ) -> None:
-        self._meta, self._opened, self._update, self._done_with = meta, opened, update, done_with
-        format = settings.timestamp_format
-        self._is_absolute = TimestampFormat(format).absolute
-        zone = None if self._is_absolute else settings.time_zone
+        self._machine, self._meta = machine, meta
+        self._opened, self._update, self._done_with = opened, update, done_with
+        self._is_absolute = TimestampFormat(settings.timestamp_format).absolute
+        zone = None if self._is_absolute else settings.zone()
         marks_end = settings.timestamp_marks == "end" and zone not in (None, "UTC")
         self._zone = Zone(zone or "UTC", marks_end)
-        self.columns = (*_OWN, *(f"meta {name}" for name in meta))
+        codes = tuple((as_name(value), code) for value, code in settings.quality_map.items())
+        quality = Quality("quality", codes) if settings.quality_column else None
+        further = [*(f"meta {name}" for name in meta), *([quality.column] if quality else [])]
+        self._own = (settings.time_name, "series", "key", "position", "value", *further)
+        with opened() as mirror:
+            # By an earlier time column the ledger finds what it had misdated, and retracts that.
+            self.columns = (*self._own, *mirror.cache.former.names())
+            name, device = mirror.cache.machines[machine]
+        details = {"of": name, "from": device * (device != settings.device_id), "with": ", ".join(meta)}
         self.shape = Shape(
-            name="",
-            origin=f"files with {', '.join(meta)}" if meta else "files",
+            name=name,
+            origin=" ".join(["files", *(f"{word} {detail}" for word, detail in details.items() if detail)]),
             kind="timeseries",
-            # Given the text, the ledger can tell what an earlier format made of it, and retract that.
-            time=TimeColumns((_OWN[bool(format)],), format, settings.locale if format else None, zone, marks_end),
+            time=TimeColumns((settings.time_name,), zone=zone, marks_end=marks_end),
             points=(Point("", ("value",), tuple((name, f"meta {name}") for name in meta)),),
             series_columns=("series",),
             key_columns=("key",),
             order_column="position",
+            quality=quality,
+            device_id=device or None,
         )
         self.changes = self._changes
         self._generation = 0
 
     def _changes(self, mark: str | None) -> Changes:
         self._generation = self._update()
-        with self._opened() as copy:
-            self._done_with(mark or copy.mark())
-            mark, seconds = copy.changes(mark) if mark else (copy.mark(), [])
+        with self._opened() as mirror:
+            self._done_with(mark or mirror.cache.mark())
+            mark, seconds = mirror.cache.changes(mark, self._machine) if mark else (mirror.cache.mark(), [])
         return Changes(mark, None if seconds is None else [[_moment(second, None) for second in seconds]])
 
     def probe(self, low: int | None, split: int | None) -> Probe:
         return Probe(None, self._generation)
 
     def estimate_rows(self) -> int:
-        with self._opened() as copy:
-            return sum(file.extent.rows for file in copy.files.values()) * self._width(copy)
+        with self._opened() as mirror:
+            own = (file for file in mirror.cache.files.values() if file.machine == self._machine)
+            return sum(file.extent.rows for file in own) * self._width(mirror.cache)
 
     def _width(self, copy: Cache) -> int:
         return max((len(self._outputs(layout.outputs)) for layout in copy.layouts.values()), default=0)
@@ -87,54 +95,61 @@ class FilesTable(Table):
 
     def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
         low, high = BEGINNING if span.low is None else span.low, END if span.high is None else span.high
-        places, count = [self.columns.index(name) for name in columns], 0
+        count = 0
         while True:
-            with self._opened() as copy:
-                count = count or _CHUNK_CELLS // max(1, self._width(copy)) + 1
-                rows = copy.newest(low, high, count)
-                cells = list(self._cells(copy, rows, _OWN[0] in columns, _OWN[1] in columns))
-            yield Chunk([list(map(itemgetter(place), cells)) for place in places])
+            with self._opened() as mirror:
+                count = count or _CHUNK_CELLS // max(1, self._width(mirror.cache)) + 1
+                rows = mirror.cache.newest(self._machine, low, high, count)
+                held = mirror.rivals.held
+                cells = list(self._cells(mirror.cache, [row for row in rows if row[1] not in held] if held else rows))
+                chunk = Chunk([self._column(mirror.cache, name, cells) for name in columns])
+            yield chunk
             if len(rows) < count:
                 return
             high = rows[-1][0]
 
-    def _cells(self, copy: Cache, rows: Sequence[Row], dated: bool, as_text: bool) -> Iterator[tuple[Any, ...]]:
-        files = {file.id: file for file in copy.files.values()}
+    def _column(self, copy: Cache, name: str, cells: Sequence[tuple[Any, ...]]) -> list[Any]:
+        if name in self._own:
+            return list(map(itemgetter(1 + self._own.index(name)), cells))
+        paths = {file.id: path for path, file in copy.files.items()}
+        former = cache(lambda file, line, part: copy.former.time_of(name, paths[file], line, part))
+        return [_moment(*found) if (found := former(*row[0][:3])) else row[1] for row in cells]
+
+    def _cells(self, copy: Cache, rows: Sequence[Row]) -> Iterator[tuple[Any, ...]]:
+        """Each value's observation, and then its own columns."""
+        files = {file.id: file for file in copy.files.values() if file.machine == self._machine}
         outputs = cache(lambda layout: self._outputs(copy.layouts[layout].outputs))
         unplaced = cache(lambda shift: without_a_place(shift, files.values()))
         has_shifts = bool(rows and self._zone.shifts(rows[-1][0], rows[0][0]))
         for (local_time, offset), group in _by_time(rows):
             shift = self._zone.shift_at(local_time) if has_shifts and offset is None else None
             shift = shift if shift and shift.repeated else None
-            readings, timestamp = _readings(group, outputs)
-            moment = _moment(local_time, 0 if self._is_absolute else offset) if dated or timestamp is None else None
-            text = moment if timestamp is None or not as_text else as_value(timestamp)
-            for series, found in readings.items():
+            moment = _moment(local_time, 0 if self._is_absolute else offset)
+            for series, found in _readings(group, outputs).items():
                 if shift:
                     kept = merged_in_repeated_hour(shift, found, files)
                 else:
                     kept = [("0", found[0])] if len(found) == 1 else merged(local_time, found, files)
-                for key, (file, line, values, _) in reversed(kept):
-                    place = None if shift and file in unplaced(shift) else position(files[file], line)
-                    yield moment, text, series, key, place, *values
+                for key, seen in reversed(kept):
+                    place = None if shift and seen.file in unplaced(shift) else position(files[seen.file], seen.line)
+                    yield seen, moment, series, key, place, *seen.values
 
 
 def _by_time(rows: Sequence[Row]) -> Iterator[tuple[tuple[int, int | None], Iterator[Row]]]:
-    return groupby(sorted(rows, key=lambda row: (-row[0], row[3] is None, row[3])), itemgetter(0, 3))
+    return groupby(sorted(rows, key=lambda row: (-row[0], row[4] is None, row[4])), itemgetter(0, 4))
 
 
-def _readings(rows: Iterator[Row], outputs: Callable[[int], list[Output]]) -> tuple[dict[str, list[Observation]], Any]:
-    """By series, and how the last row spells their timestamp."""
+def _readings(rows: Iterator[Row], outputs: Callable[[int], list[Output]]) -> dict[str, list[Observation]]:
+    """By series."""
     readings: dict[str, list[Observation]] = {}
-    for _, file, line, _, layout, stored in rows:
-        timestamp, prefix, *cells = marshal.loads(stored)
-        row = tuple([Decimal(cell.decode()) if type(cell) is bytes else cell for cell in cells])
+    for _, file, line, part, _, layout, stored in rows:
+        prefix, row = unpack(stored)
         for output in outputs(layout):
             value = row[output.cell]
             if value is not None or not output.is_unnamed:
-                values = (value, *(row[cell] for _, cell in output.meta)) if output.meta else (value,)
-                readings.setdefault(prefix + output.name, []).append(Observation(file, line, values, row))
-    return readings, timestamp
+                values = (value, *(row[cell] for cell in output.further)) if output.further else (value,)
+                readings.setdefault(prefix + output.name, []).append(Observation(file, line, part, values, row))
+    return readings
 
 
 def _moment(local_time: int, offset: int | None) -> datetime:

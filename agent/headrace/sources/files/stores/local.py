@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from headrace.base.names import Pattern, is_pattern
 from headrace.errors import Fault, Unreachable
+from headrace.sources.files import compressed
 from headrace.sources.files.stores.store import Entry, Missing, Store
 from headrace.sources.files.url import CONTROL
 
@@ -26,6 +27,8 @@ class Search:
     files: dict[str, Entry] = field(default_factory=dict)
     faults: dict[str, Fault] = field(default_factory=dict)
     """By the path that could not be looked at."""
+    skipped: list[str] = field(default_factory=list)
+    """Compressed files that the url would take in if they were not."""
     is_folder: bool = False
     _folders: int = 0
 
@@ -43,6 +46,7 @@ class Search:
         if entry.is_folder:
             self.is_folder = True
             self._walk(path.rstrip("/"), ["*"], 0)
+            self.skipped = [name for name in self.files if compressed.EXTENSION.search(name)]
             self.files = {name: each for name, each in self.files.items() if _IN_A_FOLDER.search(name)}
         else:
             self.files[path] = entry
@@ -68,6 +72,10 @@ class Search:
                 self.files[path] = entry
                 if len(self.files) > MAX_FILES:
                     raise _TooMany(f"{MAX_FILES:,} files")
+            elif not rest and (packed := compressed.EXTENSION.search(entry.name)):
+                stem = entry.name[: packed.start()]
+                names = (stem, f"{stem}.{name.rpartition('.')[2]}")  # a.csv.gz, and a.zip
+                self.skipped += [path] * any(pattern.match(each) is not None for each in names)
         self.pulse()
         for path, remaining in below:
             try:
