@@ -132,7 +132,7 @@ class HttpClient:
             reply = _read(response, limit)
         if len(reply.body) > limit:
             raise _too_large(request, limit)
-        return reply
+        return reply._replace(secrets=[*secrets, *self._secrets(response.request)])
 
     @contextmanager
     def events(

@@ -2,8 +2,9 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
@@ -21,6 +22,15 @@ class Reply(NamedTuple):
     body: bytes
     address: str
     """Without its query, so that it may be shown."""
+    secrets: Sequence[str] = ()
+    """Those of the request, which the server's words may repeat."""
+
+    @property
+    def charset(self) -> str | None:
+        """The one that it declares."""
+        header = Message()
+        header["content-type"] = self.headers.get("content-type", "")
+        return header.get_content_charset() or None
 
     def json(self) -> Any:
         """None for an empty body. Numbers keep every digit."""

@@ -144,6 +144,12 @@ class Shape:
     device_id: str | None = None
     """Overrides the source's."""
     schedule: Schedule = Schedule()
+    messages: bool = False
+    """Its pushed rows have an `ENVELOPE`, and a message that changes a value at the same instant is a further reading.
+
+    With a history, `order_column` gives the order of the rows of one instant, or None where that is not known."""
+    timestamp_setting: str = "timestampColumn"
+    """The setting that says where the timestamp is, for a refusal to name."""
     folder: str = ""
     """Where a user has typed the paths in full, this takes the place of the alias and `name`."""
     unique: bool = False
@@ -154,6 +160,21 @@ class Shape:
     """Each row sums up others, as under GROUP BY, so a purge can change a series' oldest row. That is not sent."""
     count_column: str | None = None
     """With `aggregates`: how many rows went into each. An oldest row is then corrected unless its count has fallen."""
+
+
+ENVELOPE = "(envelope)"
+"""The column that is emitted besides, where a shape has `messages`."""
+
+
+class Envelope(NamedTuple):
+    """Says which message a pushed row came in."""
+
+    number: int
+    """Differs from that of each other message which is stored with it."""
+    id: str = ""
+    """If the source may deliver it again after a crash: the same then, and for no other message."""
+    is_present: bool = False
+    """It gives the value as it stands, and changes before it may have been missed."""
 
 
 def as_name(value: object) -> str:
@@ -300,6 +321,8 @@ class Route(NamedTuple):
 
 class Emit(Protocol):
     """Hands pushed rows to the host, from any thread. A row that was emitted before is not sent again.
+
+    Where a value may change and change back within one timestamp, give the shape `messages`.
 
     Both calls wait while the spool is full, and raise `Unreachable` once the connector is closed.
     """

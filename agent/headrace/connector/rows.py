@@ -55,8 +55,11 @@ class Rows:
         """Of rows that are in order of local time, those in [low, high)."""
         return range(bisect_left(self[LOCAL_TIME], low), bisect_left(self[LOCAL_TIME], high))
 
-    def by_time(self) -> "Rows":
+    def by_time(self, order: Sequence[Any] = ()) -> "Rows":
+        """`order` is that of the rows of one local time."""
         local_times = list(self[LOCAL_TIME])
+        if order and len(set(local_times)) < self.count and None not in order:
+            return self.take(sorted(range(self.count), key=list(zip(local_times, order, strict=True)).__getitem__))
         in_order = sorted(local_times)
         if local_times == in_order:
             return self

@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar
 from pydantic import BeforeValidator, Field
 
 from headrace.config.settings import Duration, Period, Settings, seconds
+from headrace.connector.path_patterns import PathPattern, Wildcard
 
 
 def _time_or_duration(given: object) -> datetime | float:
@@ -82,6 +83,15 @@ class SourceSettings(Settings):
     def records_file(self) -> Path | None:
         """Where the ledger is kept, if not in the data folder."""
         return None
+
+    def path_patterns(self, alias: str) -> list[PathPattern]:
+        """Every path that the source may have fits one of these. Two sources that could share a path are refused."""
+        starts = self.path_starts() if self.alias_begins_paths else []
+        return [PathPattern.of(f"{alias}/", *start, Wildcard.TEXT, any_case=True) for start in starts]
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        """What may follow the alias and its slash, as far as the settings tell."""
+        return [[]]
 
     def zone(self) -> str:
         """The zone of `backFillHours`."""

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from headrace.batches.by_path import GOOD
 from headrace.batches.values import Value
 from headrace.connector.contract import (
+    ENVELOPE,
     Chunk,
     Columns,
+    Envelope,
     Gap,
     Label,
     Point,
@@ -25,6 +27,7 @@ from headrace.connector.windows import Windows
 
 PREVIEW_ROWS = 3
 """How many rows of a table `check` shows, so `peek` need give no more."""
+ORDER = "order"
 _CHUNK_ROWS = 10_000
 
 
@@ -47,10 +50,11 @@ class TagTable(Table):
     """The paths are `<alias>/<name>/<tag>`, or `<alias>/<tag>` with no name. No two tables may share a path.
 
     With `fetch`, another value for a tag and instant corrects the first. Without, it is a further reading.
+    So it is with `messages`, for a source that reports changes. Emit `as_messages` then, and fetch them in order.
     Keep the table for as long as the connector lives, and replace its `labels` when the tags change.
     """
 
-    columns = Sample._fields
+    columns: Sequence[str] = Sample._fields
     ordered = selective = True
 
     def __init__(
@@ -61,6 +65,7 @@ class TagTable(Table):
         *,
         pushed: bool = False,
         overlap: float = 0,
+        messages: bool = False,
     ) -> None:
         self.shape = Shape(
             name=name,
@@ -72,7 +77,10 @@ class TagTable(Table):
             key_columns=("tag",) if fetch else (),
             quality=Quality("quality"),
             schedule=Schedule(overlap=overlap, forgets=True),
+            messages=messages,
+            order_column=ORDER if messages and fetch else None,
         )
+        self.columns = (*self.columns, ORDER) if self.shape.order_column else self.columns
         self.labels, self.pushed, self.has_history = labels, pushed, fetch is not None
         self._fetch = fetch
         self._windows = Windows(self._samples)
@@ -80,9 +88,10 @@ class TagTable(Table):
     def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
         gaps: list[Gap] = []
         for window in self._windows.newest_first(span, gaps):
-            window.sort(key=itemgetter(1), reverse=True)
+            window.sort(key=itemgetter(1), reverse=True)  # those of one instant keep their order
             for start in range(0, max(1, len(window)), _CHUNK_ROWS):
-                by_name = as_columns(window[start : start + _CHUNK_ROWS])
+                some = window[start : start + _CHUNK_ROWS]
+                by_name = {**as_columns(some), ORDER: range(start, start + len(some))}
                 yield Chunk([by_name[name] for name in columns], gaps=tuple(gaps))
                 gaps.clear()
 
@@ -103,3 +112,8 @@ def as_columns(samples: Iterable[Sample]) -> Columns:
     """For `emit` and `peek`."""
     columns = list(zip(*samples, strict=True)) or [()] * len(Sample._fields)
     return dict(zip(Sample._fields, columns, strict=True))
+
+
+def as_messages(samples: Sequence[Sample], envelopes: Sequence[Envelope]) -> Columns:
+    """For a table with `messages`: each sample with the envelope that it came in."""
+    return {**as_columns(samples), ORDER: range(len(samples)), ENVELOPE: envelopes}

@@ -106,7 +106,7 @@ def check_table(table: Table, settings: SourceSettings, seconds: float, with_sta
         sample, is_whole = sampler.local_times(Span())
         report.rows.extend(_preview(table, sampler, sample, now))
         none_readable = bool(sampler.aside.counts) and not sample.count and (is_whole or not table.ordered)
-        report.findings.extend(of_set_aside(sampler.aside.summary(), none_readable))
+        report.findings.extend(of_set_aside(sampler.aside.summary(), none_readable, table.shape.timestamp_setting))
         report.findings.extend(of_unnamed(sampler.unnamed))
         if not sample.count and not sampler.aside.counts and not sampler.unnamed:
             report.findings.append(Finding(severity=SEVERITY_NOTE, reason="It has no rows yet"))

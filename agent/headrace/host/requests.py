@@ -122,7 +122,9 @@ def _verify(table: ScheduledTable, instants: Range | None) -> Steps[Tally]:
     can_send = poller.caught_up and ledger.source.outbox.has_room(LANE_LIVE)
     tally, aside = yield from verify_resend.verify(ledger, poller.recheck() if can_send else None, instants)
     none_readable = tally.set_aside == tally.in_source and aside.blames_settings(ledger.start == BEGINNING)
-    tally.findings.extend([*of_set_aside(aside.summary(), none_readable), *of_stranded(ledger)])
+    tally.findings.extend(
+        [*of_set_aside(aside.summary(), none_readable, ledger.shape.timestamp_setting), *of_stranded(ledger)]
+    )
     tally.findings.extend([*of_troubles(ledger.table), *of_gaps(ledger, as_fault=True), *of_reach(ledger)])
     tally.findings.extend([*of_unconfirmed(ledger, as_fault=True), *of_withdrawals(ledger)])
     return tally

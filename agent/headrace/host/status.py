@@ -38,7 +38,7 @@ def of_reach(ledger: TableLedger) -> list[Finding]:
     ]
 
 
-def of_set_aside(set_aside: Mapping[str, tuple[int, str]], none_readable: bool) -> list[Finding]:
+def of_set_aside(set_aside: Mapping[str, tuple[int, str]], none_readable: bool, setting: str) -> list[Finding]:
     findings = [
         Finding(
             severity=SEVERITY_WARNING,
@@ -48,7 +48,7 @@ def of_set_aside(set_aside: Mapping[str, tuple[int, str]], none_readable: bool) 
         for cause, (count, example) in set_aside.items()
     ]
     if none_readable:
-        fault = Fault("No row has a readable timestamp", "Check timestampColumn and timestampFormat.")
+        fault = Fault("No row has a readable timestamp", f"Check {setting} and timestampFormat.")
         findings.insert(0, as_finding(fault))
     return findings
 
@@ -121,7 +121,10 @@ def broken_status(table: BrokenTable) -> TableStatus:
 def table_status(table: ScheduledTable, is_once: bool = False) -> TableStatus:
     """It reads no file, and so is cheap. A gap fails `run --once`; a running agent goes on trying."""
     ledger, state, scan = table.ledger, table.ledger.state, table.scan.under_way
-    findings = [*map(as_finding, table.faults()), *of_set_aside(state.stats.set_aside, state.stats.none_readable)]
+    findings = [
+        *map(as_finding, table.faults()),
+        *of_set_aside(state.stats.set_aside, state.stats.none_readable, ledger.shape.timestamp_setting),
+    ]
     findings += [*of_troubles(ledger.table), *of_gaps(ledger, is_once), *of_unnamed(ledger.unnamed.counts)]
     if (stranded := state.mapping.stranded) and ledger.source.now() - stranded.found < KEEP_GONE_DAYS * DAY:
         findings += of_stranded(ledger)

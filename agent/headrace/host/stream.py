@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from headrace.base.clock import pause
-from headrace.connector.contract import Columns, Connector, Shape, Table
+from headrace.connector.contract import ENVELOPE, Columns, Connector, Shape, Table
 from headrace.errors import Fault, Unreachable
 from headrace.host.guard import as_fault
 from headrace.host.scheduler import Scheduler
@@ -100,7 +100,7 @@ class Stream:
 
     def __call__(self, table: Table, columns: Columns, /) -> None:
         # Rows that do not fit must fail here, as the connector's fault, and not later on the host's thread.
-        if len({len(columns[name]) for name in columns_of(table.shape)}) > 1:
+        if len({len(columns[name]) for name in columns_of(table.shape) + [ENVELOPE] * table.shape.messages}) > 1:
             raise ValueError("the emitted columns differ in length")
         emitted = _Emitted(table.shape, columns, Future())
         with self._changed:

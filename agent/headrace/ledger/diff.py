@@ -179,8 +179,9 @@ class Comparer:
                 seen[group].append(Sighting(index, own, signature[4], signature[6]))
             elif group in differing and group[0] not in overtaken:
                 new.append(index)
+        order = difference.rows[self._shape.order_column] if self._shape.messages and self._shape.order_column else ()
         for group, candidates in known.items():
-            pairing = self._pairing(group, seen[group], candidates, since)
+            pairing = self._pairing(group, seen[group], candidates, since, order)
             if group[0] in overtaken:
                 difference.same += [(row.row, entry) for row, entry in pairing.pairs if row.equals(entry)]
                 continue
@@ -212,14 +213,17 @@ class Comparer:
             ]
         return by_layout
 
-    def _pairing(self, group: _Group, rows: list[Sighting], entries: list[Entry], since: tuple[int, int]) -> Pairing:
+    def _pairing(
+        self, group: _Group, rows: list[Sighting], entries: list[Entry], since: tuple[int, int], order: Sequence[Any]
+    ) -> Pairing:
         local_time, _, stated_offset = group
         pairing = Pairing(rows, entries)
         if not rows:
             return pairing
         shift = self._time_parser.zone.shift_at(local_time) if stated_offset is None else None
         if not shift or not shift.repeated:
-            return pairing.ordinarily(corrects_in_place(self._shape))
+            is_in_order = order and order[rows[0].row] is not None
+            return pairing.in_order() if is_in_order else pairing.ordinarily(corrects_in_place(self._shape))
         looked, now = since
         second, over = local_time - shift.after, shift.end - shift.after
 

@@ -39,6 +39,18 @@ class Pairing:
             self._beyond_comparison(entries)
         return self
 
+    def in_order(self) -> "Pairing":
+        """For the history of a stream of messages, which may hold all the changes of one instant, or only some."""
+        entries, unmatched = sorted(self.present + self.gone, key=lambda entry: entry.seq), iter(self.rows)
+        if entries[-1].seq < len(self.rows) and all(any(row.equals(e) for row in unmatched) for e in entries):
+            # It has all that the stream brought. What that missed takes its place among them, so the last stays last.
+            self.pairs, taken = [(self.rows[entry.seq], entry) for entry in entries], {entry.seq for entry in entries}
+            self.rows, self.present, self.gone = [row for n, row in enumerate(self.rows) if n not in taken], [], []
+            return self
+        if len(self.rows) >= len(entries):
+            return self.ordinarily(in_place=True)
+        return self._unchanged()._by_fingerprint(self.gone, lambda _: ())
+
     def _beyond_comparison(self, entries: list[Entry]) -> None:
         """A row that has lost a column cannot show that it is unchanged, so it is taken to be the one it replaces."""
         if self.rows:

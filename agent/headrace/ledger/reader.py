@@ -185,7 +185,7 @@ class Read:
                     raise OutOfOrder
                 complete_from = (bound // SECOND + 1) * SECOND
                 if added + text >= max(PAGE_CELLS, left_over) and newest >= complete_from > low:
-                    rest, page = Page(low, high, Rows.join(held).by_time()).cut(complete_from)
+                    rest, page = Page(low, high, self._in_order(Rows.join(held))).cut(complete_from)
                     held, left_over, added, text = [rest.rows], rest.rows.cells, 0, 0
                     high, newest = rest.high, max(rest.rows[LOCAL_TIME], default=BEGINNING)
                     yield page
@@ -194,7 +194,11 @@ class Read:
                     raise _too_many(newest)
                 if ordered:
                     yield None
-        yield Page(low, high, Rows.join(held).by_time())
+        yield Page(low, high, self._in_order(Rows.join(held)))
+
+    def _in_order(self, rows: Rows) -> Rows:
+        shape = self._table.shape
+        return rows.by_time(rows.columns.get(shape.order_column, ()) if shape.messages and shape.order_column else ())
 
     def _chunks(self) -> Generator[Rows, None, None]:
         asked, low, high = list(dict.fromkeys(self._columns.values())), self.plan.low, self.plan.high

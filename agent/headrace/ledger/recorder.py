@@ -21,6 +21,7 @@ from headrace.ledger.store.entries import (
     FATE,
     NONEXISTENT,
     SUPERSEDED,
+    UNHEARD,
     UNPLACED,
     VOID,
     Entries,
@@ -102,7 +103,9 @@ class Recorder:
                 NONEXISTENT if own is None and self.zone.shift_at(local_time) else CERTAIN for local_time, own in pairs
             ]
         instants = list(map(sub, local_times, offsets))
-        seqs = self.path_set.free_seqs(instants, rows[SERIES_ID], reuse=corrects_in_place(self.shape))
+        lowest = rows.columns.get(SEQ, ())  # only rows that came in messages have one yet
+        seqs = self.path_set.free_seqs(instants, rows[SERIES_ID], corrects_in_place(self.shape), lowest)
+        flagged = [state | UNHEARD for state in states] if self.shape.messages and not lowest else states
         arrived = self._out_of_turn(rows, instants) if self.shape.sends_deletes else None
         if local_times and local_times[-1] >= counting.loaded_from and min(instants) < counting.late_before:
             identities = list(zip(local_times, instants, rows[SERIES_ID], seqs, strict=True))
@@ -110,7 +113,7 @@ class Recorder:
             self.days.note("late", list(compress(identities, late)), now)
             others = arrived or [None] * rows.count
             arrived = [counting.began if is_late else other for is_late, other in zip(late, others, strict=True)]
-        facts = rows[FINGERPRINT], rows[KEY], self.layout, rows[POSITION], rows[WEIGHT], states, arrived
+        facts = rows[FINGERPRINT], rows[KEY], self.layout, rows[POSITION], rows[WEIGHT], flagged, arrived
         self.entries.add((partitions, instants, rows[SERIES_ID], seqs, *facts))
         rows = rows.plus({INSTANT: instants, SEQ: seqs, STATE: states})
         self.batcher.send(rows, TRIGGERS[lane], lane)

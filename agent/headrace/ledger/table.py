@@ -7,14 +7,15 @@ from functools import partial
 from itertools import chain
 
 from headrace.batches.records import folder_of
-from headrace.connector.contract import Gap, Table
-from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
+from headrace.connector.contract import ENVELOPE, Gap, Table
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, SEQ, SERIES, STATED_OFFSET, Rows, whole_second
 from headrace.connector.time_parser import TIME_SETTINGS, SetAside, TimeParser
 from headrace.errors import Busy
 from headrace.ledger.aggregates import spare_cut_aggregates
 from headrace.ledger.batcher import Batcher
-from headrace.ledger.diff import Comparer, Difference
+from headrace.ledger.diff import SERIES_ID, Comparer, Difference
 from headrace.ledger.fingerprint import LAYOUTS, Layout, columns_of
+from headrace.ledger.messages import judge
 from headrace.ledger.reader import OutOfOrder, Page, Read, ReadPlan
 from headrace.ledger.recorder import Counting, Recorder
 from headrace.ledger.series import with_series
@@ -22,7 +23,7 @@ from headrace.ledger.siblings import Siblings
 from headrace.ledger.source import SourceLedger, Steps
 from headrace.ledger.start_from import start_of
 from headrace.ledger.store.daily_counts import DailyCounts
-from headrace.ledger.store.entries import DELETED, FATE, PURGED, UNPLACED, VOID, Entries, Entry
+from headrace.ledger.store.entries import DELETED, FATE, PURGED, UNHEARD, UNPLACED, VOID, Entries, Entry
 from headrace.ledger.store.former_names import FormerNames
 from headrace.ledger.store.path_set import PathSet
 from headrace.ledger.store.state import TableState
@@ -225,6 +226,29 @@ class TableLedger:
         difference = self.comparer.compare_some(rows, (live.last_recheck_at, now))
         self.siblings.identify(difference, lambda _: True, singly=True)
         self.record(read, difference, lane)
+
+    def add_messages(self, rows: Rows) -> None:
+        """Records pushed rows with their envelopes. Those of one local time are in the order in which they came."""
+        if not rows.count:
+            return
+        live, described = self.state.live, self.comparer.describe(rows)
+        entries = self.entries.at(described[LOCAL_TIME], described[SERIES_ID])
+        verdict = judge(described, entries, set(live.overtaken_messages), self.layout, self._is_repeated)
+        read = self.new_read(ReadPlan(rows[LOCAL_TIME][0], rows[LOCAL_TIME][-1] + 1))
+        read.newest = self._newest_past(rows, self.source.now())
+        lowest = [verdict.new.get(row, 0) for row in range(rows.count)]
+        difference = Difference(described.plus({SEQ: lowest}), sorted(verdict.new))
+        still_read = self.state.retention.forgotten_before if self.table.has_history else END
+        with self.source.outbox.transaction():
+            self.add(rows.take(sorted(verdict.undecided)), LANE_LIVE)
+            self.siblings.identify(difference, lambda _: True, singly=True)
+            self.record(read, difference, LANE_LIVE)
+            self.entries.flag(verdict.heard, off=UNHEARD)
+            self.entries.remove([entry.address for entry in verdict.surplus if entry.local_time < still_read])
+            live.took_messages(len(set(rows[ENVELOPE])), verdict.overtaken)
+
+    def _is_repeated(self, local_time: int) -> bool:
+        return bool((shift := self.zone.shift_at(local_time)) and shift.repeated)
 
     def settle(self, loaded_from: int, live_from: int) -> None:
         """Sends the waiting rows that have evidence, or have waited long enough.

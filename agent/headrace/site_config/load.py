@@ -33,6 +33,7 @@ from headrace.site_config.file_targets import refuse_own_files
 from headrace.site_config.kafka_variables import apply_variables
 from headrace.site_config.model import AgentSettings, SourceEntry
 from headrace.site_config.pulse import authority_files, with_identity
+from headrace.site_config.shared_paths import refuse_shared_paths
 from headrace.targets.settings import KafkaTarget, TargetSettings, TimebaseTarget, refuse_shared_files, target_model
 
 
@@ -176,6 +177,7 @@ def _load(file: Path, environ: Mapping[str, str]) -> Configuration:
         if source := _source(alias, given, agent, place.below("sources", alias), own, environ):
             sources[alias] = source
     _refuse_shared_ledgers(sources, file)
+    refuse_shared_paths({alias: source.settings for alias, source in sources.items()}, file)
     secrets = secrets_in([agent.targets, variables_in(document, place, environ)])
     secrets += [secret for source in sources.values() for secret in source.secrets]
     secrets += [token] if agent.web.token and (token := agent.web.token.get_secret_value().strip()) else []

@@ -72,10 +72,10 @@ def _options(
 ) -> None:
     """Carries plant data to Kafka: every row, at its true instant. New here? Try `headrace demo`."""
     if env_file:
-        from headrace_launcher.cli.env_file import read_env_file
+        from headrace_launcher.cli.env_file import apply_env_file
 
         with explained():
-            os.environ.update(read_env_file(env_file))
+            apply_env_file(env_file)
 
 
 @app.command()
@@ -268,6 +268,15 @@ def backfill(
 
     with explained(as_json):
         _exit(start_backfill(config, source, full_speed=full_speed, wait=wait, as_json=as_json))
+
+
+@app.command()
+def unparsed(source: Annotated[str, typer.Argument(help="The source's alias.")], config: Config = None) -> None:
+    """Print the MQTT messages that could not be read, as JSON Lines."""
+    from headrace_launcher.cli.unparsed import export_unparsed
+
+    with explained():
+        export_unparsed(config, source)
 
 
 app.add_typer(spool_app.group, name="spool")

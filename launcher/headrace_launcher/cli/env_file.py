@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -38,6 +39,16 @@ def read_env_file(file: Path) -> dict[str, str]:
         if line.key and line.value is not None:
             variables[variable_name(line.key)] = line.value
     return variables
+
+
+def apply_env_file(file: Path) -> None:
+    """Where the locale cannot spell one of its variables, the command starts again in Python's UTF-8 mode."""
+    variables = read_env_file(file)
+    try:
+        os.environ.update(variables)
+    except UnicodeEncodeError:
+        inherited = os.environ | {"PYTHONUTF8": "1"}  # for the children too
+        os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], inherited)
 
 
 def env_file_text(variables: Mapping[str, str]) -> str:

@@ -22,7 +22,7 @@ from headrace.site_config.enrolment import BROKER_FILE, ROUTE, TICKET_FILE, Tick
 from headrace.site_config.load import Configuration, find_config
 from headrace.targets.registry import check_target
 from headrace_launcher.cli.check import check_configuration
-from headrace_launcher.cli.env_file import read_env_file
+from headrace_launcher.cli.env_file import apply_env_file
 from headrace_launcher.runtime.config import configure, load_hiding_secrets
 from headrace_launcher.runtime.data_folder import DataFolder
 from headrace_launcher.terminal import output
@@ -36,7 +36,7 @@ _AGAIN = "run this again: the same package will do on this box."
 def join_fleet(config: Path | None, env_file: Path | None, only_check: bool) -> None:
     output.start_log(logging.ERROR)
     if env_file:
-        os.environ.update(read_env_file(env_file))
+        apply_env_file(env_file)
     file = find_config(config)
     names = _fleet_targets(file)
     configuration = _without_targets(file, names)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from headrace.clients.settings import UNLESS_EMPTY
 from headrace.config.settings import LocalPath, Settings, folded
 from headrace.connector.historian import PolledSource
+from headrace.connector.path_patterns import Wildcard
 from headrace_odbc.client.keywords import odbc_keywords
 
 _FIRST: dict[str, Any] = {"first": True}
@@ -54,6 +55,9 @@ class AvevaSettings(PolledSource):
         default_factory=dict, repr=False, json_schema_extra={"each": "ODBC keyword"}
     )
     """ODBC keywords, such as DRIVER, that add to or replace those made from the other settings."""
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        return [[f"{topic.tag_filter}/"] for topic in self.topics.values()]
 
     @property
     def filters(self) -> list[str]:

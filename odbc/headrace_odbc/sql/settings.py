@@ -5,8 +5,10 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from headrace.base.names import is_exclusion, is_pattern
 from headrace.config.settings import LocalPath, Settings
 from headrace.connector.columns import blank_as_none
+from headrace.connector.path_patterns import Wildcard, with_wildcards
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_settings import Locale, Zone
 from headrace_odbc.client.keywords import odbc_keywords
@@ -61,6 +63,15 @@ class SqlSettings(SourceSettings):
     """Queries that are never sent, and run only when someone asks for their path, such as "Orders/[CustomerId]"."""
     local_records: LocalRecords | None = None
     """Where to keep the record of what was read, if not in the data folder."""
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        names = [name for each in self.mappings for name in [each.options.name] if name]
+        tables = [table for each in self.mappings if not each.options.name for table in each.tables]
+        starts: list[list[str | Wildcard]] = [[f"{name}/"] for name in names + tables if not is_exclusion(name)]
+        for pattern in (table for table in tables if is_pattern(table) and not is_exclusion(table)):
+            name = with_wildcards(pattern.rpartition(".")[2].strip(' "[]`'), r"[*?]", Wildcard.NAME)
+            starts += [[*name, "/"], [Wildcard.NAME, ".", *name, "/"]]
+        return starts + [with_wildcards(path, r"\[[^\]]*\]", Wildcard.NAME) for path in self.on_demand]
 
     @property
     def mappings(self) -> list[SeriesMapping | EventMapping]:

@@ -65,6 +65,108 @@ def test_a_reply_of_another_shape_is_a_fault_and_stops_no_other_endpoint(api, on
     assert done.sent == [("other/kw", instant_of(T1), 1)]
 
 
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"error": {"code": 401, "message": "session ended"}},
+        {"timestamp": T1, "status": 401, "error": "Unauthorized", "message": "session ended", "path": "/x"},
+        {"success": False, "hint": "session ended", "data": []},
+        {"data": None, "errors": [{"message": "session ended"}]},
+        {"status": "error", "message": "session ended"},
+        {"code": 401, "msg": "session ended"},
+        {"error": {"code": 429, "message": "session ended"}, "callsLeft": 0},
+        {"Error Message": "session ended"},
+        [{"ts": T1, "kw": 1}, {"error": "session ended"}],
+    ],
+)
+def test_an_error_under_status_200_is_a_fault(api, once, document):
+    api.serve("/x", document)
+    done = once({"path": "x"})
+    assert done.sent == []
+    assert "answered with an error" in done.findings
+    assert "session ended" in done.findings
+
+
+def test_an_error_does_not_repeat_the_token(api, once):
+    api.serve("/x", {"error": "t0ps3cr3t-71c4 has expired"})
+    assert "*** has expired" in once({"path": "x"}, auth={"token": "t0ps3cr3t-71c4"}).findings
+
+
+@pytest.mark.parametrize(
+    ("record", "settings"),
+    [
+        ({"error": "overheat", "kw": 0}, {}),
+        ({"error": {"code": 0}, "kw": 0}, {}),
+        ({"error": "none"}, {}),
+        ({"obis": {"1.8.10": 5}}, {}),
+        ({"error": "overheat"}, {"timestampPath": "ts", "columns": [{"name": "error"}]}),
+    ],
+)
+def test_a_reading_may_have_a_field_named_error(api, once, record, settings):
+    api.serve("/x", {"ts": T1} | record)
+    done = once({"path": "x"} | settings)
+    assert (done.findings, len(done.sent)) == ("", len(record))
+
+
+LINES = f'\ufeff{{"ts": "{T1}", "kw": 1}}\r\n\r\n{{"ts": "{T2}", "kw": 2}}\r\n'.encode()
+SECONDS = instant_of(T1) // SECOND
+
+
+@pytest.mark.parametrize(
+    ("reply", "settings"),
+    [
+        (Response(200, LINES, {"Content-Type": "application/x-ndjson"}), {}),
+        (Response(200, LINES), {"responseFormat": "jsonl"}),
+        (Response(200, LINES), {"responseFormat": "jsonl"} | endpoint("$.ts", kw="$.kw")),
+        (Response(200, LINES), {"responseFormat": "jsonl"} | endpoint("$[*].ts", kw="$[*].kw")),
+        ({T1: {"kw": 1}, T2: {"kw": 2}}, {}),
+        ({"unit": "kW", "series": {T1: {"kw": 1}, T2: {"kw": 2}}}, {"recordsPath": "$.series"}),
+        ({"series": {T1: 1, T2: 2}}, {"recordsPath": "series", "columns": [{"name": "kw", "path": "value"}]}),
+        ({SECONDS: {"kw": 1}, SECONDS + 60: {"kw": 2}}, {}),
+        ([{"ts": SECONDS, "kw": 1}, {"ts": str((SECONDS + 60) * 1000), "kw": 2}], {"timeZone": "Asia/Tokyo"}),
+        ([{"ts": f"/Date({SECONDS}000)/", "kw": 1}, {"ts": f"/Date({SECONDS + 60}000+0200)/", "kw": 2}], {}),
+    ],
+)
+def test_the_ways_in_which_an_api_lists_and_dates_its_records(api, once, reply, settings):
+    api.serve("/x", reply)
+    done = once({"path": "x"} | settings)
+    assert (done.sent, done.findings) == ([("api/kw", instant_of(T1), 1), ("api/kw", instant_of(T2), 2)], "")
+    assert once({"path": "x"} | settings).sent == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "settings", "words"),
+    [
+        (Response(200, LINES[:-5]), {"responseFormat": "jsonl"}, "Line 3 of the reply"),
+        (Response(200, LINES), {}, 'set responseFormat to "jsonl"'),
+        ({"1234567891": {"kw": 1}}, {}, "may be Unix times or ids"),
+        (Response(200, b'{"a": "\xfc"}', {"Content-Type": "text/json; charset=utf-8"}), {}, "Set encoding"),
+        ([{"ts": "14.05.2024 10:00", "kw": 1}], {}, 'Set timestampFormat to "%d.%m.%Y %H:%M". If another'),
+        ([{"ts": "4/5/2024 1:00:07 PM", "kw": 1}], {}, '"%d/%m/%Y %I:%M:%S %p" or "%m/%d/%Y %I:%M:%S %p".'),
+        ([{"ts": 20240514100000, "kw": 1}], {}, 'Set timestampFormat to "%Y%m%d%H%M%S". If'),
+        ({"14 May 2024 10:00": 1}, {}, 'Set timestampFormat to "%d %b %Y %H:%M". If'),
+        ({"20240514": 1}, {}, 'Set timestampFormat to "%Y%m%d"'),
+        ([{"Time": "soon", "kw": 1}], {}, 'taken from "Time", which has "soon"'),
+    ],
+)
+def test_a_refusal_names_this_sources_settings_and_formats_that_fit(api, once, reply, settings, words):
+    api.serve("/x", reply)
+    done = once({"path": "x"} | settings)
+    assert done.sent == []
+    assert words in done.findings
+    assert "timestampColumn" not in done.findings
+
+
+@pytest.mark.parametrize(
+    ("declared", "settings"), [("windows-1250", {}), ('"UTF-16LE"', {}), ("utf-8", {"encoding": "windows-1250"})]
+)
+@pytest.mark.parametrize(("kind", "text"), [("json", f'{{"ts": "{T1}", "s": "Łódź"}}'), ("csv", f"ts,s\n{T1},Łódź\n")])
+def test_the_character_set_that_a_reply_declares(api, once, declared, settings, kind, text):
+    body = text.encode(settings.get("encoding") or declared.strip('"'))
+    api.serve("/x", Response(200, body, {"Content-Type": f"text/{kind}; Charset={declared}"}))
+    assert once({"path": "x"} | settings).values("s") == ["Łódź"]
+
+
 def test_an_empty_list_is_no_fault(api, once):
     api.serve("/x", {"d": []})
     done = once(endpoint("$.d[*].ts", a="$.d[*].a"))

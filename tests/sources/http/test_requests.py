@@ -6,7 +6,7 @@ from headrace.base.clock import wall_clock
 from headrace.host import history as inquiries
 from headrace.timestamps.units import HOUR, SECOND, iso
 from headrace_proto.v1.source_pb2 import HistoryRequest
-from tests.simulators.http import json_response
+from tests.simulators.http import Response, json_response
 from tests.simulators.web_api import WebApi
 
 COLUMNS = {"timestampPath": "$.data[*].ts", "columns": [{"name": "v", "path": "$.data[*].v"}]}
@@ -82,3 +82,19 @@ def test_events_without_a_timestamp_are_dated_on_arrival(api, source):
         running.until(lambda: len(running.records) == 3)
     assert running.values("v") == [1, 1, 2]
     assert all(began <= record["tsSource"] <= wall_clock() for record in running.records)
+
+
+def test_events_that_change_a_value_and_change_it_back_within_one_timestamp(api, source):
+    api.events = [{"ts": 1_715_680_800, "closed": closed, "amps": 5} for closed in (1, 0, 1)]
+    with source({"path": "live", "sse": {}}, mode="run") as running:
+        running.until(lambda: len(running.records) == 6)
+    sent = sorted((record["path"], record.get("seq") or 0, record["value"]) for record in running.records)
+    assert sent == [("api/amps", seq, 5) for seq in range(3)] + [("api/closed", seq, 1 - seq % 2) for seq in range(3)]
+
+
+def test_a_server_that_starts_its_events_over_doubles_no_change(api, once):
+    events = (f'data: {{"ts": 1715680800, "closed": {closed}}}\n\n' for closed in (1, 0, 1))
+    api.serve("/again", Response(200, "".join(events).encode(), {"Content-Type": "text/event-stream"}))
+    endpoint = {"path": "again", "sse": {}}
+    assert once(endpoint).values("closed") == [1, 0, 1]
+    assert once(endpoint).sent == []

@@ -1,6 +1,7 @@
 """The connector's decoding and state, with no broker."""
 
 import json
+import zlib
 
 from headrace.base.sqlite import open_store
 from headrace.sources.mqtt.client import Message
@@ -22,6 +23,7 @@ class Reader:
     def read(self, topic, payload, waited=False, **flags):
         """Gives (path, instant, value, quality) for each reading."""
         data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        flags = {"mid": zlib.crc32(data) & 0xFFFF} | flags  # a message comes again under the same packet identifier
         readings = self.intake.read([Message(topic, data, NOW, qos=1, **flags)], waited)
         self.intake.save()
         return [(path, when.local_time, value, when.quality) for path, when, value in readings]

@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -7,6 +9,8 @@ from headrace.sources.mqtt.client import broker_of
 from headrace.sources.mqtt.settings import MqttSettings
 from headrace.sources.mqtt.topics import widest
 from tests.sources.mqtt.reader import NOW, Reader, T
+from tests.sources.mqtt.wire import DOUBLE, metric
+from tests.sources.mqtt.wire import payload as payload_of
 
 AT = T * 1000
 
@@ -61,7 +65,7 @@ def test_the_narrowest_topic_has_its_own_settings():
 
 def test_records_that_nothing_tells_apart_are_pointed_out():
     reader = Reader()
-    assert len(reader.read("t", [{"ts": T, "id": name, "v": 1} for name in "ab"])) == 4
+    assert len(reader.read("t", [{"ts": T, "id": name, "kw": 1} for name in "ab"])) == 4
     assert "share a path and an instant" in reader.said
 
 
@@ -106,6 +110,91 @@ def test_a_redelivery_is_left_out_only_if_it_has_a_timestamp(tmp_path):
     for payload in payloads:
         Reader(tmp_path / "m.db").read("t", payload)
     assert [len(Reader(tmp_path / "m.db").read("t", payload, again=True)) for payload in payloads] == [0, 1]
+
+
+def test_an_equal_message_under_another_packet_identifier_is_no_redelivery(tmp_path):
+    Reader(tmp_path / "m.db").read("t", {"ts": T, "v": 1}, mid=1)
+    again = Reader(tmp_path / "m.db")
+    assert [len(again.read("t", {"ts": T, "v": 1}, mid=mid, again=True)) for mid in (1, 3)] == [0, 1]
+
+
+def test_the_state_of_the_first_format_still_knows_its_messages(tmp_path):
+    Reader(tmp_path / "m.db").read("t", {"ts": T, "v": 1})
+    with closing(sqlite3.connect(tmp_path / "m.db")) as db:
+        db.executescript(
+            """CREATE TABLE stored AS SELECT digest FROM deliveries;
+            DROP TABLE deliveries; DROP TABLE unparsed; PRAGMA user_version = 1"""
+        )
+    assert state.unparsed_in(tmp_path / "m.db") == []
+    upgraded = Reader(tmp_path / "m.db")
+    assert upgraded.read("t", {"ts": T, "v": 1}, mid=7, again=True) == []
+    assert upgraded.read("t", {"ts": T, "v": 0}, mid=8) == [("t/v", AT, 0, 192)]
+
+
+@pytest.mark.parametrize(
+    "name", ["timestamp_ms", "SourceTimestamp", "TIME_STAMP", "timestampUtc", "t", "ts-ms", "epochMillis", "eventTime"]
+)
+def test_the_common_names_for_the_time(name):
+    assert Reader().read("t", {name: T, "kw": 1}) == [("t/kw", AT, 1, 192)]
+
+
+def test_a_name_that_may_be_something_else_dates_nothing_unless_it_holds_a_time():
+    reader = Reader()
+    assert reader.read("t", {"t": 21.5, "time_ms": 35}) == [("t/t", NOW, 21.5, 192), ("t/time_ms", NOW, 35, 192)]
+    assert reader.read("t", {"Timestamp": T + 9, "SourceTimestamp": T}) == [("t/Timestamp", AT, T + 9, 192)]
+    assert not reader.said
+
+
+@pytest.mark.parametrize(
+    ("payload", "settings", "expected"),
+    [
+        (
+            {"timestamp": T + 9, "values": [{"id": "A", "v": 1, "q": True, "t": T}, {"id": "B", "v": 0, "q": False}]},
+            {},
+            [("t/A", AT, 1, 192), ("t/B", AT + 9000, 0, 0)],
+        ),
+        (
+            [{"NodeId": "A", "Value": 1, "SourceTimestamp": T, "StatusCode": {"Symbol": "BadTimeout"}, "Unit": "V"}],
+            {},
+            [("t/A", AT, 1, 0), ("t/A/Unit", AT, "V", 0)],
+        ),
+        (
+            {"ts": T, "inputs": [{"name": "A", "value": 1, "quality": 192}, {"id": 7, "value": 2, "quality": 0}]},
+            {},
+            [("t/inputs/A", AT, 1, 192), ("t/inputs/7", AT, 2, 0)],
+        ),
+        ({"ts": T, "data": [{"id": "a", "kw": 1}]}, {}, [("t/data/a/kw", AT, 1, 192)]),
+        ([{"id": "A", "v": 1, "t": T, "status": "idle"}], {}, [("t/A", AT, 1, 192), ("t/A/status", AT, "idle", 192)]),
+        ([{"id": "A", "v": 1, "t": T, "q": 0}], {}, [("t/A", AT, 1, 64), ("t/A/q", AT, 0, 64)]),
+        ([{"id": "A", "v": 1, "t": T, "q": 0}], {"qualityMap": {"0": "Good", "*": 0}}, [("t/A", AT, 1, 192)]),
+        ({"values": [{"id": "A", "v": 1, "t": T, "q": False}]}, {"nameFields": "id"}, [("t/values/A/v", AT, 1, 0)]),
+        (
+            {"ts": T, "d": [{"id": "A", "v": 1}]},
+            {"nameFields": []},
+            [("t/d/0/id", AT, "A", 192), ("t/d/0/v", AT, 1, 192)],
+        ),
+    ],
+)
+def test_a_list_of_tags_has_the_names_times_and_qualities_of_its_members(payload, settings, expected):
+    reader = Reader(**settings)
+    assert reader.read("t", payload) == expected
+    assert ("what their quality means" in reader.said) == (expected[0][3] == 64)
+
+
+def test_only_an_undated_message_is_marked_for_having_waited():
+    reader = Reader()
+    assert reader.read("t", {"ts": T, "v": 1}, waited=True) == [("t/v", AT, 1, 192)]
+    assert reader.read("t", {"v": 1}, waited=True) == [("t/v", NOW, 1, 64)]
+    undated = payload_of(None, 0, metric("a", 1.5, datatype=DOUBLE))
+    assert reader.read("spBv1.0/g/NBIRTH/n", undated, waited=True) == [("g/n/a", NOW, 1.5, 64)]
+    assert "may have waited at the broker" in reader.said
+
+
+def test_the_newest_messages_that_cannot_be_parsed_are_kept(monkeypatch, tmp_path):
+    monkeypatch.setattr(state, "MAX_UNPARSED_BYTES", 1000)
+    for number in range(9):
+        Reader(tmp_path / "m.db").read("t", b"{%d" % number + b" " * 100)
+    assert [kept.payload.strip() for kept in state.unparsed_in(tmp_path / "m.db")] == [b"{6", b"{7", b"{8"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 import json
+import re
 import socketserver
 import subprocess
 import sys
 import threading
 from contextlib import closing, suppress
+from datetime import datetime
 
 import pytest
 
@@ -12,6 +14,7 @@ from headrace.errors import Fault, Unreachable
 from headrace.host import requests
 from headrace.sources.mqtt.client import connect as connect_to_broker
 from headrace.sources.mqtt.settings import MqttSettings
+from headrace.timestamps.units import to_micros
 from tests.sources.mqtt.reader import T
 from tests.sources.mqtt.wire import INT16, metric, payload
 from tests.support.hosted import Hosted
@@ -99,6 +102,70 @@ def test_a_kill_between_delivery_and_acknowledgement_loses_and_repeats_nothing(s
             doomed.kill()
     with source.start() as hosted:
         assert sorted(source.drain(hosted)) == [("v", number, 192) for number in range(50)]
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Oslo"])
+def test_on_off_on_within_one_timestamp_survives_a_kill(source, zone):
+    source.config["timeZone"] = zone
+    source.start().__exit__()
+    for closed in 1, 1, 0, 1, 0, 1:
+        source.publish("a", {"ts": "2026-01-01 00:00:00", "closed": closed, "amps": 5})
+    command = [sys.executable, "-c", DOOMED, str(source.folder), json.dumps(source.config), "after"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as doomed:
+        try:
+            assert doomed.stdout.readline().strip() == b"delivered"
+        finally:
+            doomed.kill()
+    with source.start() as hosted:
+        source.drain(hosted)
+    sent = [(r["path"].rpartition("/")[2], r.get("seq") or 0, r["value"]) for r in hosted.records]
+    expected = [("amps", seq, 5) for seq in range(5)] + [("closed", seq, 1 - seq % 2) for seq in range(5)]
+    assert sorted(each for each in sent if each[0] != "mark") == expected
+
+
+def test_on_off_on_in_a_repeated_hour(source):
+    with source.start(timeZone="Europe/Oslo", ambiguousBackFillPeriod=0) as hosted:
+        for count, closed in enumerate([1, 0, 1], 1):
+            source.publish("a", {"time": "2025-10-26 02:30:00", "closed": closed})
+            hosted.until(lambda count=count: len(hosted.records) == count)
+    assert [r["value"] for r in sorted(hosted.records, key=lambda r: (r["tsSource"], r.get("seq") or 0))] == [1, 0, 1]
+
+
+class SmallQueue(Mosquitto):
+    def _configure(self, *lines):
+        super()._configure("max_queued_messages 100", *lines)
+
+
+def test_a_queue_that_may_have_overflowed_is_named_with_its_span_and_what_waited_is_marked(tmp_path):
+    with SmallQueue() as broker, broker.client() as client:
+        source = Source(tmp_path, broker, client)
+        began = wall_clock()
+        with source.start("once") as hosted:
+            hosted.read_all()
+        source.publish("a", b"1")
+        with source.start("once") as hosted:
+            assert [record["quality"] for record in hosted.read_all()] == [64]
+            assert "may be missing" not in said(hosted)
+        left = wall_clock()
+        for number in range(300):
+            source.publish("a", {"ts": T + number, "v": number})
+        back = wall_clock()
+        with source.start("once") as hosted:
+            assert len(hosted.read_all()) < 300
+        with source.start() as hosted:
+            span = re.search(r"published from (\S+) to (\S+) may be missing: .* waited at the broker", said(hosted))
+    first, last = (to_micros(datetime.fromisoformat(end)) for end in span.groups())
+    assert began - 10**6 <= first <= left < back <= last
+
+
+def test_a_message_in_doubt_is_held_until_the_settings_decide(source):
+    with source.start() as hosted:
+        source.publish("a", [{"id": 7, "ts": T, "value": 1.5}])
+        assert source.drain(hosted) == []
+        assert "nameFields" in said(hosted)
+    for expected in [("value", 1.5, 192)], []:
+        with source.start(nameFields="id") as hosted:
+            assert source.drain(hosted) == expected
 
 
 def test_once_drains_the_session_in_few_commits_and_check_takes_nothing(source, client):

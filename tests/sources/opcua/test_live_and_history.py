@@ -51,6 +51,26 @@ def test_a_burst_arrives_whole_and_once_with_its_instants_and_qualities(plant, t
     assert {each.NodeId for read in history_reads(requests) for each in read.NodesToRead} == {kept.nodeid}
 
 
+def test_every_change_arrives_while_the_source_time_stands_still(plant, tmp_path):
+    folder, stuck = plant.folder("Stuck"), this_second() - SECOND
+    nodes = plant.variable(folder, "Kept", historizes=True), plant.variable(folder, "Plain")
+
+    def changes(source, name):
+        own = (r for r in source.records if (r["path"], r["tsSource"]) == (f"plant/Stuck/{name}", stuck))
+        return [(record.get("seq") or 0, record["value"]) for record in own]
+
+    with Source(tmp_path, plant, "Stuck", "run") as source:
+        source.until(lambda: source.of("Stuck/Plain"))
+        for node in nodes:
+            plant.write(node, [(stuck, value) for value in (1.0, 0.0, 1.0, 0.0, 1.0)])
+        source.until(lambda: len(changes(source, "Plain")) == len(changes(source, "Kept")) == 5)
+    assert changes(source, "Plain") == changes(source, "Kept") == list(enumerate([1, 0, 1, 0, 1]))
+    plant.write(nodes[0], [(stuck, 0.0), (stuck, 1.0)])
+    with Source(tmp_path, plant, "Stuck") as again:
+        assert len(again.read_all()) == 2
+    assert changes(again, "Kept") == [(5, 0), (6, 1)]
+
+
 def test_a_value_without_a_timestamp_is_dated_when_it_comes(plant, tmp_path):
     node = plant.variable(plant.folder("Undated"), "Flow")
     plant.write(node, [(None, 2.5)])

@@ -1,9 +1,10 @@
 """Keeps up with a table's newest rows: those that it pushes, the poll, and the recheck."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from headrace.connector.contract import Changes, Columns, Table
-from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, Rows, whole_second
+from headrace.connector.contract import ENVELOPE, Changes, Columns, Table
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, SERIES, Rows, whole_second
 from headrace.connector.time_parser import SetAside
 from headrace.ledger.diff import Difference
 from headrace.ledger.jobs.retention import forget_old_entries
@@ -76,15 +77,22 @@ class Poller:
         """Commits rows that the source has pushed."""
         ledger, live, aside = self._ledger, self._live, SetAside()
         rows = Rows({name: columns[own] for name, own in ledger.columns().items()})
+        rows = rows.plus({ENVELOPE: columns[ENVELOPE]}) if ledger.shape.messages else rows
         ledger.rows_read += rows.count
-        rows = ledger.named(ledger.time_parser.date(rows, aside).by_time())[0]
+        rows = ledger.time_parser.date(rows, aside)
+        rows = ledger.named(rows.by_time(order=range(rows.count)))[0]
         self._state.stats.pushed(aside)
         now = ledger.zone.local_time(self._source.now())
         if live.recheck_from == END:  # or an outage before the first recheck would go unnoticed
             live.recheck_next_from(self._window_before(now))
         if rows.count:
             self._pushed_until = max(self._pushed_until or BEGINNING, min(rows[LOCAL_TIME][-1], now))
-        ledger.add(rows, LANE_LIVE)
+        if ledger.shape.messages:
+            ledger.add_messages(rows)
+        else:
+            with self._source.outbox.transaction():
+                for some in _in_turns(rows) if ledger.shape.unique else [rows]:
+                    ledger.add(some, LANE_LIVE)
         self._settle(live.recheck_from)
         self._source.file.flush()
 
@@ -222,3 +230,13 @@ class Poller:
         if self.caught_up:
             read_from = min(read_from, self._live.recheck_from)
         self._ledger.settle(read_from, live_from=self._live.recheck_from)
+
+
+def _in_turns(rows: Rows) -> list[Rows]:
+    """So that each of several values for one local time and series corrects the one before."""
+    seen: Counter[tuple[int, str]] = Counter()
+    turns: defaultdict[int, list[int]] = defaultdict(list)
+    for row, place in enumerate(zip(rows[LOCAL_TIME], rows.columns.get(SERIES, [""] * rows.count), strict=True)):
+        turns[seen[place]].append(row)
+        seen[place] += 1
+    return [rows.take(turn) for turn in turns.values()]

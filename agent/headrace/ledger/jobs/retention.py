@@ -26,11 +26,13 @@ def forget_old_entries(ledger: TableLedger) -> Steps[None]:
     before = max(before - kept, min([before, *(unread.spans[0][0] for unread in state.backlog.unread.values())]))
     # A first load reads each local time once. Any later read would take a forgotten row for a new one.
     before = min([before, *(read.plan.low for read in ledger.reads if state.scan.ended_at)])
-    while True:
+    # What was pushed ahead of the first load is kept until that has passed it.
+    since = BEGINNING if state.scan.ended_at or not ledger.table.has_history else state.scan.done_from
+    for _, cut in reversed(list(ledger.entries.blocks(since, before))):
         with source.file.transaction():
-            if not ledger.entries.remove_oldest(before, _ENTRIES_A_STEP):
-                return
-            state.retention.forgot(before)
+            # A source whose clock stands still goes on with a series' newest instant, however old that is.
+            if ledger.entries.remove_between(since, cut, but_newest=ledger.shape.messages):
+                state.retention.forgot(before)
         yield Step(None)
 
 

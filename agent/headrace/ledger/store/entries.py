@@ -23,6 +23,8 @@ CUT = 16
 SUSPECT, PURGED, DELETED, VOID = 32, 64, 128, 256
 """The fate of a row that is gone: being examined, kept by consumers, deleted, or to be retracted."""
 FATE = SUSPECT | PURGED | DELETED | VOID
+UNHEARD = 512
+"""Its row was read from history, and the stream of messages may yet bring it."""
 
 UNPLACED = 0
 """The partition of an entry that has yet to be written."""
@@ -206,16 +208,13 @@ class Entries(EntryReader):
         self._db.executemany(f"DELETE FROM entries {WHERE_ENTRY}", addresses)
         self._db.executemany(f"DELETE FROM held {WHERE_ENTRY}", (found for found in addresses if found[3] < 0))
 
-    def remove_oldest(self, before: int, count: int) -> bool:
-        """Removes about `count` of the sent entries before a local time. Returns whether there were any."""
-        old = "FROM entries WHERE shelf = ? AND instant < ? AND seq >= 0"
-        for each in self.partitions:
-            if self._file.one(f"SELECT 1 {old}", each.id, before - each.offset):
-                nth = f"SELECT instant + 1 {old} ORDER BY instant LIMIT 1 OFFSET {count}"
-                cut = self._file.one(nth, each.id, before - each.offset) or before - each.offset
-                self._db.execute(f"DELETE {old}", (each.id, cut))
-                return True
-        return False
+    def remove_between(self, low: int, high: int, but_newest: bool) -> bool:
+        """Removes the sent entries of some local times, or all but each series' newest. Returns whether any went."""
+        old, before = f"FROM entries WHERE {_IN_SPAN} AND seq >= 0", self._db.total_changes
+        newest = f"SELECT series || ' ' || max(instant) {old} GROUP BY series"
+        condition = f" AND series || ' ' || instant NOT IN ({newest})" if but_newest else ""
+        self._each(f"DELETE {old}{condition}", {"low": low, "high": high})
+        return self._db.total_changes > before
 
     def change_fate(self, span: Range, old: int, new: int) -> None:
         """For the sent rows in a span that are gone. A fate of 0 is one that is not known."""

@@ -89,8 +89,10 @@ class PathSet:
             self._own | {"low": low, "high": high},
         ).fetchall()
 
-    def free_seqs(self, instants: Sequence[int], series: Sequence[int], reuse: bool) -> list[int]:
-        """For each new row, a seq that no entry has at its instant.
+    def free_seqs(
+        self, instants: Sequence[int], series: Sequence[int], reuse: bool, lowest: Sequence[int] = ()
+    ) -> list[int]:
+        """For each new row, a seq that no entry has at its instant, and that is not below its `lowest`.
 
         With `reuse` it may be that of a forgotten row, which it then corrects, unless that was another row misdated.
         """
@@ -106,14 +108,15 @@ class PathSet:
                 taken[instant, own_series].add(seq)
         forgotten = self.forgotten(first, last, only_misdated=reuse)
         if not forgotten and not taken and len(set(instants)) == len(instants):
-            return [0] * len(instants)
+            return list(lowest) or [0] * len(instants)
         places = list(zip(instants, series, strict=True))
         if not forgotten and len(distinct := set(places)) == len(places) and distinct.isdisjoint(taken):
-            return [0] * len(places)
+            return list(lowest) or [0] * len(places)
         seqs, following = [], dict[tuple[int, int], int]()
-        for place in places:
+        for place, least in zip(places, lowest or [0] * len(places), strict=True):
             oldest, newest, floor = forgotten.get(place[0] // DAY, (0, 0, 0))
             start, used = following.get(place, floor if oldest <= place[0] <= newest else 0), taken.get(place, ())
+            start = max(start, least)
             seqs.append(next(seq for seq in count(start) if seq not in used) if used else start)
             following[place] = seqs[-1] + 1
         return seqs

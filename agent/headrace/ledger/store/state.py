@@ -18,6 +18,8 @@ from headrace.timestamps.ranges import Range, covering, without
 
 MOST_RANGES = 20
 _MOST_GAPS_A_SERIES = 8
+_MOST_REDELIVERED = 3000
+"""Well over the messages that a source has in flight."""
 _BEING_RETRACTED = -1
 """Matches no time settings, so that going back to the old ones midway is put right too."""
 
@@ -155,6 +157,16 @@ class LiveCursor(_Record):
     """Every row up to this instant had been read, so an older one that appears is late."""
     change_cursor: str | None = stored_as("mark", None)
     """Up to which the table's own list of changes has been followed."""
+    overtaken_messages: Mapping[str, int] = stored_as("overtaken_messages", factory=dict)
+    """The ids of stored messages that would be misjudged if they came again, each with the count at which it lapses."""
+    messages: int = stored_as("messages", 0)
+    """How many have been pushed while any of those was kept."""
+
+    def took_messages(self, count: int, overtaken: Collection[str]) -> None:
+        if overtaken or self.overtaken_messages:
+            total = self.messages + count
+            kept = {name: lapse for name, lapse in self.overtaken_messages.items() if lapse > self.messages}
+            self._set(overtaken_messages=kept | dict.fromkeys(overtaken, total + _MOST_REDELIVERED), messages=total)
 
     def saw(self, local_time: int, instant: int) -> None:
         if self.newest is None or local_time > self.newest:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -30,6 +31,7 @@ class Node(TagTable):
 
     def __init__(self, client: CanaryClient, path: str, deep: bool, chunk_limit: int) -> None:
         super().__init__(path, {}, self._history, pushed=True)
+        self.shape = replace(self.shape, unique=True)
         self.path, self.deep = path, deep
         self.troubles = Troubles()
         self._client, self._chunk_limit = client, chunk_limit

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 from headrace.clients.settings import UNLESS_EMPTY, Endpoint
 from headrace.config.settings import Period, Settings, folded
 from headrace.connector.historian import HistorianSource
+from headrace.connector.path_patterns import Wildcard
 
 _ANONYMOUS = "11111111-2222-3333-4444-555555555555"
 """The token that Canary publishes for its anonymous user."""
@@ -78,6 +79,9 @@ class CanarySettings(Endpoint, HistorianSource):
     """How long Canary may take over one request."""
     data_call_timeout: Period | None = None
     """Another name for `commandTimeout`."""
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        return [[f"{topic.node_path}/"] for topic in self.topics.values()]
 
     @property
     def nodes(self) -> dict[str, bool]:

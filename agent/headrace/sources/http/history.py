@@ -14,7 +14,7 @@ from headrace.sources.http.client import Waits
 from headrace.sources.http.placeholders import Filling
 from headrace.sources.http.records import Record
 from headrace.sources.http.resource import Resource
-from headrace.sources.http.rows import Row, dated, surroundings, with_positions
+from headrace.sources.http.rows import Row, surroundings, with_positions
 from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import DAY, HOUR, MINUTE, SECOND, iso, to_datetime
 from headrace.timestamps.zones import Zone
@@ -236,7 +236,7 @@ class Ranges:
             last, is_tight = min(last, now), True
         filling = self._spelling.around(min(first, last), last, is_tight)
         records = yield from self._resource.records(filling, is_current=last > now - MINUTE)
-        rows, unreadable = dated(records, self._resource.time_parser)
+        rows, unreadable = self._resource.dated(records)
         for row in unreadable[: _MOST_UNREADABLE - len(self._unreadable)]:
             self._unreadable[row.record.identity] = row
         self._are_local = {row.is_local for row in rows} or self._are_local

@@ -3,9 +3,11 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
@@ -13,14 +15,14 @@ from xxhash import xxh3_64_hexdigest
 from headrace.base.clock import wall_clock
 from headrace.clients import json
 from headrace.clients.http_replies import Event, Throttled
-from headrace.connector.contract import THROTTLED_PATIENCE, Columns, Context, Emit, Note
+from headrace.connector.contract import ENVELOPE, THROTTLED_PATIENCE, Columns, Context, Emit, Envelope, Note
 from headrace.errors import Fault, Unreachable
 from headrace.sources.http.client import call_of, target_of
 from headrace.sources.http.jsonpath import Mismatch
 from headrace.sources.http.resource import Resource
-from headrace.sources.http.rows import Row, dated, in_utc
+from headrace.sources.http.rows import Row, in_utc
 from headrace.sources.http.settings import Sse
-from headrace.sources.http.tables import EndpointTable
+from headrace.sources.http.tables import ORDER, EndpointTable
 
 _STEP = 0.25
 _REOPEN_AFTER, _RETRY_AFTER = 1.0, 15.0
@@ -38,6 +40,8 @@ class EventTable(EndpointTable):
         self._sse = sse
         self.has_history = bool(sse.path and endpoint.path and (endpoint.has_range or resource.reader.time_name))
         self.changes = None
+        self.shape = replace(self.shape, messages=True)
+        self._numbers = count()
         self.outage: Unreachable | None = None
         self.has_tried = False
         self.last_news = 0.0
@@ -78,9 +82,9 @@ class EventTable(EndpointTable):
                     self.resource.troubles.clear("stream")
                     self._hand_over(emit, [], "")
                     self.has_tried = True
-                    for event in events:
+                    for event, identity in _identified(events):
                         last_id = event.id if event.id.isascii() and event.id.isprintable() and event.id else last_id
-                        self._hand_over(emit, self._rows_of(event), last_id)
+                        self._hand_over(emit, self._rows_of(event), last_id, identity)
             except Throttled as throttled:
                 wait = max(wait, throttled.retry_after)
                 self.resource.troubles.show("stream", throttled)
@@ -99,10 +103,12 @@ class EventTable(EndpointTable):
                 return
             stop.wait(wait)
 
-    def _hand_over(self, emit: Emit, rows: Sequence[Row], last_id: str) -> None:
+    def _hand_over(self, emit: Emit, rows: Sequence[Row], last_id: str, identity: str = "") -> None:
         self.last_news = math.inf  # waiting for the host is no sign of a quiet server
         try:
-            emit.soon(self, self.as_columns(rows), partial(self._remember, last_id) if last_id else None)
+            columns = self.as_columns(rows)
+            columns = {**columns, ENVELOPE: [Envelope(next(self._numbers), identity)] * len(columns[ORDER])}
+            emit.soon(self, columns, partial(self._remember, last_id) if last_id else None)
         finally:
             self.last_news = time.monotonic()
 
@@ -132,10 +138,19 @@ class EventTable(EndpointTable):
             return []
         resource.troubles.clear("last event")
         if resource.reader.time_name:
-            readable, unreadable = dated(records, resource.time_parser)
+            readable, unreadable = resource.dated(records)
             return readable + unreadable
         self._last_arrival = now = max(wall_clock(), self._last_arrival + 1)
         return [Row(now, in_utc(now), record) for record in records]
+
+
+def _identified(events: Iterable[Event]) -> Iterator[tuple[Event, str]]:
+    """One without an id of its own is known by all that came before it, for a server that starts over each time."""
+    last_id = identity = ""
+    for event in events:
+        identity = xxh3_64_hexdigest(f"{identity if event.id == last_id else event.id}\n{event.data}".encode())
+        last_id = event.id
+        yield event, identity
 
 
 def supervise(tables: Callable[[], Sequence[EventTable]], stop: threading.Event, once: bool, _emit: Emit) -> None:

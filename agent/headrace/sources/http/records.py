@@ -15,6 +15,8 @@ from headrace.connector.csv.header import CLOCKS, DATES, WHOLE_TIMES, bare_name
 from headrace.connector.csv.reader import read_csv
 from headrace.connector.troubles import Troubles
 from headrace.errors import Fault, did_you_mean
+from headrace.sources.http.documents import document_of, has_lines, in_utf_8
+from headrace.sources.http.error_objects import refuse_error_object
 from headrace.sources.http.jsonpath import (
     MISSING,
     Alignment,
@@ -26,6 +28,8 @@ from headrace.sources.http.jsonpath import (
     where_records_are,
 )
 from headrace.sources.http.settings import Column, Endpoint
+from headrace.sources.http.time_keys import TimeKeys
+from headrace.timestamps.parse import TimestampFormat
 
 _NUMBER = re.compile(r"([+-]?)0*(\d{1,400}(?:\.\d{1,400})?(?:[eE][+-]?\d{1,3})?)", re.ASCII)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
@@ -60,7 +64,7 @@ _CSV_TYPES = ("csv", "tab-separated", "ms-excel")
 
 def is_csv(reply: Reply, endpoint: Endpoint) -> bool:
     if endpoint.response_format != "auto" or endpoint.csv:
-        return endpoint.response_format != "json"
+        return endpoint.response_format in ("auto", "csv")
     kind, start = reply.headers.get("content-type", "").lower(), reply.body[:4096].lstrip(b"\xef\xbb\xbf \t\r\n")
     if any(name in kind for name in _CSV_TYPES):
         return True
@@ -126,7 +130,7 @@ def time_field(names: Collection[str]) -> str | None:
 
 
 class Reader:
-    def __init__(self, endpoint: Endpoint, troubles: Troubles) -> None:
+    def __init__(self, endpoint: Endpoint, troubles: Troubles, format: TimestampFormat) -> None:
         self._endpoint = endpoint
         self._troubles = troubles
         self._time = "" if endpoint.denies_timestamp else endpoint.timestamp_path.strip()
@@ -134,6 +138,7 @@ class Reader:
         self._finds_time = not (endpoint.timestamp_path or (self._paths and not endpoint.has_range))
         by_json_path = any(path.startswith("$") for path in self._paths.values())
         self._aligns = by_json_path and not endpoint.records_path and not self._finds_time
+        self._time_keys = TimeKeys(endpoint, format, time_field)
         self.time_name = self._time
         """As it is set, or was last found by name."""
 
@@ -146,15 +151,44 @@ class Reader:
     def page(self, reply: Reply) -> Page:
         if reply.status in (204, self._endpoint.empty_status):
             return Page([], [])
+        reply = in_utf_8(reply, self._endpoint)
         if is_csv(reply, self._endpoint):
             header, rows = csv_records(reply, self._endpoint, self._troubles)
             return Page(self._of_fields(rows, None, header), rows)
-        if (document := reply.json()) is None:
+        if (document := self.document(reply)) is None:
             raise Mismatch(f"The reply of {reply.address} is empty", "Check the endpoint's path.")
+        if has_lines(reply, self._endpoint) and not self._starts_at_a_list:
+            records = [record for line in document for record in self._of_one(line)]
+            return Page(records, document, document)
         return self._of_json(document)
 
+    def document(self, reply: Reply) -> Any:
+        """Of a reply in UTF-8 that is not CSV."""
+        return self._vetted(document_of(reply, self._endpoint), reply.secrets)
+
+    def _vetted(self, document: Any, secrets: Sequence[str]) -> Any:
+        refuse_error_object(document, self._endpoint, secrets)
+        document = self._time_keys.as_records(document)
+        if (
+            self._time_keys.were_found
+            and not self._time
+            and (self._endpoint.records_path or isinstance(document, list))
+        ):
+            self._finds_time, self._aligns = True, False
+        return document
+
+    @property
+    def _starts_at_a_list(self) -> bool:
+        """Whether the settings take JSON Lines as one list, rather than describe a single line."""
+        paths = [path for path in (self._endpoint.records_path, self._time, *self._paths.values()) if path]
+        rooted = [path for path in paths if path.startswith("$") or path == self._endpoint.records_path]
+        return not rooted or any(path == "$" or re.match(r"\$(?:\[[*?]|\.[.*])", path) for path in rooted)
+
     def event(self, document: Any) -> list[Record]:
-        """An event is shaped like a reply, or is just one record, or a list of them."""
+        return self._of_one(self._vetted(document, ()))
+
+    def _of_one(self, document: Any) -> list[Record]:
+        """An event or a line is shaped like a reply, or is just one record, or a list of them."""
         try:
             if self._aligns or self._location:
                 return self._of_json(document).records

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
-from headrace.connector.contract import TimeColumns
-from headrace.connector.time_parser import TimeParser
+from headrace.base.clock import wall_clock
+from headrace.connector.contract import Note, TimeColumns
+from headrace.connector.time_parser import TimeParser, quoted
 from headrace.connector.troubles import Troubles
 from headrace.sources.http.client import RestClient, Waits, call_of
 from headrace.sources.http.jsonpath import Mismatch
 from headrace.sources.http.pagination import Pages
 from headrace.sources.http.placeholders import Filling
 from headrace.sources.http.records import Reader, Record
+from headrace.sources.http.rows import Row, dated
 from headrace.sources.http.settings import Endpoint, HttpSettings
+from headrace.timestamps.fitting_formats import fitting_formats
 from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.zones import Zone
 
@@ -25,8 +28,6 @@ class Resource:
         self.endpoint = endpoint
         self.filling = {**settings.filling, **filling}
         self.troubles = Troubles()
-        self.reader = Reader(endpoint, self.troubles)
-        self.pages = Pages(client, self.reader, endpoint, self.troubles)
         self.zone = Zone(endpoint.time_zone or settings.time_zone)
         format, name = endpoint.reply_time_format, "Timestamp"
         while any(column.name == name for column in endpoint.columns):
@@ -34,6 +35,8 @@ class Resource:
         locale = (endpoint.locale or settings.locale) if format and "%" in format else None
         zone = None if TimestampFormat(format).absolute else self.zone.name
         self.time_parser = TimeParser(TimeColumns((name,), format, locale, zone))
+        self.reader = Reader(endpoint, self.troubles, self.time_parser.format)
+        self.pages = Pages(client, self.reader, endpoint, self.troubles)
         self._matched: set[str] = set()
 
     def first_page(self, more: Filling) -> Waits[list[Record]]:
@@ -46,6 +49,23 @@ class Resource:
         if is_current and len(records) > self.endpoint.has_range and not any(record.values for record in records):
             self.refuse_as_empty()
         return records
+
+    def dated(self, records: Sequence[Record]) -> tuple[list[Row], list[Row]]:
+        """The rows whose timestamp is readable, and the others."""
+        readable, unreadable = dated(records, self.time_parser)
+        if readable:
+            self.troubles.clear("timestamps")
+        elif stated := [row.time for row in unreadable if row.time]:
+            self.troubles.show("timestamps", Note(*self._why_undated(stated), warning=True))
+        return readable, unreadable
+
+    def _why_undated(self, stated: Sequence[object]) -> tuple[str, str]:
+        locale = self.endpoint.locale or self.settings.locale
+        formats = " or ".join(f'"{text}"' for text in fitting_formats(stated, wall_clock(), locale, self.zone.name))
+        setting = "customTimestampFormat" if self.endpoint.custom_timestamp_format else "timestampFormat"
+        remedy = f"Set {setting} to {formats}" if formats else f"Set {setting}, and locale for the names of months"
+        reason = f'The timestamp is taken from "{self.reader.time_name}", which has {quoted(stated[0])}'
+        return reason, f"{remedy}. If another field holds the time, set timestampPath."
 
     def refuse_as_empty(self) -> None:
         if needed := [column for column in self.endpoint.columns if not column.optional]:

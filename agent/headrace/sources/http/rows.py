@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
 
+from headrace.base.clock import wall_clock
 from headrace.batches.values import Value
 from headrace.connector.time_parser import TimeParser
 from headrace.sources.http.records import Record
 from headrace.timestamps.repeated_hour import CONTEXT
 from headrace.timestamps.units import to_datetime
+from headrace.timestamps.unix_time import unix_instant
 from headrace.timestamps.zones import Zone
 
 
@@ -32,10 +34,13 @@ def in_utc(instant: int) -> datetime:
 def dated(records: Sequence[Record], time_parser: TimeParser) -> tuple[list[Row], list[Row]]:
     """The rows whose timestamp is readable, and the others."""
     parsed = time_parser.format.parse([record.time for record in records])
-    readable, unreadable = [], []
+    readable, unreadable, now = [], [], wall_clock()
     for index, (record, local_time) in enumerate(zip(records, parsed.local_times, strict=True)):
         if index in parsed.unreadable:
-            unreadable.append(Row(0, record.time, record))
+            if time_parser.format.iso and (instant := unix_instant(record.time, now)):
+                readable.append(Row(instant, in_utc(instant), record))
+            else:
+                unreadable.append(Row(0, record.time, record))
         elif (offset := parsed.offsets.get(index)) is None:
             readable.append(Row(local_time, record.time, record))
         else:

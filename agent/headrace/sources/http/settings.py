@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from headrace.clients.settings import NEEDED_BY_SCHEME, HttpAuth, TlsSettings, Url
 from headrace.config.settings import Duration, Name, Names, Period, Settings, squeezed
 from headrace.connector.csv.settings import CsvSettings
+from headrace.connector.path_patterns import PathPattern, Wildcard, with_wildcards
 from headrace.connector.path_templates import Template, refuse_overlaps
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_settings import Format, Locale, Zone
@@ -26,6 +27,14 @@ def _format_or_custom(text: str) -> str:
         return "Custom"
     TimestampFormat(text)
     return text.strip()
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f'"{name}" is not a character set. Give one such as "utf-8" or "cp1252".') from None
+    return name
 
 
 def _spellable(text: str) -> str:
@@ -143,8 +152,10 @@ class Endpoint(Settings):
     """Further headers."""
     body: Annotated[dict[str, Any] | list[Any] | None, BeforeValidator(_as_json)] = Field(None, repr=False)
     """The JSON to post."""
-    response_format: Annotated[Literal["auto", "json", "csv"], SQUEEZED] = "auto"
-    """What the reply is."""
+    response_format: Annotated[Literal["auto", "json", "jsonl", "csv"], SQUEEZED] = "auto"
+    """What the reply is. `jsonl` is JSON Lines, also called NDJSON: one record on each line."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    """The reply's character set, such as "cp1252". By default the one that it declares, or else UTF-8."""
     csv: CsvSettings | None = None
     """Settles what a CSV reply leaves in doubt."""
     empty_status: int | None = Field(None, ge=400, le=499)
@@ -154,7 +165,8 @@ class Endpoint(Settings):
     timestamp_path: str = Field("", json_schema_extra=_FIELDS | {"first": True})
     """A JSONPath or a field. It is found by name if there is a range or no `columns`, unless this is `none`."""
     timestamp_format: Annotated[str, AfterValidator(_format_or_custom)] = "Iso8601"
-    """`Iso8601`, `UnixSeconds`, `UnixMilliseconds`, `Custom`, or any other [format](../concepts/timestamps.md)."""
+    """`Iso8601`, `UnixSeconds`, `UnixMilliseconds`, `Custom`, or any other [format](../concepts/timestamps.md). The
+    default also reads Unix time and `/Date(…)/`."""
     custom_timestamp_format: Format | None = None
     """The strftime format that `Custom` stands for."""
     time_zone: Zone | None = None
@@ -208,6 +220,14 @@ class Endpoint(Settings):
         paths: dict[str | None, str] = {name: f"{self.binding_path}/{end}" for name, end in ends.items()}
         paths[None] = self.binding_path
         return {name: Template(path, is_whole=True) for name, path in paths.items()}
+
+    def path_patterns(self) -> list[PathPattern]:
+        start = with_wildcards(self.binding_path, r"\[[^\]]*\]", Wildcard.NAME)
+        whose: list[str | Wildcard] = [Wildcard.NAME, "."] if self.data_point_columns else []
+        names = [column.name for column in self.columns if column.name not in self.data_point_columns]
+        points = [PathPattern.of(*start, "/", *whose, name) for name in names]
+        rows = [PathPattern.of(*start)] if self.is_on_demand else []
+        return (points or [PathPattern.of(*start, "/", *whose, Wildcard.NAME)]) + rows
 
     @model_validator(mode="after")
     def _has_sound_names(self) -> Self:
@@ -292,6 +312,9 @@ class HttpSettings(TlsSettings, SourceSettings):
     """The language of month names."""
     endpoints: list[Endpoint] = Field(min_length=1, max_length=1000)
     """What to read."""
+
+    def path_patterns(self, alias: str) -> list[PathPattern]:
+        return [pattern for endpoint in self.endpoints for pattern in endpoint.path_patterns()]
 
     def zone(self) -> str:
         return self.time_zone

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from headrace.base.clock import wall_clock
+from headrace.batches.values import Value
 from headrace.connector.contract import (
     Changes,
     Chunk,
@@ -26,8 +27,9 @@ from headrace.sources.http.client import Waits
 from headrace.sources.http.history import Ranges
 from headrace.sources.http.records import Record
 from headrace.sources.http.resource import Resource
-from headrace.sources.http.rows import Row, dated, with_positions
-from headrace.timestamps.units import SECOND
+from headrace.sources.http.rows import Row, with_positions
+from headrace.timestamps.units import SECOND, iso
+from headrace.timestamps.unix_time import as_count
 
 POINT, VALUE, ORDER = "(point)", "(value)", "(order)"
 _CHUNK_RECORDS = 2000
@@ -62,6 +64,7 @@ class EndpointTable(Table):
         self.shape = Shape(
             name="",
             origin=endpoint.binding_path,
+            timestamp_setting="timestampPath",
             folder=endpoint.binding_path,
             kind="timeseries",
             time=times,
@@ -104,7 +107,7 @@ class EndpointTable(Table):
         resource = self.resource
         records = yield from resource.records({})
         if self.shape.time.columns:
-            readable, unreadable = dated(records, resource.time_parser)
+            readable, unreadable = resource.dated(records)
             rows = with_positions(readable, resource.time_parser.zone, BEGINNING, END) + unreadable
             self._changed.update(row.time for row in readable if row.record.identity not in self._known)
             self._known = {record.identity for record in records}
@@ -140,7 +143,7 @@ class EndpointTable(Table):
 
 
 class DemandedTable(EndpointTable):
-    """Shows timestamps as the API wrote them."""
+    """Shows timestamps as the API wrote them, but for Unix times that no setting declares."""
 
     def __init__(self, resource: Resource, is_dated: bool, names: Sequence[str]) -> None:
         super().__init__(resource, is_dated, names)
@@ -154,4 +157,8 @@ class DemandedTable(EndpointTable):
             lookback = round(self.resource.settings.default_lookback) * SECOND
             span = Span(self.resource.time_parser.zone.local_time(now) - lookback, span.high)
         for rows in super().rows(span):
-            yield [row._replace(time=row.record.time) for row in rows]
+            yield [row._replace(time=_as_shown(row)) for row in rows]
+
+
+def _as_shown(row: Row) -> Value:
+    return row.record.time if row.is_local or as_count(row.record.time) is None else iso(row.local_time)

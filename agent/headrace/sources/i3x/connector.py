@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 from headrace.clients.http_replies import HttpError, quotable
 from headrace.clients.json import as_text
-from headrace.connector.contract import Connector, Context, Emit, Note, Table
-from headrace.connector.tags import as_columns
+from headrace.connector.contract import ENVELOPE, Connector, Context, Emit, Envelope, Note, Table
+from headrace.connector.tags import Sample, as_columns
 from headrace.errors import Fault
 from headrace.sources.i3x.browse import Browser, Member
 from headrace.sources.i3x.client import CHECK_ADDRESS, I3xClient
 from headrace.sources.i3x.history import History
 from headrace.sources.i3x.live import Lease, Live
 from headrace.sources.i3x.settings import I3xSettings
-from headrace.sources.i3x.tables import Tables
+from headrace.sources.i3x.tables import Objects, Tables
 from headrace.sources.i3x.troubles import UNLISTED, UNNAMED
 from headrace.sources.i3x.values import Update, present
 
@@ -73,9 +74,13 @@ class I3xConnector(Connector):
 
     def stream(self, emit: Emit) -> None:
         def store(updates: list[Update], to_every_table: bool) -> None:
-            shares = self._tables.samples(updates)
-            for table in dict.fromkeys([*shares, *(self._tables.all if to_every_table else ())]):
-                emit(table, table.rows(as_columns(shares.get(table, ()))))
+            shares: dict[Objects, list[tuple[Sample, Envelope]]] = {t: [] for t in self._tables.all if to_every_table}
+            for number, update in enumerate(updates):
+                for table, samples in self._tables.samples([update]).items():
+                    shares.setdefault(table, []).extend(zip(samples, repeat(Envelope(number))))
+            for table, share in shares.items():
+                rows = table.rows(as_columns(sample for sample, _ in share))
+                emit(table, {**rows, ENVELOPE: [envelope for _, envelope in share]})
 
         if self._context.mode == "once":
             store(present(self._client, list(self._members), self._troubles), True)

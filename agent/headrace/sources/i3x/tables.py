@@ -72,11 +72,15 @@ class Objects(TagTable):
     history_lags = True
 
     def __init__(self, kind: _Kind, tables: "Tables") -> None:
-        super().__init__("", {}, partial(tables.fetch, self) if tables.history else None, pushed=True)
+        super().__init__(
+            "", {}, partial(tables.fetch, self) if tables.history else None, pushed=True, messages=not tables.history
+        )
         self.leaves, self._tables = kind.leaves, tables
-        self.shape = replace(self.shape, origin=f"{kind.type} objects" if kind.leaves else "objects")
+        self.shape = replace(
+            self.shape, origin=f"{kind.type} objects" if kind.leaves else "objects", unique=self.has_history
+        )
         if kind.leaves:
-            self.columns = (*_OWN.values(), *kind.leaves)  # type: ignore[assignment]
+            self.columns = (*_OWN.values(), *kind.leaves)
             self.shape = replace(
                 self.shape,
                 time=replace(self.shape.time, columns=(_OWN["instant"],)),

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, SecretStr, model_validator
 from headrace.clients.settings import Endpoint
 from headrace.config.settings import Period, Settings
 from headrace.connector.historian import PolledSource
+from headrace.connector.path_patterns import Wildcard
 
 _INSTANCE_PATH = re.compile(r"/flow-software/flow/instances/([\w-]+)(?:/.*)?$", re.IGNORECASE)
 
@@ -79,3 +80,6 @@ class InfoHubSettings(Server, PolledSource):
     """How often recent periods and occurrences are read again."""
     period_revision_window: Period = 86400
     """For how long after its end a period or an occurrence is watched for revisions."""
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        return [[f"{reference.kind}/{reference.id}/"] for reference in self.references.values()]

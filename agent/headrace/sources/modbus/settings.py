@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from headrace.config.settings import Duration, Name, Period, Settings, squeezed
+from headrace.connector.path_patterns import PathPattern
 from headrace.connector.settings import SourceSettings
 from headrace.sources.modbus.addresses import (
     ADDRESSES,
@@ -136,6 +137,9 @@ class ModbusSettings(SourceSettings):
     """How long a device may take to answer."""
     recheck_window: Period = 60
     """Short, as no value can be read again."""
+
+    def path_patterns(self, alias: str) -> list[PathPattern]:
+        return [PathPattern.of(f"{alias}/{point.name}") for point in self.points]
 
     def run_of(self, point: PointSettings) -> Run:
         area, start = locate(point.address, point.area, self.addressing)

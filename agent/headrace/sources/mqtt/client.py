@@ -207,6 +207,13 @@ class MqttClient:
         _, mid = self._client.unsubscribe(_NEVER_SUBSCRIBED)
         with self._changed:
             self._changed.wait_for(lambda: mid in self._replies or self._end, _CONFIRM_SECONDS)
+            self._replies.pop(mid or 0, None)
+
+    def count_waiting(self) -> int:
+        """Of the messages that the broker had ready. It sends them before it answers anything later."""
+        self.confirm()
+        with self._changed:
+            return len(self._waiting)
 
     def close(self) -> None:
         self._finish(Unreachable("The connector has been closed"))

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from headrace.base.clock import wall_clock
 from headrace.connector.contract import Connector, Context, Emit, Note, Table
 from headrace.errors import Fault
+from headrace.sources.mqtt.backlog import Backlog, Outages
 from headrace.sources.mqtt.client import HungUp, Message, MqttClient, broker_of, connect
 from headrace.sources.mqtt.incidents import Incident
 from headrace.sources.mqtt.intake import Intake
@@ -21,26 +22,9 @@ from headrace.timestamps.units import MINUTE
 
 _TICK = 0.25
 _PREVIEW_SECONDS, _PREVIEW_READINGS = 3.0, 1000
-_SETTLE_SECONDS, _SMALL_BATCH = 1.5, 5
+_STALL_SECONDS, _LEAST_WINDOW = 5.0, 10
+"""The window is how many messages a broker sends before it waits for them to be acknowledged."""
 _RIVALRY_HANG_UPS, _RIVALRY_WITHIN = 3, 5 * MINUTE
-
-
-class _Backlog:
-    """MQTT does not mark the end of a session's queue. But while it lasts, the broker keeps sending full batches."""
-
-    def __init__(self, longest: float) -> None:
-        self._last_full = time.monotonic()
-        self._deadline = self._last_full + longest
-        self._largest = 0
-        self.is_over = self.was_cut_short = False
-
-    def note(self, taken: int, storing: float) -> None:
-        now, self._largest = time.monotonic(), max(self._largest, taken)
-        # Time spent on the disk is no sign of a quiet broker.
-        self._last_full = now if taken >= max(_SMALL_BATCH, self._largest / 2) else self._last_full + storing
-        if not self.is_over:
-            self.was_cut_short = now > self._deadline + _SETTLE_SECONDS
-            self.is_over = self.was_cut_short or now - self._last_full > _SETTLE_SECONDS
 
 
 class MqttConnector(Connector):
@@ -75,6 +59,7 @@ class MqttConnector(Connector):
 
     def _resume(self, client: MqttClient, state: MqttState) -> None:
         intake, session = Intake(self._settings, state), f"{client.client_id} at {client.name}"
+        self._outages = Outages(self._settings, state)
         subscribed = state.facts("subscriptions").get(session)
         removed = [topic for topic in subscribed or () if topic not in self._filters]
         with state.transaction():  # before subscribing, so that no subscription is ever unknown
@@ -87,6 +72,7 @@ class MqttConnector(Connector):
                     intake.incidents.add(Incident.LOST_SESSION, session)
             elif len(self._hang_ups(state)) >= _RIVALRY_HANG_UPS:
                 intake.incidents.add(Incident.RIVAL, session)
+            self._outages.ended(has_lost_session=subscribed is not None and not client.resumed)
             intake.save()
         self._context.troubles.show("subscriptions", *self._subscribe(client))
         for topic in removed:
@@ -118,18 +104,42 @@ class MqttConnector(Connector):
         assert intake
         with self._file.faults():
             emit(self._table, self._table.columns_of([]))
-            backlog = _Backlog(self._settings.command_timeout)
+            self._retry_unparsed(intake, emit)
+            patience = self._settings.command_timeout
+            backlog = Backlog(patience, may_exist=client.resumed)
             while not (backlog.is_over and self._context.mode == "once"):
                 messages = self._take(client, intake.state)
                 began = time.monotonic()
                 with self._storing:
                     if self._is_closed:
                         return
-                    self._store(client, intake, messages, client.resumed and not backlog.is_over, emit)
-                backlog.note(len(messages), time.monotonic() - began)
+                    self._store(client, intake, messages, backlog, emit)
+                    storing = time.monotonic() - began
+                    backlog.note(len(messages), storing, client.count_waiting)
+                    if storing > _STALL_SECONDS and not backlog.may_last and client.count_waiting() >= _LEAST_WINDOW:
+                        # It was held up, as by a full spool, and the broker has had to keep the rest.
+                        backlog = Backlog(patience, may_exist=True, began=wall_clock())
+                        self._outages.stalled()
+            with self._storing:
+                if not self._is_closed:
+                    self._store(client, intake, [], backlog, emit)
         if backlog.was_cut_short:
             note = Note("Messages were still coming after commandTimeout", "The rest wait at the broker.", warning=True)
             self._context.troubles.show("backlog", note)
+
+    def _retry_unparsed(self, intake: Intake, emit: Emit) -> None:
+        """When the settings have changed, they may decide what was in doubt."""
+        settings = {topic: payloads.model_dump(mode="json") for topic, payloads in self._settings.by_topic().items()}
+        after: int | None = 0
+        while after is not None:
+            with self._storing:
+                if self._is_closed or intake.state.facts("settings").get("payloads") == settings:
+                    return
+                with intake.state.transaction():
+                    parsed, after = intake.read_unparsed(after)
+                    if after is None:
+                        intake.state.set_fact("settings", "payloads", settings)
+                    emit(self._table, self._table.columns_of(parsed))
 
     def _take(self, client: MqttClient, state: MqttState) -> list[Message]:
         try:
@@ -140,23 +150,27 @@ class MqttConnector(Connector):
                     state.set_fact("link", "hang-ups", [*self._hang_ups(state)[-_RIVALRY_HANG_UPS:], wall_clock()])
             raise
 
-    def _store(self, client: MqttClient, intake: Intake, messages: Sequence[Message], waited: bool, emit: Emit) -> None:
+    def _store(
+        self, client: MqttClient, intake: Intake, messages: Sequence[Message], backlog: Backlog, emit: Emit
+    ) -> None:
         with intake.state.transaction():
-            readings = intake.read(messages, waited)
+            waited = backlog.may_hold(messages)
+            parsed = intake.read_each(messages, waited)
+            self._outages.note(messages, waited, backlog.may_last)
             if dropped := client.take_dropped():
                 intake.incidents.add(Incident.OVERFLOW, client.name, times=dropped)
             requests = intake.sparkplug.take_rebirth_topics() if self._settings.request_rebirth else []
             intake.save()
             self._show(intake)
-            if readings:
-                emit(self._table, self._table.columns_of(readings))
+            if any(message.readings for message in parsed):
+                emit(self._table, self._table.columns_of(parsed))
         client.acknowledge(messages)
         for topic in requests:
             client.publish(topic, rebirth_request(wall_clock()))
 
     def _show(self, intake: Intake) -> None:
         self._table.labels = intake.sparkplug.births.labels
-        self._context.troubles.show("incidents", *intake.notes())
+        self._context.troubles.show("incidents", *intake.notes(), *self._outages.notes())
 
     def _preview(self) -> tuple[list[PathValue], list[Note]]:
         """Listens in a session of its own, so it takes nothing from the agent's."""

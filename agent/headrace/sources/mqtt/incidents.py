@@ -16,7 +16,15 @@ _ASK = "With requestRebirth, the agent asks the node for its births."
 
 
 class Incident(Enum):
-    BAD_PAYLOAD = "Messages left out", "Mend the publisher, or narrow topics."
+    BAD_PAYLOAD = (
+        "Messages left out",
+        "Mend the publisher or the settings, or narrow topics. `headrace unparsed` prints the messages.",
+    )
+    BAD_QUALITY = "Tags sent as uncertain, as nothing shows what their quality means", "Set qualityMap."
+    WAITED = (
+        "Messages with no timestamp that may have waited at the broker, dated on receipt with uncertain quality",
+        "Have the publisher add a timestamp. If it has one, set timestampField.",
+    )
     BAD_METRIC = "Sparkplug values left out", "Mend the publisher."
     BAD_TIME = (
         "Records dated on receipt, with uncertain quality, for their timestamp",

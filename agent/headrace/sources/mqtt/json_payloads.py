@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 from headrace.batches.by_path import GOOD, UNCERTAIN
@@ -11,19 +11,15 @@ from headrace.clients import json
 from headrace.clients.json import as_text
 from headrace.connector.contract import as_name
 from headrace.sources.mqtt.client import Message
+from headrace.sources.mqtt.field_names import bare, fields_of, is_surely_a_time, only_holds_tags
 from headrace.sources.mqtt.incidents import Incident, IncidentCounts
 from headrace.sources.mqtt.limits import MAX_DEPTH, MAX_VALUES, BadPayload, below
+from headrace.sources.mqtt.qualities import is_classic_code, quality_code
 from headrace.sources.mqtt.settings import Payloads
 from headrace.sources.mqtt.tables import PathValue, When
-from headrace.timestamps.epochs import Epoch
 from headrace.timestamps.parse import TimestampFormat
-from headrace.timestamps.units import DAY, SECOND
-
-EARLIEST = 10**9 * SECOND
-"""September 2001. From then until 2286, a count that is credible in one unit is not in any other."""
-LEAD = 366 * DAY
-_UNITS = [Epoch("Unix", Fraction(SECOND, 10**power)) for power in range(10)]
-_NUMBER = re.compile(r"\s*[0-9]{1,30}(?:\.[0-9]{1,30})?\s*")
+from headrace.timestamps.units import DAY
+from headrace.timestamps.unix_time import LEAD, as_count, unix_instant
 
 
 class Times:
@@ -33,13 +29,9 @@ class Times:
 
     def read(self, stated: object, now: int, any_power_of_ten: bool) -> When | str:
         """Or why it cannot be read. A bare number counts s, ms, µs or ns, or with Telegraf a unit between them."""
-        if not self._is_stated and isinstance(stated, str) and _NUMBER.fullmatch(stated):
-            stated = Decimal(stated)
-        if not self._is_stated and isinstance(stated, int | float | Decimal):
-            for unit in _UNITS[:: 1 if any_power_of_ten else 3]:
-                if not isinstance(reading := unit.read(stated), str) and EARLIEST <= reading[0] < now + LEAD:
-                    return When(reading[0])
-            return "in no unit is it a Unix time from 2001 to next year"
+        if not self._is_stated and as_count(stated) is not None:
+            instant = unix_instant(stated, now, any_power_of_ten)
+            return When(instant) if instant else "in no unit is it a Unix time from 2001 to next year"
         parsed = self._format.parse([stated])
         if parsed.unreadable:
             return parsed.unreadable[0]
@@ -49,7 +41,6 @@ class Times:
         return When(local_time - (offset or 0), is_local=offset is None and not self._format.absolute)
 
 
-_TIME_NAMES = ("timestamp", "@timestamp", "time_stamp", "ts", "datetime", "date_time", "time", "_time")
 _Keys = tuple[str, ...]
 
 
@@ -57,13 +48,14 @@ class JsonReader:
     def __init__(self, settings: Payloads, has_zone: bool, incidents: IncidentCounts) -> None:
         self._settings = settings
         self._times = Times(settings.timestamp_format)
+        self._qualities = {value.strip().casefold(): code for value, code in settings.quality_map.items()}
         self._has_zone = has_zone
         self._incidents = incidents
 
-    def read(self, message: Message) -> list[PathValue]:
+    def read(self, message: Message, waited: bool) -> list[PathValue]:
         document = _parsed(message.payload)
-        # A retained message may be of any age.
-        receipt = When(message.received, is_own=False, quality=UNCERTAIN if message.retained else GOOD)
+        # A retained message may be of any age, and so may one that lay in the broker's queue.
+        receipt = When(message.received, is_own=False, quality=UNCERTAIN if message.retained or waited else GOOD)
         metrics = _telegraf_metrics(document) if self._settings.format != "json" else None
         if metrics is None and self._settings.format == "telegraf":
             raise BadPayload("it is not Telegraf's JSON")
@@ -94,7 +86,11 @@ class JsonReader:
         self, path: str, members: dict[str, Any], when: When, received: int, depth: int
     ) -> Iterator[PathValue]:
         for name, member in members.items():
-            yield from self._walk(below(path, as_text(name)), member, when, received, depth)
+            own = below(path, as_text(name))
+            if isinstance(member, list) and depth < MAX_DEPTH and only_holds_tags(name):
+                yield from self._array(own, member, when, received, depth + 1, tags_below=path)
+            else:
+                yield from self._walk(own, member, when, received, depth)
 
     def _walk(self, path: str, node: Any, when: When, received: int, depth: int) -> Iterator[PathValue]:
         if not isinstance(node, dict | list):
@@ -102,40 +98,74 @@ class JsonReader:
         elif depth >= MAX_DEPTH:
             raise BadPayload(f"it is nested more than {MAX_DEPTH} levels deep")
         elif isinstance(node, list):
-            yield from self._array(path, node, when, received, depth + 1)
+            yield from self._array(path, node, when, received, depth + 1, tags_below=path)
         else:
-            if _find(node, ("value",)):  # such as {"flow": {"value": 3, "ts": ...}}
+            if fields_of(node).values:  # such as {"flow": {"value": 3, "ts": ...}}
                 path, when, node = self._record(path, node, when, received)
             yield from self._members(path, node, when, received, depth + 1)
 
-    def _array(self, path: str, items: list[Any], when: When, received: int, depth: int) -> Iterator[PathValue]:
+    def _array(
+        self, path: str, items: list[Any], when: When, received: int, depth: int, tags_below: str
+    ) -> Iterator[PathValue]:
         """A record with a time or a name of its own needs no index in its path."""
         seen = set()
+        records = (item for item in items if isinstance(item, dict))
+        is_classic = any(is_classic_code(record[key]) for record in records for key in fields_of(record).qualities)
         for index, item in enumerate(items):
             if not isinstance(item, dict):
                 yield from self._walk(below(path, str(index)), item, when, received, depth)
                 continue
             own_path, own_when, rest = self._record(path, item, when, received)
-            if own_path == path and own_when is when:
+            fields, has_time, value = fields_of(rest), own_when is not when, None
+            if self._settings.name_fields is None and (key := _name_key(rest, has_time)):
+                value = next(iter(fields.values), None)
+                own_path, rest = below(tags_below if value else path, _name(rest[key])), _without(rest, (key,))
+            if fields.values and fields.qualities and own_path != path:
+                own_when, rest = self._qualified(own_path, rest, fields.qualities[0], own_when, is_classic)
+            if own_path == path and not has_time:
                 own_path = below(path, str(index))
-            elif (identity := (own_path, own_when, *rest)) in seen and own_when.is_own:
+            elif (identity := (own_path, own_when, *rest)) in seen and own_when.is_own and not value:
                 self._incidents.add(Incident.SAME_INSTANT, own_path)
             else:
                 seen.add(identity)
+            if value:
+                yield from self._walk(own_path, rest[value], own_when, received, depth + 1)
+                rest = _without(rest, (value,))
             yield from self._members(own_path, rest, own_when, received, depth + 1)
+
+    def _qualified(
+        self, path: str, tag: dict[str, Any], key: str, when: When, is_classic: bool
+    ) -> tuple[When, dict[str, Any]]:
+        """A quality that is not understood is never good, and stays as a value."""
+        code = quality_code(key, tag[key], self._qualities, is_classic)
+        if code is not None:
+            quality = code if when.quality == GOOD else min(code, when.quality)
+            return when._replace(quality=quality), _without(tag, (key,))
+        if bare(key) == "status" or tag[key] is None:  # such as "running"
+            return when, tag
+        self._incidents.add(Incident.BAD_QUALITY, f"{path} has {tag[key]}")
+        return when._replace(quality=min(when.quality, UNCERTAIN)), tag
 
     def _record(self, path: str, record: dict[str, Any], when: When, received: int) -> tuple[str, When, dict[str, Any]]:
         """Takes out the fields that name and date it."""
-        for field in self._settings.name_fields:
+        for field in self._settings.name_fields or ():
             if (keys := _locate(record, field)) and not isinstance(name := _get(record, keys), dict | list):
                 path, record = below(path, _name(name)), _without(record, keys)
         stated = self._settings.timestamp_field
-        keys = _find(record, _TIME_NAMES) if stated is None else _locate(record, stated) if stated else ()
+        keys = self._time_key(record, received) if stated is None else _locate(record, stated) if stated else ()
         if keys:
             when = self._when(path, _get(record, keys), received)
             if when.is_own:  # else it stays as a value, so that the true instant can still be worked out
                 record = _without(record, keys)
         return path, when, record
+
+    def _time_key(self, record: dict[str, Any], received: int) -> _Keys:
+        """The first that holds a time, or else one that should."""
+        keys = fields_of(record).times
+        if len(keys) == 1 and is_surely_a_time(keys[0]):
+            return (keys[0],)
+        readable = (key for key in keys if isinstance(self._times.read(record[key], received, False), When))
+        return next(((key,) for key in chain(readable, filter(is_surely_a_time, keys))), ())
 
     def _when(self, path: str, stated: object, received: int, any_power_of_ten: bool = False) -> When:
         when = self._times.read(stated, received, any_power_of_ten)
@@ -174,6 +204,19 @@ def _is_telegraf_metric(metric: Any) -> bool:
         and isinstance(metric["fields"], dict)
         and isinstance(metric.get("tags", {}), dict)
     )
+
+
+def _name_key(member: dict[str, Any], has_time: bool) -> str | None:
+    """The field that names a tag, or a member that would otherwise be known only by its place in the list."""
+    fields = fields_of(member)
+    if has_time and not fields.values:
+        return None
+    if text := next((key for key in fields.names if isinstance(member[key], str) and member[key].strip()), None):
+        return text if len(member) > 1 else None
+    key = next((key for key in fields.names if type(member[key]) is int and len(member) > 1), None)
+    if key and has_time and bare(key) == "id" and not fields.qualities:
+        raise BadPayload('"id" may number tags or rows: set nameFields to ["id"] for tags, or to [] for rows')
+    return key
 
 
 def _name(value: object) -> str:

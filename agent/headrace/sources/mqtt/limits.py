@@ -6,6 +6,7 @@ MAX_DEPTH = 32
 MAX_PATH_LENGTH = 1000
 MAX_PATHS = 100_000
 MAX_HELD_BYTES = 16 * 2**20
+MAX_UNPARSED_BYTES = 16 * 2**20
 
 
 class BadPayload(Exception):

@@ -8,9 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 
 from headrace.clients.settings import UNLESS_EMPTY, Endpoint
 from headrace.config.settings import LocalPath, Names, Period, Settings, folded
+from headrace.connector.path_patterns import PathPattern, Wildcard, with_wildcards
 from headrace.connector.settings import SourceSettings
 from headrace.connector.time_settings import Format, Zone
-from headrace.sources.mqtt.topics import checked, covers, overlap
+from headrace.sources.mqtt.topics import NAMESPACE, checked, covers, overlap, path_starts
 
 _WEB_SCHEMES = {"mqtt": "http", "tcp": "http", "mqtts": "https", "ssl": "https", "tls": "https"}
 _MAX_TOPICS = 1000
@@ -22,6 +23,10 @@ def _format(given: object) -> object:
 
 def _version(given: object) -> object:
     return str(folded(given)).removeprefix("v").removesuffix(".0")
+
+
+def _quality(given: object) -> object:
+    return {"good": 192, "uncertain": 64, "bad": 0}.get(str(folded(given)), given)
 
 
 def _topics(given: object) -> object:
@@ -62,8 +67,11 @@ class Payloads(Settings):
     timestamp_format: Annotated[Format | None, UNLESS_EMPTY] = None
     """As in [timestamps](../concepts/timestamps.md). By default ISO 8601, or Unix time in the unit that its size
     shows."""
-    name_fields: Names = Field(default_factory=list)
-    """JSON fields whose values go into the path, such as a sensor's id."""
+    name_fields: Names | None = None
+    """JSON fields whose values go into the path, such as a sensor's id. By default a list's members are named by their
+    `id` or `name`. With `[]` they are not."""
+    quality_map: dict[str, Annotated[int, BeforeValidator(_quality), Field(ge=0, le=255)]] = Field(default_factory=dict)
+    """What the qualities in a list of tags mean, as in `{"0": "good", "*": "bad"}`. A meaning may be an OPC code."""
 
 
 class Topic(Payloads):
@@ -97,8 +105,19 @@ class MqttSettings(SourceSettings, Payloads, Broker):
     """By default 5, or 3.1.1 if the broker refuses that."""
     session_expiry: Annotated[Period, Field(le=2**32 - 1)] = 30 * 86400
     """How long an MQTT 5 broker is asked to queue messages while the agent is away."""
+    broker_queue_limit: int = Field(100, ge=1)
+    """How many messages the broker is sure to queue. When nearly as many have waited, a warning names the outage."""
     request_rebirth: Annotated[bool, BeforeValidator(folded)] = False
     """Lets the agent publish one thing: the command that asks a Sparkplug node to send its births again."""
+
+    def path_patterns(self, alias: str) -> list[PathPattern]:
+        """A bare value's path is its topic."""
+        topics = (each.topic.removesuffix("/#") for each in self.topics if not each.topic.startswith(NAMESPACE))
+        bare = [PathPattern.of(f"{alias}/", *with_wildcards(topic, r"\+", Wildcard.NAME)) for topic in topics]
+        return super().path_patterns(alias) + bare
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        return [start for topic, payloads in self.by_topic().items() for start in path_starts(topic, payloads.format)]
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

@@ -8,7 +8,6 @@ from headrace.connector.contract import Note
 from headrace.sources.mqtt import sparkplug_decode as values
 from headrace.sources.mqtt.client import Message
 from headrace.sources.mqtt.incidents import Incident, IncidentCounts
-from headrace.sources.mqtt.json_payloads import LEAD
 from headrace.sources.mqtt.limits import BadPayload, below
 from headrace.sources.mqtt.sparkplug_births import (
     Births,
@@ -19,10 +18,11 @@ from headrace.sources.mqtt.sparkplug_births import (
 )
 from headrace.sources.mqtt.state import MqttState
 from headrace.sources.mqtt.tables import PathValue, When
+from headrace.sources.mqtt.topics import NAMESPACE
 from headrace.timestamps.units import DAY
+from headrace.timestamps.unix_time import LEAD
 from headrace_proto.v1.sparkplug_pb2 import SparkplugMetric, SparkplugPayload
 
-NAMESPACE = "spBv1.0/"
 _LEVELS = {"NBIRTH": 4, "NDATA": 4, "NDEATH": 4, "NCMD": 4, "DBIRTH": 5, "DDATA": 5, "DDEATH": 5, "DCMD": 5}
 _CONTROLS = ("Node Control/", "Device Control/")
 _MILLISECOND = 1000
@@ -61,6 +61,9 @@ class Sparkplug:
         node.life.last_heard = sent or message.received
         if kind == "DDEATH":
             return self._death([owner], node.life.last_heard)
+        if (waited or message.retained) and not payload.timestamp:  # it will be dated on receipt, which may be late
+            for metric in (metric for metric in payload.metrics if not metric.timestamp):
+                values.limit_quality(metric, UNCERTAIN)
         if kind == "NBIRTH":
             node.life.bd_seq = values.bd_seq(payload)
         owner.life.is_alive = True

@@ -1,41 +1,68 @@
-"""What must outlast a connection: subscriptions, births, values that wait for one, and which messages were stored."""
+"""What must outlast a connection: subscriptions, births, values that wait, and which messages were stored or not."""
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
-from headrace.base.sqlite import as_damage, connect_as, open_store, transaction
+from headrace.base.sqlite import as_damage, connect_as, migrate, open_store, transaction
 from headrace.connector.state import StateFormat
-from headrace.sources.mqtt.limits import MAX_HELD_BYTES, MAX_PATHS
+from headrace.sources.mqtt.limits import MAX_HELD_BYTES, MAX_PATHS, MAX_UNPARSED_BYTES
 
+_DELIVERIES = "CREATE TABLE deliveries (mid INTEGER PRIMARY KEY, digest BLOB, uses INTEGER NOT NULL)"
+_UNPARSED = "CREATE TABLE unparsed (received INTEGER, topic TEXT, cause TEXT, payload BLOB, is_whole INTEGER)"
+_MIGRATIONS = [
+    # Format 1 did not keep packet identifiers, so its messages get ones that no packet has.
+    [_DELIVERIES, _UNPARSED, "INSERT INTO deliveries SELECT -rowid, digest, 1 FROM stored", "DROP TABLE stored"]
+]
 FORMAT = StateFormat(
     "MQTT state",
     application_id=0x48524D51,
-    version=1,
+    version=2,
     file="mqtt.db",
     cost_of_loss="Sparkplug aliases then wait for new births.",
-    schema="""
+    schema=f"""
     CREATE TABLE facts (kind TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (kind, key));
     CREATE TABLE paths (path TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE topics (topic TEXT PRIMARY KEY, last BLOB NOT NULL, retained BLOB);
-    CREATE TABLE stored (digest BLOB NOT NULL);
+    {_DELIVERIES};
+    {_UNPARSED};
     CREATE TABLE held (owner TEXT NOT NULL, metric BLOB NOT NULL, outlived INTEGER NOT NULL DEFAULT 0);
     CREATE INDEX held_by_owner ON held (owner, outlived)""",
 )
-_STORED_KEPT = 5000
-"""Well over what can be in flight."""
-_HELD_OVERHEAD = 64
+_HELD_OVERHEAD, _UNPARSED_OVERHEAD = 64, 200
+
+
+class Unparsed(NamedTuple):
+    received: int
+    topic: str
+    cause: str
+    payload: bytes
+    is_whole: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.topic) + len(self.payload) + _UNPARSED_OVERHEAD
+
+
+def unparsed_in(file: Path) -> list[Unparsed]:
+    """Oldest first. It only reads, so the source may be running."""
+    with closing(connect_as(file, "mode=ro")) as db:
+        is_kept = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'unparsed'").fetchone()
+        return list(map(Unparsed._make, db.execute("SELECT * FROM unparsed ORDER BY rowid"))) if is_kept else []
 
 
 class MqttState:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        with transaction(db):
+            migrate(db, _MIGRATIONS)
         self._paths = {path for (path,) in db.execute("SELECT path FROM paths")}
-        self._stored = {digest for (digest,) in db.execute("SELECT digest FROM stored")}
+        self._unnumbered = {digest for (digest,) in db.execute("SELECT digest FROM deliveries WHERE mid < 0")}
+        self._unparsed_bytes = sum(Unparsed._make(row).size for row in db.execute("SELECT * FROM unparsed"))
         self._held_bytes = sum(size + _HELD_OVERHEAD for (size,) in db.execute("SELECT length(metric) FROM held"))
 
     @classmethod
@@ -84,16 +111,41 @@ class MqttState:
             (topic, digest, digest if retained else None),
         )
 
-    def was_stored(self, digest: bytes) -> bool:
-        """Before this connection, which is the only time from which a broker delivers again."""
-        return digest in self._stored
+    def was_stored(self, mid: int, digest: bytes) -> bool:
+        """A message is delivered again under its packet identifier, which is not reused until it is acknowledged."""
+        last = self._db.execute("SELECT digest FROM deliveries WHERE mid = ?", (mid,)).fetchone()
+        return digest in (last or self._unnumbered)
 
-    def note_stored(self, digest: bytes) -> None:
-        self._db.execute("INSERT INTO stored VALUES (?)", (digest,))
+    def note_stored(self, mid: int, digest: bytes | None) -> int:
+        """Returns how many messages have had this packet identifier. With no digest, it will not be known again."""
+        (before,) = self._db.execute("SELECT uses FROM deliveries WHERE mid = ?", (mid,)).fetchone() or (0,)
+        self._db.execute("REPLACE INTO deliveries VALUES (?, ?, ?)", (mid, digest, before + 1))
+        return int(before + 1)
+
+    def end_redeliveries(self) -> None:
+        if self._unnumbered:
+            self._unnumbered.clear()
+            self._db.execute("DELETE FROM deliveries WHERE mid < 0")
+
+    def keep_unparsed(self, message: Unparsed) -> None:
+        """The oldest make room."""
+        self._db.execute("INSERT INTO unparsed VALUES (?, ?, ?, ?, ?)", message)
+        self._unparsed_bytes += message.size
+        while self._unparsed_bytes > MAX_UNPARSED_BYTES and (oldest := self.unparsed_after(0)):
+            self.drop_unparsed(*oldest)
+
+    def unparsed_after(self, number: int) -> tuple[int, Unparsed] | None:
+        row = self._db.execute(
+            "SELECT rowid, * FROM unparsed WHERE rowid > ? ORDER BY rowid LIMIT 1", (number,)
+        ).fetchone()
+        return row and (row[0], Unparsed._make(row[1:]))
+
+    def drop_unparsed(self, number: int, message: Unparsed) -> None:
+        self._db.execute("DELETE FROM unparsed WHERE rowid = ?", (number,))
+        self._unparsed_bytes -= message.size
 
     def prune(self) -> None:
-        for table, kept in ("stored", _STORED_KEPT), ("topics", 2 * MAX_PATHS):
-            self._db.execute(f"DELETE FROM {table} WHERE rowid <= (SELECT max(rowid) FROM {table}) - ?", (kept,))
+        self._db.execute("DELETE FROM topics WHERE rowid <= (SELECT max(rowid) FROM topics) - ?", (2 * MAX_PATHS,))
 
     def hold(self, owner: str, metric: bytes) -> bool:
         """False if there is no room."""

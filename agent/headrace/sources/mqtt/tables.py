@@ -7,10 +7,9 @@ from typing import NamedTuple
 from headrace.base.clock import wall_clock
 from headrace.batches.by_path import GOOD
 from headrace.batches.values import Value
-from headrace.connector.contract import Chunk, Columns, Note, Span, TimeColumns
-from headrace.connector.tags import Sample, TagTable, as_columns
+from headrace.connector.contract import Chunk, Columns, Envelope, Note, Span, TimeColumns
+from headrace.connector.tags import ORDER, Sample, TagTable, as_messages
 from headrace.timestamps.units import to_datetime
-from headrace.timestamps.zones import Zone
 
 
 class When(NamedTuple):
@@ -28,23 +27,28 @@ class PathValue(NamedTuple):
     value: Value
 
 
+class Parsed(NamedTuple):
+    envelope: Envelope
+    readings: Sequence[PathValue]
+
+
 class Messages(TagTable):
     """With a zone, times are handed over as text, so that the ledger settles local ones as it does a database's."""
 
     def __init__(self, zone: str | None, preview: Callable[[], tuple[Sequence[PathValue], list[Note]]]) -> None:
-        super().__init__("", {}, pushed=True)
-        self._zone = Zone(zone) if zone else None
+        super().__init__("", {}, pushed=True, messages=True)
+        self._zone = zone
         self._preview = preview
         self._notes: list[Note] = []
         self.shape = replace(self.shape, origin="messages")
         if zone:
-            self.shape = replace(self.shape, time=TimeColumns(("instant",), zone=zone), order_column="order")
-            self.columns = (*self.columns, "order")  # type: ignore[assignment]
+            self.shape = replace(self.shape, time=TimeColumns(("instant",), zone=zone), order_column=ORDER)
+            self.columns = (*self.columns, ORDER)
 
-    def columns_of(self, readings: Sequence[PathValue]) -> Columns:
-        """The ledger knows a reading that it has stored, but takes two alike in one batch for two."""
-        readings = list({self._identity(reading, index): reading for index, reading in enumerate(readings)}.values())
-        columns = as_columns(Sample(path, when.local_time, value, when.quality) for path, when, value in readings)
+    def columns_of(self, messages: Sequence[Parsed]) -> Columns:
+        readings = [reading for message in messages for reading in message.readings]
+        samples = [Sample(path, when.local_time, value, when.quality) for path, when, value in readings]
+        columns = as_messages(samples, [message.envelope for message in messages for _ in message.readings])
         if not self._zone:
             return columns
         texts = {
@@ -52,18 +56,14 @@ class Messages(TagTable):
             for when in {reading.when for reading in readings}
         }
         now = wall_clock()
-        return {**columns, "instant": [texts[r.when] for r in readings], "order": range(now - len(readings), now)}
-
-    def _identity(self, reading: PathValue, index: int) -> object:
-        may_repeat = self._zone and reading.when.is_local and self._zone.shift_at(reading.when.local_time)
-        return index if may_repeat else (reading, type(reading.value))
+        return {**columns, "instant": [texts[r.when] for r in readings], ORDER: range(now - len(readings), now)}
 
     def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
         yield from ()
 
     def peek(self) -> Columns:
         readings, self._notes = self._preview()
-        return self.columns_of(readings)
+        return self.columns_of([Parsed(Envelope(0), readings)])
 
     def notes(self) -> list[Note]:
         return self._notes

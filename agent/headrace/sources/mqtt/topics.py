@@ -3,6 +3,10 @@
 from collections.abc import Collection
 from itertools import zip_longest
 
+from headrace.connector.path_patterns import Wildcard, with_wildcards
+
+NAMESPACE = "spBv1.0/"
+"""Of Sparkplug B."""
 _MAX_BYTES = 65535
 
 
@@ -46,6 +50,16 @@ def overlap(one: str, other: str) -> bool:
 def widest(filters: Collection[str]) -> list[str]:
     """A broker may send a message once for each subscription that it matches, so only these are made."""
     return [own for own in filters if not any(other != own and covers(other, own) for other in filters)]
+
+
+def path_starts(topic: str, format: str) -> list[list[str | Wildcard]]:
+    """What the paths of a filter's messages begin with: their topic, or for Sparkplug their group."""
+    starts = []
+    if format in ("auto", "sparkplug") and overlap(topic, f"{NAMESPACE}#"):
+        starts.append("".join(f"{group}/" for group in topic.split("/")[1:2] if group != "#"))
+    if format != "sparkplug" and not (format == "auto" and topic.startswith(NAMESPACE)):
+        starts.append(topic.removesuffix("#") if topic.endswith("#") else f"{topic}/")
+    return [with_wildcards(start, r"\+", Wildcard.NAME) for start in starts]
 
 
 def _hides_system_topics(wide: str, narrow: str) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -12,8 +12,8 @@ from pathlib import Path
 from asyncua import ua
 
 from headrace.base.text import counted
-from headrace.connector.contract import Columns, Connector, Context, Emit, Note, Table
-from headrace.connector.tags import PREVIEW_ROWS, Fetch, Sample, TagTable, as_columns
+from headrace.connector.contract import Columns, Connector, Context, Emit, Envelope, Note, Table
+from headrace.connector.tags import PREVIEW_ROWS, Fetch, Sample, TagTable, as_columns, as_messages
 from headrace.errors import Busy, Fault
 from headrace.sources.opcua.browse import Survey, Variable, Walk
 from headrace.sources.opcua.client import OpcUaClient, read_request
@@ -35,7 +35,7 @@ class _Variables(TagTable):
     history_lags = True
 
     def __init__(self, origin: str, fetch: Fetch | None, present: Present) -> None:
-        super().__init__("", {}, fetch, pushed=True)
+        super().__init__("", {}, fetch, pushed=True, messages=True)
         self.shape = replace(self.shape, origin=origin)
         self._present = present
 
@@ -85,7 +85,8 @@ class OpcUaConnector(Connector):
 
     def stream(self, emit: Emit) -> None:
         if self._context.mode == "once":
-            self._emit(emit, Trail().samples(self._present(list(self._variables))), even_if_none=True)
+            present = Trail().samples(self._present(list(self._variables)))
+            self._emit(emit, present, self._variables, even_if_none=True)
             return
         trail, followed = _trails[self._context.state_folder], None
         trail.resume(self._without_history.labels)
@@ -94,8 +95,8 @@ class OpcUaConnector(Connector):
         while True:
             if followed is not self._variables:
                 followed = self._variables
-                self._emit(emit, stream.follow(followed), even_if_none=True)
-            self._emit(emit, stream.next_samples())
+                self._emit(emit, stream.follow(followed), (), even_if_none=True)
+            self._emit(emit, *stream.next_samples())
 
     def check(self) -> list[Note]:
         counts = f"{counted(len(self._variables), 'variable')}, {len(self._with_history.labels):,} of them with history"
@@ -134,14 +135,17 @@ class OpcUaConnector(Connector):
         self._troubles.replace(TOO_DEEP, dict.fromkeys(survey.too_deep, ""))
         self._troubles.replace(UNBROWSED, survey.refused)
 
-    def _emit(self, emit: Emit, samples: list[Sample], even_if_none: bool = False) -> None:
+    def _emit(self, emit: Emit, samples: list[Sample], restated: Collection[str], even_if_none: bool = False) -> None:
+        """The last sample of each `restated` path is its present value, and no report of a change."""
         known, tables = self._ever_seen, self._tables
         shares: dict[bool, list[Sample]] = {True: [], False: []}
         for sample in samples:  # a node that vanished during an outage is not known to this connection
             shares[known[sample.tag].historizes if sample.tag in known else tables[-1].has_history].append(sample)
         for table in tables:
-            if shares[table.has_history] or even_if_none:
-                emit(table, as_columns(shares[table.has_history]))
+            if (own := shares[table.has_history]) or even_if_none:
+                last = {sample.tag: number for number, sample in enumerate(own) if sample.tag in restated}
+                envelopes = [Envelope(n, is_present=last.get(sample.tag) == n) for n, sample in enumerate(own)]
+                emit(table, as_messages(own, envelopes))
 
     def _present(self, paths: Sequence[str]) -> list[tuple[str, DataValue]]:
         def ask(some: Sequence[str]) -> list[DataValue]:

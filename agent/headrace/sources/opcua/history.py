@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC
+from itertools import groupby
 from typing import NamedTuple
 
 from asyncua import ua
@@ -32,6 +33,25 @@ class _Page(NamedTuple):
     readings: list[DataValue]
 
 
+class _Given:
+    """The pages of some servers overlap. But a value may also come back within one timestamp, which is a change."""
+
+    def __init__(self) -> None:
+        self._all: set[Sample] = set()
+        self._ends: dict[str, list[Sample]] = {}
+        """By path, the samples of the last instant that was given."""
+
+    def news(self, path: str, page: Sequence[Sample]) -> list[Sample]:
+        end, changes = self._ends.get(path, []), [sample for sample, _ in groupby(page)]
+        instant = end[0].instant if end else None
+        going_on = [sample for sample in changes if sample.instant == instant]
+        overlap = next(n for n in range(min(len(end), len(going_on)), -1, -1) if end[len(end) - n :] == going_on[:n])
+        news = going_on[overlap:] + [s for s in changes if s.instant != instant and s not in self._all]
+        self._all.update(news)
+        self._ends[path] = [sample for sample in end + news if sample.instant == (news or end)[-1].instant]
+        return news
+
+
 class History:
     """For one `fetch`."""
 
@@ -40,7 +60,7 @@ class History:
         self._unread: set[str] = set()
 
     def fetch(self, nodes: Mapping[str, ua.NodeId], low: int, high: int) -> Generator[list[Sample], None, None]:
-        given: set[Sample] = set()  # the pages of some servers overlap
+        given = _Given()
         due = deque([(list(nodes), low)])
         while due:
             paths, start = due.popleft()
@@ -70,7 +90,7 @@ class History:
         self._troubles.update(NO_HISTORY, refusals, mended=asked)
 
     def _read(
-        self, nodes: Mapping[str, ua.NodeId], low: int, high: int, given: set[Sample]
+        self, nodes: Mapping[str, ua.NodeId], low: int, high: int, given: _Given
     ) -> Generator[list[Sample], None, list[tuple[list[str], int]]]:
         """Returns the paths that must be asked for again, with the instant from which."""
         first, last = (to_datetime(edge).replace(tzinfo=UTC) for edge in (low, high))
@@ -89,8 +109,7 @@ class History:
                         raise Fault(f"The server's history of {path} has no end", "See its log, or exclude the node.")
                     start = _unfinished_from(page, low)
                     again += [] if start is None else [([path], start)]
-                    samples += (sample for sample in dict.fromkeys(_samples(path, page)) if sample not in given)
-                given.update(samples)
+                    samples += given.news(path, _samples(path, page))
                 self._note(_refusals(pages), pages)
                 yield samples
         finally:

@@ -1,5 +1,6 @@
 """Turns what the subscriptions report into samples, and marks where a node's values have a hole."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from asyncua import ua
@@ -52,7 +53,7 @@ class Trail:
                     instant = max(now, self.newest[path] + 1)
             self.newest[path] = instant
             samples.append(Sample(path, instant, value, quality_of(status)))
-        return list(dict.fromkeys(samples))
+        return samples
 
 
 Present = Callable[[Sequence[str]], list[tuple[str, DataValue]]]
@@ -62,6 +63,7 @@ class Stream:
     def __init__(self, subscriptions: Subscriptions, trail: Trail, troubles: Troubles, present: Present) -> None:
         self._subscriptions, self._trail, self._troubles, self._present = subscriptions, trail, troubles, present
         self._monitored: dict[str, ua.NodeId] = {}
+        self._unheard: set[str] = set()
 
     def follow(self, variables: Mapping[str, Variable]) -> list[Sample]:
         """Monitors these and no others. Nodes that were refused are tried again."""
@@ -70,13 +72,18 @@ class Stream:
         new = {path: node for path, node in wanted.items() if path not in self._monitored}
         refused = self._subscriptions.add(new)
         self._monitored |= {path: node for path, node in new.items() if path not in refused}
+        self._unheard.update(new)
         vanished = self._trail.newest.keys() - wanted
         self._troubles.replace(UNMONITORED, {path: name_of(code) for path, code in refused.items()})
         self._troubles.replace(VANISHED, dict.fromkeys(sorted(vanished), ""))
         return self._trail.void([*vanished, *refused])
 
-    def next_samples(self) -> list[Sample]:
+    def next_samples(self) -> tuple[list[Sample], Collection[str]]:
+        """With the paths whose last sample is a present value, as a subscription's first one is."""
         changes, published, follows_a_gap = self._subscriptions.next_report()
+        counts = Counter(path for path, _ in changes if path in self._unheard)
+        self._unheard -= counts.keys()
+        restated = set(self._monitored) if follows_a_gap else {path for path, count in counts.items() if count == 1}
         if follows_a_gap:
             changes += self._present(list(self._monitored))
         gone = {path: "" for path, reading in changes if reading.status == ua.StatusCodes.BadNodeIdUnknown}
@@ -87,7 +94,7 @@ class Stream:
         if gone:  # an item need not come back to life with its node
             self._drop(list(gone))
             self._troubles.update(VANISHED, gone)
-        return samples + self._trail.void(gone)
+        return samples + self._trail.void(gone), restated
 
     def _drop(self, paths: Sequence[str]) -> None:
         self._subscriptions.remove(paths)

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from headrace.clients.settings import UNLESS_EMPTY
 from headrace.config.settings import LocalPath, Names, Period
+from headrace.connector.path_patterns import Wildcard, with_wildcards
 from headrace.connector.settings import SourceSettings
 
 Policy = Literal["None", "Basic128Rsa15", "Basic256", "Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"]
@@ -119,6 +120,9 @@ class OpcUaSettings(SourceSettings):
     """How much of the newest history is read again each minute, for late and missed values."""
     back_fill_depth: Period = 86400
     """How much history a routine full scan reads again."""
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        return [with_wildcards(text, r"[*?]", Wildcard.TEXT) for text in self.include] or [[]]
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from headrace.clients.settings import UNLESS_EMPTY, HttpAuth, Url
 from headrace.config.settings import Period, Settings, folded
 from headrace.connector.historian import HistorianSource, TrustSettings
+from headrace.connector.path_patterns import Wildcard
 
 _FIRST = Field(json_schema_extra={"first": True})
 
@@ -46,6 +47,9 @@ class PiSettings(TrustSettings, HistorianSource):
     """How often to look for points that have come or gone."""
     request_timeout: Period = 30
     """How long one request may take. It raises `commandTimeout` to twice as much."""
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        return [[f"{topic.name_filter}/"] for topic in self.topics.values()]
 
     @property
     def auth(self) -> HttpAuth:

@@ -3,11 +3,13 @@
 from typing import ClassVar
 
 from headrace.config.settings import Period
+from headrace.connector.path_patterns import PathPattern
 from headrace.connector.settings import SourceSettings, StartFrom
 
 
 class ReferenceSettings(SourceSettings):
     connector: ClassVar[str] = "headrace.sources.reference.connector:ReferenceConnector"
+    alias_begins_paths: ClassVar[bool] = False
 
     start_from: StartFrom = 60
     """Where the values that are sent begin. History on demand reaches back without end."""
@@ -15,3 +17,7 @@ class ReferenceSettings(SourceSettings):
     """Short, as no value ever changes."""
     back_fill_depth: Period = 60
     """Likewise."""
+
+    def path_patterns(self, alias: str) -> list[PathPattern]:
+        signals = "sine/double", "text/string", "onoff/bool", "counter/long", "temp/float", "index/int"
+        return [PathPattern.of(f"fake/{signal}") for signal in signals]

@@ -1,6 +1,7 @@
 """One dataset as a table: the tags that any of its topics selects, and their history."""
 
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 
 from headrace.clients import timebase
 from headrace.clients.halving import halving
@@ -32,6 +33,7 @@ class DatasetTable(TagTable):
 
     def __init__(self, client: TimebaseClient, name: str, topics: Mapping[str, Sequence[Term]]) -> None:
         super().__init__(name, {}, self._history, pushed=True)
+        self.shape = replace(self.shape, unique=True)
         self.name = name
         self.troubles = Troubles()
         self._client, self._topics = client, topics

@@ -9,6 +9,7 @@ from headrace.clients.settings import Endpoint
 from headrace.clients.timebase_settings import HistorianSettings
 from headrace.config.settings import Period, Settings
 from headrace.connector.historian import HistorianSource
+from headrace.connector.path_patterns import Wildcard
 from headrace.errors import Fault
 from headrace.sources.timebase.filters import terms_of
 
@@ -43,6 +44,9 @@ class TimebaseSettings(HistorianSource, HistorianSettings):
     """The Historian's name or address, or https://name:port. By default `communicationAddress`."""
     datasets: dict[str, Topic] = Field(min_length=1, json_schema_extra={"each": "topic", "initial": {"main": {}}})
     """The topics to read, by names of your choice, which are in no path."""
+
+    def path_starts(self) -> list[list[str | Wildcard]]:
+        return [[f"{topic.dataset}/"] for topic in self.datasets.values()]
 
     def located(self, address: str) -> Self:
         """With `communicationAddress` as the host, where none is set."""

@@ -103,9 +103,12 @@ def _documents(plan: Plan, agent: Path) -> dict[Path, object]:
         plan.agent.notes.append(
             'siteName is "site". It is part of each value\'s identity: set it before the first run.'
         )
-    entries = {}
+    entries: dict[str, Any] = {}
+    running: dict[str, Any] = {}
     for source in plan.sources:
-        entry = _settled(source, plan.vault, {"pulse": own.get("pulse")})
+        entry = _settled(source, plan.vault, {"pulse": own.get("pulse"), "sources": running})
+        if source.enabled:
+            running[source.name] = entry | {"config": source.settings}
         entries[source.name] = entry | {"config": add(source.name, source.settings)}
     return documents | {agent: {"siteName": plan.site or "site", "targets": {}} | own | {"sources": entries}}
 
@@ -120,8 +123,9 @@ def _settled(source: PlannedSource, vault: Vault, agent: dict[str, Any]) -> dict
     if sys.platform != "win32" and (keys := ", ".join(dict.fromkeys(_windows_paths(source.settings, "")))):
         source.notes.append(f"These hold Windows paths, to be changed if the agent runs on this machine: {keys}.")
     if not source.problem:
-        alone = agent | {"sources": {source.name: entry | {"config": source.settings}}}
-        source.problem = why_refused(alone, vault.variables, source.name)
+        others = agent["sources"] if source.enabled else {}  # with which it may not share a path
+        sources = others | {source.name: entry | {"config": source.settings}}
+        source.problem = why_refused(agent | {"sources": sources}, vault.variables, source.name)
     if source.problem:
         source.enabled = False
         said = f"Disabled by the import: {source.problem}".replace("${{", "{{")

@@ -154,8 +154,8 @@ def test_what_cannot_run_is_disabled_with_its_reason_and_the_rest_loads(tmp_path
     result = imported(
         tmp_path,
         record("Reference", {}, "a/b", atlasIds=["primary"]),
-        record("Reference", {}, "A_B"),
-        record("Reference", {}, "agent"),
+        record("CESMII.I3X", {"BaseUrl": "https://a"}, "A_B"),
+        record("CESMII.I3X", {"BaseUrl": "https://a"}, "agent"),
         {"alias": "unswitched", "type": "Reference"},
         record("Reference", {"DefaultLookback": "soon"}, "wrong"),
         record("Oracle.MySql", {"ConnectionString": f"Server=a;Pwd='{SECRET}"}, "unquoted"),
@@ -171,6 +171,12 @@ def test_what_cannot_run_is_disabled_with_its_reason_and_the_rest_loads(tmp_path
     assert "Acme.Loom" in report["notes"][0]
     assert "Not carried over: atlasIds." in report["sources"][0]["notes"]
     assert SECRET not in result.shown()
+
+
+def test_the_second_of_two_sources_that_share_paths_is_disabled(tmp_path):
+    result = imported(tmp_path, record("Reference", {}, "one"), record("Reference", {}, "two"))
+    assert result.load().disabled == ["two"]
+    assert "could overwrite each other" in result.json()["sources"]["two"]["description"]
 
 
 def test_pulse_comes_from_the_settings_folder_and_a_shell_reads_its_secret(tmp_path):

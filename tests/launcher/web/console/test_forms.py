@@ -298,7 +298,7 @@ def test_a_forgotten_form_keeps_both_the_input_and_an_edit_on_disk(file):
 
 
 def test_a_new_alias_asks_first_and_keeps_the_order(file):
-    write(file, {name: {"type": "reference"} for name in "abc"})
+    write(file, {name: {"type": "i3x", "config": {"baseUrl": "https://a"}} for name in "abc"})
     sheet = Sheet(file, "b")
     assert not sheet.press("save", {"alias": "C"})
     assert "already" in sheet.errors["alias"]

@@ -1,0 +1,77 @@
+"""Tells an error that an API sends under status 200 from a reading that has a field named "error"."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headrace.base.secrets import redact
+from headrace.clients import json
+from headrace.clients.http_replies import quotable
+from headrace.sources.http.jsonpath import Mismatch
+from headrace.sources.http.settings import Endpoint
+
+_ERRORS = {"error", "errors", "err", "odataerror", "exception", "fault", "errormessage", "errormsg", "errorcode"}
+_SUCCESSES = {"success", "ok", "succeeded", "issuccess"}
+_STATUSES = {"status", "stat", "result", "code", "statuscode", "httpstatus"}
+_DETAILS = {"message", "messages", "msg", "detail", "details", "description", "errordescription", "reason", "title"}
+_CIRCUMSTANCES = {"timestamp", "time", "ts", "id", "requestid", "traceid", "path", "type", "jsonrpc", "meta", "version"}
+_COUNTS = {"count", "total", "page", "limit", "offset", "took", "elapsed", "retryafter", "errno", "servertime"}
+_ENVELOPE = _COUNTS | _ERRORS | _SUCCESSES | _STATUSES | _DETAILS | _CIRCUMSTANCES
+_NO_ERROR = {"0", "none", "null", "ok", "false", "noerror", "success"}
+_REFUSALS = {"400", "401", "403", "404", "429", "500", "502", "503"}
+_FAILED = {"error", "fail", "failed", "failure"}
+
+
+def refuse_error_object(document: Any, endpoint: Endpoint, secrets: Sequence[str] = ()) -> None:
+    """A list is an error if it ends in one, as a reply does that fails half way."""
+    last = document[-1] if isinstance(document, list) and document else document
+    if not isinstance(last, dict):
+        return
+    members = {_letters(name): member for name, member in last.items()}
+    signs = list(_signs(members))
+    if not signs or (last is not document and members.keys() & {"timestamp", "time", "ts", "id"}):
+        return
+    wanted = {_letters(word) for column in endpoint.columns for word in re.findall(r"\w+", column.path or column.name)}
+    is_outright = any(isinstance(members[name], dict | list | bool) for name in signs)
+    others = (
+        member for name, member in members.items() if name not in _ENVELOPE or (name == "result" and name not in signs)
+    )
+    is_certain = members.get("success") is False or any(_has_http_status(members[name]) for name in signs)
+    if wanted.intersection(signs) or (not is_certain and any(_is_reading(member, is_outright) for member in others)):
+        return
+    said = quotable(redact(str(json.as_value(last)), secrets))
+    path = endpoint.records_path or ("" if endpoint.denies_timestamp else endpoint.timestamp_path)
+    effect = f", so {path} matches nothing" if last is document and "*" in path else ""
+    raise Mismatch(
+        f"The API answered with an error in place of data{effect}: {said}",
+        "Check auth and the endpoint's path. If this is a reading, list its fields in columns.",
+    )
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[:100]).casefold()
+
+
+def _signs(members: dict[str, Any]) -> Iterator[str]:
+    """The members that speak of a failure."""
+    for name, member in members.items():
+        word = _letters(str(member)) if isinstance(member, str | int) else ""
+        is_refusal = bool(re.fullmatch(r"[45]\d\d", word) and members.keys() & _DETAILS)
+        if (
+            (name in _ERRORS and member and word not in _NO_ERROR)
+            or (name in _SUCCESSES and member is False)
+            or (name in _STATUSES and (word in _FAILED or is_refusal))
+        ):
+            yield name
+
+
+def _has_http_status(error: Any) -> bool:
+    named = error.items() if isinstance(error, dict) else ()
+    return any(_letters(name) in _STATUSES and str(member) in _REFUSALS for name, member in named)
+
+
+def _is_reading(member: Any, is_outright: bool) -> bool:
+    """Beside an outright error, text only says more about it."""
+    if isinstance(member, dict | list):
+        return any(_is_reading(each, False) for each in (member.values() if isinstance(member, dict) else member))
+    return member is not None and not (is_outright and isinstance(member, str))

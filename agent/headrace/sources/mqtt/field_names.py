@@ -1,0 +1,52 @@
+"""The names under which publishers put a record's time, name, value and quality."""
+
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+_UNITS = ("", "ms", "us", "ns", "s", "sec", "millis", "micros", "nanos", "utc", "unix", "epoch", "iso")
+_SURE_TIMES = ("sourcetimestamp", "timestamp", "ts", "datetime", "time", *(f"timestamp{unit}" for unit in _UNITS))
+_TIME_STEMS = ["sourcetime", "ts", "tstamp", "datetime", "time", "eventtime", "sampletime", "measuredat", "unixtime"]
+_TIME_STEMS += ["unixtimestamp", "utctimestamp", "epoch", "epochtime", "utc", "t", "zeitstempel", "servertimestamp"]
+_TIMES = tuple(dict.fromkeys([*_SURE_TIMES, *(stem + unit for stem in _TIME_STEMS for unit in _UNITS)]))
+_NAMES = ("tag", "tagname", "tagpath", "tagid", "nodeid", "itemid", "id", "name", "displayname", "key")
+_VALUES = ("value", "v", "val")
+_QUALITIES = ("q", "quality", "qc", "statuscode", "status")
+_LISTS = {"values", "tags", "metrics", "data", "items", "readings", "measurements", "points", "payload", "d"}
+_RECORDS_CACHED, _MOST_KEYS_CACHED = 1000, 50
+
+
+class Fields(NamedTuple):
+    """A record's keys of each kind, the likeliest first."""
+
+    times: list[str]
+    names: list[str]
+    values: list[str]
+    qualities: list[str]
+
+
+def fields_of(record: dict[str, Any]) -> Fields:
+    return (_cached if len(record) <= _MOST_KEYS_CACHED else _fields)(tuple(key for key in record if len(key) < 30))
+
+
+def is_surely_a_time(key: str) -> bool:
+    """Others, such as `t` and `time_ms`, may be a temperature or a duration."""
+    return bare(key) in _SURE_TIMES
+
+
+def only_holds_tags(key: str) -> bool:
+    """The name of a list that says nothing about its tags."""
+    return bare(key) in _LISTS
+
+
+def bare(key: str) -> str:
+    """One spelling for "@timestamp", "time_stamp" and "TimeStamp"."""
+    return re.sub(r"[\s_@$.-]", "", key).casefold()
+
+
+def _fields(keys: tuple[str, ...]) -> Fields:
+    spelled = {bare(key): key for key in reversed(keys)}
+    return Fields(*([spelled[n] for n in names if n in spelled] for names in (_TIMES, _NAMES, _VALUES, _QUALITIES)))
+
+
+_cached = lru_cache(_RECORDS_CACHED)(_fields)

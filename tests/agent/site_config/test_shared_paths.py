@@ -1,0 +1,79 @@
+"""Two sources that could give the same path."""
+
+import json
+
+import pytest
+
+from headrace.errors import ConfigError
+from headrace.site_config.load import load
+from headrace.sources.reference.connector import ReferenceConnector
+from headrace.sources.reference.settings import ReferenceSettings
+
+REFERENCE = {"type": "reference"}
+
+
+def api(binding_path, *columns, **more):
+    endpoint = {"bindingPath": binding_path, "columns": [{"name": name} for name in columns]} | more
+    return {"type": "http", "config": {"baseUrl": "http://127.0.0.1", "endpoints": [endpoint]}}
+
+
+def sql(*tables):
+    mapping = {"tables": list(tables), "settings": {"timestampColumn": "ts", "columns": "*"}}
+    config = {"driver": {"Driver": "SQLite3", "Database": "a.db"}, "dbTimeZone": "UTC", "timeseries": [mapping]}
+    return {"type": "sql", "config": config}
+
+
+def mqtt(topic):
+    return {"type": "mqtt", "config": {"host": "127.0.0.1", "topics": topic}}
+
+
+def loaded(folder, plant, other):
+    (file := folder / "agent.json").write_text(json.dumps({"siteName": "s", "sources": {"plant": plant, "b": other}}))
+    return load(file, {})
+
+
+@pytest.mark.parametrize(
+    ("plant", "other"),
+    [
+        (api("plant/api"), api("plant/api")),
+        (api("x", "kw"), api("x")),
+        (api("x", "m1.kw"), api("x", "id", "kw", dataPointColumns="id")),
+        (api("x", "y/kw"), api("x/y", "kw")),
+        (api("x/[Id]", "kw"), api("x/7")),
+        (REFERENCE, REFERENCE),
+        (REFERENCE, api("fake/sine")),
+        (sql("Weather"), api("plant/Weather")),
+        (sql("w*"), api("plant/Weather")),
+        (mqtt("hall/+/state"), api("plant/hall/1", "state")),
+        (mqtt("spBv1.0/g/#"), api("plant/g/node")),
+        ({"type": "opcua", "config": {"url": "opc.tcp://127.0.0.1"}}, api("plant/any")),
+    ],
+)
+def test_they_are_refused(tmp_path, plant, other):
+    with pytest.raises(ConfigError, match='"plant" and "b" could overwrite each other'):
+        loaded(tmp_path, plant, other)
+
+
+@pytest.mark.parametrize(
+    ("plant", "other"),
+    [
+        (api("plant/api"), api("plant/api2")),
+        (api("plant/api"), api("plant/api/more")),
+        (api("x", "kw"), api("x", "kvar")),
+        (api("x"), api("x") | {"enabled": False}),
+        (REFERENCE, api("fake/mine")),
+        (sql("t"), sql("t")),
+        (sql("turbines", "wtg_*"), api("plant/weather")),
+        (mqtt("hall/#"), api("plant/weather")),
+        (mqtt("spBv1.0/g/#"), api("plant/h/node")),
+        ({"type": "opcua", "config": {"url": "opc.tcp://127.0.0.1", "include": "Line1"}}, api("plant/weather")),
+    ],
+)
+def test_those_that_cannot_are_not(tmp_path, plant, other):
+    assert "plant" in loaded(tmp_path, plant, other).sources
+
+
+def test_the_reference_source_claims_the_paths_that_it_has():
+    settings = ReferenceSettings()
+    (table,) = ReferenceConnector(settings, None).catalog()
+    assert list(map(str, settings.path_patterns("a"))) == [f"fake/{point.name}" for point in table.shape.points]
