@@ -15,6 +15,20 @@ def token_in(page):
     return re.search(r'name="csrf" content="([^"]*)"', page.text)[1]
 
 
+def box(page, label):
+    return page.get_by_role("textbox", name=label, exact=True)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def fill(page, fields):
+    for label, text in fields.items():
+        box(page, label).fill(text)
+        box(page, label).blur()
+
+
 class Console:
     """Of a `tests.support.agent.Agent` that is configured. It starts the agent."""
 

@@ -21,7 +21,7 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from headrace.base.secrets import is_secret_in_request, redact
+from headrace.base.secrets import is_secret, redact
 from headrace.clients import json as exact_json
 from headrace.clients.http_limits import Stopped, bound_new_connections, decoded, reading_until
 from headrace.clients.http_replies import Denied, Event, HttpError, Reply, Throttled, TooLarge, events_in, quotable
@@ -222,7 +222,7 @@ class HttpClient:
 
     def _secrets(self, request: httpx.Request) -> list[str]:
         named = [*request.url.params.multi_items(), *request.headers.items()]
-        values = [value for name, value in named if is_secret_in_request(name)]
+        values = [value for name, value in named if is_secret(name, "query")]
         values += [*self._base.params.values(), *self._headers.values()]
         values += [value.rpartition(" ")[2] for value in values]
         return [*values, *(quote(value, safe="") for value in values), request.url.query.decode()]

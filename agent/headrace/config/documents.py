@@ -105,7 +105,8 @@ def fill(value: Any, place: Place, environ: Mapping[str, str]) -> Any:
         return [fill(member, place.below(index), environ) for index, member in enumerate(value)]
     if isinstance(value, str):
         text = _PLACEHOLDER.sub(lambda found: _variable(found[1].strip(), place, environ), value)
-        return note_if_secret(str(place.keys[-1]) if place.keys else "", text)
+        *_, within, name = "", "", *(key for key in place.keys if isinstance(key, str))
+        return note_if_secret(name, text, within)
     return value
 
 

@@ -55,7 +55,7 @@ def unsaved(file: Path) -> bytes | None:
     return trace.unsaved.get(file) if trace else None
 
 
-def note_if_secret(name: str, text: str) -> str:
+def note_if_secret(name: str, text: str, within: str = "environment") -> str:
     if trace := _current.get():
-        trace.secrets += secrets_in(text, name)
+        trace.secrets += secrets_in(text, name, within)
     return text

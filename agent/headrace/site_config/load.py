@@ -65,6 +65,11 @@ class Configuration:
     target_files: Contents = field(default_factory=dict, repr=False)
     """Those of them that the targets read, such as certificates."""
 
+    @property
+    def names(self) -> list[str]:
+        """Of the site, its sources and its targets. None is a secret, even if one is spelled like it."""
+        return [self.agent.site_name, *self.agent.sources, *self.targets]
+
 
 def config_path(given: Path | None, environ: Mapping[str, str] = os.environ) -> Path:
     """Where agent.json is meant to be."""
@@ -178,10 +183,11 @@ def _load(file: Path, environ: Mapping[str, str]) -> Configuration:
             sources[alias] = source
     _refuse_shared_ledgers(sources, file)
     refuse_shared_paths({alias: source.settings for alias, source in sources.items()}, file)
-    secrets = secrets_in([agent.targets, variables_in(document, place, environ)])
+    secrets = secrets_in({"targets": agent.targets, "environment": variables_in(document, place, environ)})
     secrets += [secret for source in sources.values() for secret in source.secrets]
     secrets += [token] if agent.web.token and (token := agent.web.token.get_secret_value().strip()) else []
-    return Configuration(file, agent, targets, sources, [alias for alias in entries if alias not in sources], secrets)
+    disabled = [alias for alias in entries if alias not in sources]
+    return Configuration(file, agent, targets, sources, disabled, list(dict.fromkeys(secrets)))
 
 
 def _target(given: dict[str, Any], agent: AgentSettings, place: Place) -> TargetSettings:
@@ -228,7 +234,7 @@ def _source(
     settings = with_identity(validate(model, entry.config, config_place), entry.config, agent.pulse, config_place)
     records = settings.records_file() or agent.data_dir / "sources" / f"{quote(alias, safe='')}.db"
     # A variable's name marks a secret too, as in "Server=db;Pwd=${{ DB_PASSWORD }}".
-    secrets = tuple(secrets_in([entry.config, variables_in([given, config], place, environ)]))
+    secrets = tuple(secrets_in(filled | {"environment": variables_in([given, config], place, environ)}))
     return Source(alias, entry, settings, config_place.file, _chosen_targets(entry, agent, place), records, secrets)
 
 

@@ -21,6 +21,7 @@ def load_hiding_secrets(file: Path, trace: LoadTrace, environ: Mapping[str, str]
     finally:
         output.hide(trace.secrets)  # an error may quote one
     output.hide(configuration.secrets)
+    output.spare(configuration.names)
     return configuration
 
 

@@ -30,6 +30,7 @@ _SEVERITY_COLOURS = {"fault": "red", "warning": "yellow"}
 _MAX_MESSAGE = 16_000
 _SYSLOG_PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4}
 _secrets: set[str] = set()
+_names: set[str] = set()
 
 LineFormat = Callable[[float, int, str], str]
 """Makes a line of the log from a record's time, level and message."""
@@ -53,8 +54,17 @@ def hide(secrets: Iterable[str]) -> None:
     _secrets.update(secrets)
 
 
+def spare(names: Iterable[str]) -> None:
+    """These stay readable, even if a secret is spelled like one of them."""
+    _names.update(names)
+
+
+def _redacted(text: str) -> str:
+    return redact(text, _secrets, _names)
+
+
 def safe(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], redact(text, _secrets))
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], _redacted(text))
 
 
 def one_line(text: str) -> str:
@@ -63,9 +73,7 @@ def one_line(text: str) -> str:
 
 def safe_json(text: str) -> str:
     """Hides secrets in string values alone, so that it stays JSON and its numbers keep every digit."""
-    return _JSON_STRING.sub(
-        lambda found: found[0] if found[2] else json.dumps(redact(json.loads(found[1]), _secrets)), text
-    )
+    return _JSON_STRING.sub(lambda found: found[0] if found[2] else json.dumps(_redacted(json.loads(found[1]))), text)
 
 
 def _fitted(text: str, stream: TextIO) -> str:

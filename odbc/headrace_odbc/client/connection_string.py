@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 import pyodbc
 
-from headrace.base.secrets import secrets_in
+from headrace.base.secrets import SECRET_WORDS, secrets_in
 from headrace.connector.contract import Context
 from headrace.errors import Fault
 from headrace_odbc.client.drivers import Family, dsn_setting, freetds_version, locate, missing_driver, names_of
@@ -103,7 +103,7 @@ def make_login(driver: Mapping[str, str], context: Context, command_timeout: flo
     keywords = dict(first)
     for key, value in given.items():
         name = key if family is Family.OTHER else _SYNONYMS.get(key, key)
-        value = value if secrets_in(value, key) else _unbraced(value)
+        value = value if SECRET_WORDS.search(key) else _unbraced(value)
         if value and name not in ("driver", "dsn"):
             keywords[name] = value
     login = Login(family, keywords, secrets_in(given), min(_LOGIN_TIMEOUT, math.ceil(command_timeout)))

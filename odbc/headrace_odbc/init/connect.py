@@ -32,7 +32,6 @@ _LIBRARIES = {
 }
 _KIND = one_of(list(_LIBRARIES), {"sqlite3": "sqlite", "pg": "postgresql", "mssql": "sqlserver"})
 _PLACEHOLDER = re.compile(r"\$\{\{[^{}]*\}\}")
-_HOLDS_PASSWORD = re.compile(r"(?:pwd|password)\s*=\s*[^\s;]|[:/][^/\\]*@", re.IGNORECASE)
 _FILE_SETTINGS = re.compile("`driver`|communicationAddress")
 
 
@@ -76,7 +75,8 @@ def _login_remedy(access: Access) -> str:
 
 def _open(access: Access, dialogue: Dialogue, folder: Path) -> Dialect:
     driver = access.settings({}).driver
-    dialogue.console.hide(secrets_in([driver, variables_in(access.driver, FLAGS, {**os.environ, **access.typed})]))
+    variables = variables_in(access.driver, FLAGS, {**os.environ, **access.typed})
+    dialogue.console.hide(secrets_in({"driver": driver, "environment": variables}))
     login = make_login(driver, access.context(folder), STATEMENT_TIMEOUT)
     connection = Connection(login, STATEMENT_TIMEOUT, lambda: None)
     try:
@@ -99,7 +99,7 @@ def _refuse_passwords(request: Request) -> None:
 def _holds_password(text: str) -> bool:
     bare = _PLACEHOLDER.sub("", text)
     key, _, value = bare.partition("=")
-    return bool(_HOLDS_PASSWORD.search(bare) or secrets_in(value.strip(), key))
+    return bool(secrets_in(bare, "address") or secrets_in(value.strip(), key))
 
 
 def _settle(request: Request, dialogue: Dialogue, folder: Path) -> Access:

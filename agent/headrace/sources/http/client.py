@@ -84,7 +84,7 @@ class RestClient:
         self._http = signed_client(
             base, settings, HttpAuth() if self._key else auth, headers=headers, timeout=settings.timeout_seconds
         )
-        self._secrets = [*secrets_in(settings.variables), *self._key.values(), auth.password]
+        self._secrets = [*secrets_in(settings.variables, "variables"), *self._key.values(), auth.password]
         self._interval = 1 / settings.requests_per_second
         self._due = self._quiet_until = 0.0
         self.address = self._http.address

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from headrace.base.secrets import IN_AN_ADDRESS, PLACEHOLDERS, is_secret_setting, secrets_in
+from headrace.base.secrets import PLACEHOLDERS, is_secret, is_withheld, masked
 from headrace.site_config.write import Private
 from headrace_launcher.terminal import output
 
@@ -19,7 +19,7 @@ class Vault:
         """Returns the placeholder."""
         base = re.sub(r"^(?=\d|HEADRACE|KAFKA)", "_", "_".join(re.findall("[A-Z0-9]+", " ".join(words).upper()))[-80:])
         # Its name is what makes the agent hide a variable's value.
-        base += "" if secrets_in(secret, base) and not base.endswith("_FILE") else "_SECRET"
+        base += "" if is_secret(base, "environment") and not base.endswith("_FILE") else "_SECRET"
         name, number = base, 1
         while name in self.variables:
             number += 1
@@ -36,11 +36,11 @@ class Vault:
             return [self.without_secrets(member, *keys) for member in value]
         if isinstance(value, bool | None) or value == "":
             return value
-        if is_secret_setting(keys[-2], keys[-1]) and not PLACEHOLDERS.fullmatch(str(value)):
+        if is_withheld(keys[-1], keys[-2]) and not PLACEHOLDERS.fullmatch(str(value)):
             return self.keep(str(value), keys[0], keys[-1])
         if not isinstance(value, str):
             return value
-        return IN_AN_ADDRESS.sub(lambda found: self._in_address(found, keys), value)
+        return masked(value, keys[-1], keys[-2], lambda secret: self.keep(secret, keys[0], keys[-1]))
 
     def files(self, env_file: Path) -> dict[Path, Private]:
         """A shell, Compose and `service install` agree only on plain single quotes. Other secrets get a file each."""
@@ -54,7 +54,3 @@ class Vault:
             else:
                 lines.append(f"{name}='{secret}'\n")
         return files | {env_file: Private("".join(lines))} if lines else {}
-
-    def _in_address(self, found: re.Match[str], keys: tuple[str, ...]) -> str:
-        lead, secret = found[1] or found[3], found[2] or found[4]
-        return found[0] if secret.startswith(("[", "{", "${{")) else lead + self.keep(secret, keys[0], keys[-1])

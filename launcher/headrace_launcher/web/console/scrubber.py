@@ -1,87 +1,128 @@
-"""Takes out whatever could be a secret, for what leaves the site. In doubt, it takes out too much."""
+"""Keeps of a configuration only what its settings models vouch for, since it leaves the site."""
 
 import re
+from collections.abc import Collection, Iterable
 from typing import Any
-from urllib.parse import unquote
 
-from headrace.base.secrets import DISTINCTIVE_LENGTH, SECRET_WORDS, redact
+from headrace.base.secrets import (
+    ADDRESS_NAME,
+    MASK,
+    PLACEHOLDERS,
+    could_be_prose,
+    is_request_path,
+    is_secret,
+    masked,
+    redact,
+    secrets_in,
+)
+from headrace.config.documents import key_in
 from headrace_launcher.terminal import output
+from headrace_launcher.web.console.forms.schema import Spec
 
-MASK = "***"
-_SECRET_KEY = re.compile(rf"{SECRET_WORDS}|pem$|oauthbearer", re.IGNORECASE)
-# Their members have names of the user's choosing, which say nothing of what they hold.
-_OPEN_KEY = re.compile("header|param|body|properties|variables", re.IGNORECASE)
-_PLACEHOLDERS = re.compile(r"(?:(?:Bearer |Basic )?\$\{\{[^{}]*\}\})+")
-_IN_TEXT = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"://[^\s/:@]{0,256}:(?P<secret>[^\s]{1,1024})@",
-        r"://(?P<secret>[^\s/:@]{1,1024})@",
-        r"[?&][\w.%$\[\]-]{1,256}=(?P<secret>\$\{\{[^{}]*\}\}|[^\s&#\"']+)",
-        rf"(?:{SECRET_WORDS})\w{{0,32}}\s*=\s*(?P<secret>\$\{{\{{[^{{}}]*\}}\}}|\{{(?:[^}}]|\}}\}})*\}}|\"[^\"]*\"|'[^']*'|[^;&\n]+)",
-        rf"(?:{SECRET_WORDS})\w{{0,32}}\"\s*:\s*\"(?P<secret>(?:[^\"\\]|\\.)+)",
-        r"\b(?:Bearer|Basic) (?P<secret>[\w.~+/=-]{16,})",
-        r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)",
-    )
-]
-_LONG_SEGMENT = re.compile(r"(?<=/)(?P<secret>(?=[\w-]*\d)[\w-]{20,})")  # as in a webhook's address
+_TEXT = Spec("", "text")
+_PLAIN_KEYWORDS = re.compile(
+    r"driver|dsn|server|servername|host|port|dbq|database|uid|encrypt|trustservercertificate|sslmode|tds_version"
+    r"|accept|content-type|compression\.(type|codec|level)|[a-z.]+\.(ms|bytes|size)",
+    re.IGNORECASE,
+)
+"""Of drivers, headers and librdkafka, whose other names no model knows."""
+_KEYWORD = re.compile(r"([A-Za-z_ ]{1,32}+=(?=[^=;]))?(\{(?:[^}]|\}\})*+\}[^;]*+|[^;]++)")
+_PARAMETER = re.compile(r"([\w.$\[\]-]{1,32}+=(?=[^=&]))?([^&]++)")
+_ORIGIN = re.compile(r"\s*https?://[^/?#]*", re.IGNORECASE)
+_PLAIN_SEGMENT = re.compile(r"(?:(?:[A-Z]?[a-z]{1,12}(?:[A-Z][a-z]{2,12})*+|v?\d{1,4})(?:[._-]|$))++")
+_SQL_TEXT = re.compile(r"'(?:[^']|'')++'")
 
 
 class Scrubber:
     """It remembers what it has taken out of documents, and takes the same out of any text that follows."""
 
-    def __init__(self) -> None:
-        self._found: set[str] = set()
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+        self._secrets: set[str] = set()
+        self._doubtful: set[str] = set()
+        self._kept: set[str] = set()
 
-    def document(self, value: Any, key: str = "", *, is_secret: bool = False, is_open: bool = False) -> Any:
-        """A placeholder stays, since it names a variable and does not show it."""
-        is_secret = is_secret or bool(_SECRET_KEY.search(key))
-        is_open = is_open or bool(_OPEN_KEY.search(key)) or (key.casefold() == "query" and isinstance(value, dict))
+    def note(self, secrets: Iterable[str]) -> None:
+        self._secrets.update(secrets)
+
+    def document(self, value: Any, spec: Spec | None, name: str = "", within: str = "") -> Any:
+        """Without a `spec`, nothing is known of the value. A placeholder stays, since it only names a variable."""
+        if isinstance(value, bool | None) or value == "" or PLACEHOLDERS.fullmatch(str(value)):
+            return value
+        if spec and (spec.secret or spec.kind == "json"):
+            spec = None
         if isinstance(value, dict):
-            return {
-                name: self.document(member, name, is_secret=is_secret, is_open=is_open)
-                for name, member in value.items()
-            }
+            spec = spec.item if spec and spec.kind == "list" else spec
+            return {masked(key): self.document(member, _member(spec, key), key, name) for key, member in value.items()}
         if isinstance(value, list):
-            return [self.document(member, is_secret=is_secret, is_open=is_open) for member in value]
-        if isinstance(value, bool | None) or value == "" or _PLACEHOLDERS.fullmatch(str(value)):
-            return value
-        if is_secret or is_open:
-            self._remember(str(value), is_certain=is_secret)
-            # A part may turn up alone, such as a token without its scheme.
-            self._remember(str(value).rpartition(" ")[2], is_certain=False)
-            self._masked(str(value))
-            return MASK
-        if not isinstance(value, str):
-            return value
-        text = self._masked(value)
-        return _LONG_SEGMENT.sub(self._mask, text) if "://" in text else text
+            return [self.document(member, spec, name, within) for member in value]
+        self.note(secrets_in(value, name, within))
+        if spec and spec.kind == "map" and isinstance(value, str):
+            return self._connection_string(value, spec, name)
+        if not spec or spec.kind == "group" or is_secret(name, within) or not _is_valid(value, spec):
+            return self._withheld(str(value))
+        return self._known(value, spec, name, within) if isinstance(value, str) else value
 
     def text(self, text: str) -> str:
-        return self._masked(output.safe(redact(text, self._found)))
+        """What is only in doubt stays where the configuration shows it anyway, as it does a site's name."""
+        doubtful = (each for each in self._doubtful if each in text and not any(each in kept for kept in self._kept))
+        return masked(output.safe(redact(text, [*self._secrets, *doubtful], self._names)))
 
     def texts(self, value: Any) -> Any:
-        """Each text in a document."""
+        """Each text in a document that quotes the configuration."""
         if isinstance(value, dict):
             return {name: self.texts(member) for name, member in value.items()}
         if isinstance(value, list):
             return [self.texts(member) for member in value]
         return self.text(value) if isinstance(value, str) else value
 
-    def _masked(self, text: str) -> str:
-        for pattern in _IN_TEXT:
-            text = pattern.sub(self._mask, text)
+    def _connection_string(self, text: str, spec: Spec, name: str) -> str:
+        def keyword(found: re.Match[str]) -> str:
+            key = (found[1] or "").removesuffix("=").strip()
+            return f"{found[1] or ''}{self.document(found[2], _member(spec, key), key, name)}"
+
+        return _KEYWORD.sub(keyword, text)
+
+    def _known(self, text: str, spec: Spec, name: str, within: str) -> str:
+        text = masked(text, name, within)
+        if "lines" in spec.hints:
+            text = _SQL_TEXT.sub(f"'{MASK}'", text)
+        elif "@" in text and ADDRESS_NAME.fullmatch(name.strip()):
+            text = re.sub(r"^(\w+://)?(.*)@", lambda found: f"{found[1] or ''}{self._withheld(found[2])}@", text)
+        origin = _ORIGIN.match(text)
+        if origin or is_request_path(name, within):
+            start = origin.end() if origin else 0
+            text = text[:start] + self._request(text[start:])
+        self._kept.add(text)
         return text
 
-    def _mask(self, found: re.Match[str]) -> str:
-        if _PLACEHOLDERS.fullmatch(found["secret"]):
-            return found[0]
-        self._remember(found["secret"].strip("{}\"' "), is_certain=False)
-        return (
-            found.string[found.start() : found.start("secret")] + MASK + found.string[found.end("secret") : found.end()]
-        )
+    def _request(self, target: str) -> str:
+        """Of a path and a query, the words and the parameters' names are known to be safe."""
+        path, mark, query = target.partition("?")
+        segments = (each if _PLAIN_SEGMENT.fullmatch(each) else self._withheld(each) for each in path.split("/"))
+        query = _PARAMETER.sub(lambda found: f"{found[1] or ''}{self._withheld(found[2])}", query)
+        return "/".join(segments) + mark + query
 
-    def _remember(self, text: str, is_certain: bool) -> None:
-        """A short one that may be no secret, such as the 1 of page=1, would blot out much else."""
-        if is_certain or len(text) >= DISTINCTIVE_LENGTH:
-            self._found |= {text, unquote(text)}
+    def _withheld(self, text: str) -> str:
+        if text in ("", "[from]", "[to]") or PLACEHOLDERS.fullmatch(text):
+            return text
+        # A part may turn up alone, such as a token without its scheme. A word or a date would blot out much else.
+        parts = (text, text.rpartition(" ")[2])
+        self._doubtful.update(part for part in parts if re.search(r"[^\W\d]", part) and not could_be_prose(part))
+        return MASK
+
+
+def _is_valid(value: object, spec: Spec) -> bool:
+    """With a placeholder in it, that cannot be told."""
+    return "${{" in str(value) or spec.accepts(value)
+
+
+def _member(spec: Spec | None, key: str) -> Spec | None:
+    if not spec:
+        return None
+    by_key = {own: each for each in spec.members for own in (each.key, *each.hints.get("also", ()))}
+    if known := by_key.get(key_in(by_key, key)):
+        return known
+    if spec.kind != "map" or not spec.item:
+        return None
+    return spec.item if spec.item.kind == "group" else _TEXT if _PLAIN_KEYWORDS.fullmatch(key.strip()) else None

@@ -221,6 +221,14 @@ def test_a_saved_secret_is_kept_and_never_shown(file, section, entry):
     assert not any(SECRET in page for page in sheet.pages)
 
 
+def test_an_ordinary_path_stays_readable_and_one_with_a_token_does_not(file):
+    endpoints = [{"path": "open?stationCode=OSL"}, {"path": "hook/9f8e7d6c5b4a/data"}]
+    write(file, {"plant": {"type": "http", "config": {"endpoints": endpoints}}})
+    html = Sheet(file, "plant").html
+    assert Controls(html).values["config.endpoints.0.path"] == "open?stationCode=OSL"
+    assert "9f8e7d6c5b4a" not in html
+
+
 def test_a_typed_secret_outlasts_an_error_unseen_and_lands_in_a_closed_file(file):
     write(file)
     file.chmod(0o644)

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.agent import Agent
-from tests.support.console import PATIENCE, Console
+from tests.support.console import PATIENCE, Console, box, button, fill
 from tests.support.waiting import wait_until
 
 SECRET = "hunter2-of-the-plant"
@@ -20,20 +20,6 @@ def console(tmp_path_factory):
         agent.configure({"spare": stopped, "other": stopped})
         yield Console(agent)
         assert "Traceback" not in agent.log()
-
-
-def box(page, label):
-    return page.get_by_role("textbox", name=label, exact=True)
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def fill(page, fields):
-    for label, text in fields.items():
-        box(page, label).fill(text)
-        box(page, label).blur()
 
 
 def stored(page):
@@ -188,6 +174,9 @@ def test_errors_and_help_speak_of_the_form(page):
     fill(page, {"URL": "sftp://me@127.0.0.1:1/a.csv"})
     button(page, "Test").click()
     expect(page.locator("#problems")).to_contain_text('Add "Password" or "Private key file".')
+    fill(page, {"URL": "absent/a.csv"})
+    button(page, "Test").click()
+    expect(page.locator("#outcome")).to_contain_text('Check "URL".')
     page.goto("/sources/new?type=http")
     expect(page.locator("#h-alias")).to_contain_text("not added to the paths")
     expect(page.locator("[id='h-config.baseUrl']")).to_contain_text('"Communication address"')

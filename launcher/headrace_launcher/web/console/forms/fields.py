@@ -7,15 +7,16 @@ So a post means the same whenever it arrives, and whatever it does not mention s
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from headrace.base.secrets import is_secret_setting
+from headrace.base.secrets import PLACEHOLDERS, is_withheld, secrets_in, secrets_within
 from headrace.config.documents import key_in
 from headrace.config.settings import squeezed
 from headrace.errors import Keys
+from headrace_launcher.web.console.forms.addresses import harmless_start
 from headrace_launcher.web.console.forms.schema import Spec, as_text
-from headrace_launcher.web.console.forms.secrets import harmless_start, is_placeholder, secrets_within
 
 ABSENT: Any = object()
 MOST_FIELDS = 2000
@@ -51,10 +52,17 @@ class Field:
     has_consent: bool = False
 
     @property
+    def within(self) -> str:
+        """The key of the object around it. A list's members have none of their own."""
+        return (self.parent.key or self.parent.within) if self.parent else ""
+
+    @property
     def secrets(self) -> list[str]:
-        if self.secret:
-            return [self.text] if self.text and not is_placeholder(self.text) else []
-        return secrets_within(self.text)
+        found = [self.text] if self.secret else secrets_within(self.text, self.key, self.within)
+        if self.spec.kind == "json" and self.text:
+            with suppress(ValueError, RecursionError):
+                found += secrets_in(json.loads(self.text))
+        return [secret for secret in found if secret and not _is_placeholder(secret)]
 
     @property
     def concealed(self) -> bool:
@@ -67,7 +75,7 @@ class Field:
     @property
     def reminder(self) -> str:
         """What may be shown of a concealed text."""
-        return self.text if is_placeholder(self.text) else "" if self.secret else harmless_start(self.text)
+        return self.text if _is_placeholder(self.text) else "" if self.secret else harmless_start(self.text)
 
     @property
     def is_first(self) -> bool:
@@ -125,6 +133,10 @@ class Field:
 
     def nearest(self, key: str) -> "Field | None":
         return self.member(key) or (self.parent.nearest(key) if self.parent else None)
+
+
+def _is_placeholder(text: str) -> bool:
+    return bool(PLACEHOLDERS.fullmatch(text.strip()))
 
 
 def listed(raw: Any) -> list[Any]:
@@ -225,12 +237,11 @@ class FieldBuilder:
 
     @staticmethod
     def _guards(parent: Field, item: Spec, key: str) -> bool:
-        return item.kind == "text" and is_secret_setting(parent.key, key)
+        return item.kind == "text" and is_withheld(key, parent.key)
 
     def _fill_text(self, made: Field) -> None:
         name, spec, held = made.name, made.spec, self._held
-        outer = made.parent.key if made.parent else ""
-        is_by_key = spec.kind in ("text", "json") and bool(made.key) and is_secret_setting(outer, made.key)
+        is_by_key = spec.kind in ("text", "json") and bool(made.key) and is_withheld(made.key, made.within)
         made.secret = spec.secret or is_by_key
         made.opened = _opened(spec, made.raw)
         given = self._posted.get(name)

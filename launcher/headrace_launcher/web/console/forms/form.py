@@ -12,13 +12,13 @@ from headrace.base.secrets import redact
 from headrace.config.documents import OVERRIDE_PREFIX, Place, key_in, overrides
 from headrace.errors import ConfigError, Fault, Keys, Problem
 from headrace.site_config.model import Alias
+from headrace_launcher.web.console.forms.addresses import addresses
 from headrace_launcher.web.console.forms.config_file import Document, Edit
 from headrace_launcher.web.console.forms.document import assemble
 from headrace_launcher.web.console.forms.drafts import Draft
 from headrace_launcher.web.console.forms.entry_types import ALIAS, form_of
 from headrace_launcher.web.console.forms.fields import Field, FieldBuilder
 from headrace_launcher.web.console.forms.labels import Labels
-from headrace_launcher.web.console.forms.secrets import addresses
 from headrace_proto.v1.source_pb2 import CheckResponse
 
 _MOVED = "The address has changed. Type this again, or allow the saved one to be sent there."

@@ -9,6 +9,7 @@ _KEY = re.compile(
     r"""`[^`]*`|"\w+" is not a setting.*  # a command, or a mistake that only the file can hold
     |(?<![\w/\\.$"'-])(?:[a-z]+\.)?(?P<bare>[a-z]+[A-Z]\w*)(?![\w/\\-]|\.\w)
     |"(?P<quoted>[a-z]+[A-Z]\w*)"(?!:)
+    |(?:(?<=Check\ )|(?<=Set\ ))(?P<plain>[a-z]+)(?=[.,]|\ to\ )
     |(?:(?<=Add\ )|(?<=Set\ )|(?<=\ to\ )|(?<=\ or\ ))"(?P<word>[a-z]+)"(?!:)""",
     re.VERBOSE,
 )
@@ -23,7 +24,7 @@ class Labels:
         return _KEY.sub(self._label, text)
 
     def _label(self, found: re.Match[str]) -> str:
-        label = self._by_key.get(found["bare"] or found["quoted"] or found["word"])
+        label = self._by_key.get(found[found.lastgroup] if found.lastgroup else "")
         return f'"{label}"' if label else found[0]
 
 

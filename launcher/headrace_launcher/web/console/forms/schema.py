@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, SecretStr, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, SecretStr, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from headrace.config.settings import seconds
@@ -21,6 +21,7 @@ from headrace.config.settings import seconds
 Kind = Literal["text", "number", "duration", "switch", "choice", "json", "group", "list", "map"]
 
 _DEEPEST = 8
+_LENIENT = ConfigDict(coerce_numbers_to_str=True)
 _CAPITALS = {"url", "tls", "ssl", "sasl", "ca", "id", "api", "sql", "csv", "sse", "dsn", "http"}
 _NEEDED_FIRST = re.compile(
     r"host|port|useTls|tls|url|baseUrl|device|transport|(sasl)?(user(name)?|password)|auth|type|token|apiKey|include"
@@ -51,6 +52,15 @@ class Spec:
     """Of a group, or those of a map that have a control of their own."""
     item: "Spec | None" = None
     hints: Mapping[str, Any] = field(default_factory=dict)
+    annotation: Any = str
+
+    def accepts(self, value: object) -> bool:
+        """Whether the model takes this as the setting's value, or as one of its list's."""
+        return _accepts(self._adapter, [value] if self.kind == "list" else value)
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation, config=_LENIENT) if self.kind == "text" else TypeAdapter(self.annotation)
 
     @property
     def each(self) -> str:
@@ -83,6 +93,7 @@ def _of_field(key: str, info: FieldInfo, depth: int) -> Spec:
         secret=spec.secret or (spec.kind == "text" and not info.repr),
         members=spec.members or tuple(_known(*member) for member in hints.get("members", {}).items()),
         hints=hints,
+        annotation=annotation,
     )
 
 
@@ -105,9 +116,9 @@ def _of_type(key: str, annotation: Any, depth: int) -> Spec:
     if get_origin(kind) in (list, set, frozenset) or (get_origin(kind) is tuple and arguments[1:] == (...,)):
         item = _of_type("", arguments[0], depth + 1)
         if item.kind == "group":
-            return Spec(key, "list", item=item, takes_names=_takes_names(annotation))
+            return Spec(key, "list", item=item, takes_names=_accepts(TypeAdapter(annotation), ["name"]))
         if item.kind in ("list", "map", "json"):
-            return Spec(key, "text" if _accepts(annotation, "") else "json")
+            return Spec(key, "text" if _accepts(TypeAdapter(annotation), "") else "json")
         return Spec(key, "list", takes_names=True, secret=item.secret)
     return _scalar(key, kind, marks)
 
@@ -141,13 +152,9 @@ def _is_a(kind: Any, base: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, base)
 
 
-def _takes_names(annotation: Any) -> bool:
-    return _accepts(annotation, ["name"])
-
-
-def _accepts(annotation: Any, value: object) -> bool:
+def _accepts(adapter: TypeAdapter[Any], value: object) -> bool:
     try:
-        TypeAdapter(annotation).validate_python(value, context={"folder": Path()})
+        adapter.validate_python(value, context={"folder": Path()})
     except ValidationError:
         return False
     return True

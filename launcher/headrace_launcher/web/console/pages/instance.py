@@ -13,13 +13,11 @@ from importlib.metadata import version
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
+from headrace.base.secrets import masked
 from headrace_launcher.runtime.spawn import spawn
 from headrace_launcher.runtime.status import Report
 from headrace_launcher.terminal.log_tail import TAIL
 from headrace_launcher.web.console.page_request import PageRequest, Routes
-from headrace_launcher.web.console.scrubber import (
-    Scrubber,
-)
 from headrace_launcher.web.console.support_bundle import make_bundle
 
 _INVENTORY_MODULE = "headrace.host.inventory"
@@ -84,14 +82,13 @@ async def download_bundle(request: PageRequest) -> Response:
 
 
 def _log_lines(alias: str | None) -> list[Report]:
-    scrubber = Scrubber()
     return [
         {
             "number": line.number,
             "time": datetime.fromtimestamp(line.created, UTC),
             "level": logging.getLevelName(line.level).lower(),
             "severity": "fault" if line.level >= logging.ERROR else "warning" if line.level > logging.INFO else "idle",
-            "message": scrubber.text(line.message.removeprefix(f"{alias}: ") if alias else line.message),
+            "message": masked(line.message.removeprefix(f"{alias}: ") if alias else line.message),
         }
         for line in reversed(TAIL.lines(alias)[-_SHOWN_LINES:])
     ]
