@@ -17,6 +17,14 @@ class StateFormat(Format):
     """Its name in the source's state folder."""
     cost_of_loss: str = ""
     """What follows if the user deletes a damaged file. With none it is only a cache, and is deleted unasked."""
+    after_restore: str = ""
+    """SQL that forgets what may have changed since a backup. It runs when the file is first opened after a restore,
+    where a cache is deleted instead."""
+
+
+def restored_mark(file: Path) -> Path:
+    """It lies beside a file that comes from a backup."""
+    return file.with_name(f"{file.name}.restored")
 
 
 class State:
@@ -54,7 +62,18 @@ class State:
     def _open(self) -> sqlite3.Connection:
         if self._is_dry_run:
             self._file = Path(self._held.enter_context(TemporaryDirectory(prefix="headrace-")), self._format.file)
-        return self._held.enter_context(closing(open_store(self._file, self._format)))
+        mark = restored_mark(self._file)
+        if (is_restored := mark.exists()) and not self._format.cost_of_loss:
+            self._delete()
+        db = self._held.enter_context(closing(open_store(self._file, self._format)))
+        if is_restored:
+            db.executescript(self._format.after_restore)
+            mark.unlink()
+        return db
+
+    def _delete(self) -> None:
+        for ending in ("-wal", "-shm", ""):
+            Path(f"{self._file}{ending}").unlink(missing_ok=True)
 
     def _fault(self, error: Exception) -> Fault:
         """`Unreachable` gets a new connector soon, which holds nothing in memory that has been rolled back."""
@@ -67,6 +86,5 @@ class State:
         if self._format.cost_of_loss:
             return Fault(reason, f"Delete the file. {self._format.cost_of_loss}")
         self.close()
-        for ending in ("-wal", "-shm", ""):
-            Path(f"{self._file}{ending}").unlink(missing_ok=True)
+        self._delete()
         return Unreachable(reason, "It is made again.")

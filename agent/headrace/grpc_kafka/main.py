@@ -17,6 +17,7 @@ from headrace.grpc_kafka.launch_spec import SpoolSpec
 from headrace.grpc_kafka.service import SpoolService
 from headrace.grpc_kafka.spool.file import FILE_NAME
 from headrace.grpc_kafka.spool.queue import Spool
+from headrace.grpc_kafka.spool.snapshot import remove_leftovers
 from headrace.targets.settings import TargetSettings, refuse_shared_files, target_model
 from headrace_proto.v1.spool_pb2_grpc import add_SpoolServiceServicer_to_server
 
@@ -38,6 +39,7 @@ def main() -> None:
     except Fault as fault:
         log.error("%s", fault)
         parent.leave(1)
+    remove_leftovers(spec.data_dir)
 
     workers = {name: TargetWorker(name, settings, spec.site_name, spool) for name, settings in targets.items()}
     service = SpoolService(spool, workers)

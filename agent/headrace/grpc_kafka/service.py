@@ -14,6 +14,7 @@ from headrace.grpc_kafka.delivery import TargetWorker, backlog_status
 from headrace.grpc_kafka.spool import admin
 from headrace.grpc_kafka.spool.file import NoRoom, Renewed
 from headrace.grpc_kafka.spool.queue import Backlog, Spool, is_heartbeat
+from headrace.grpc_kafka.spool.snapshot import snapshot
 from headrace.targets.contract import SpooledBatch
 from headrace_proto.v1 import spool_pb2 as pb
 from headrace_proto.v1.spool_pb2_grpc import SpoolServiceServicer
@@ -120,6 +121,11 @@ class SpoolService(SpoolServiceServicer):
         with self._administration(context):
             for batch in admin.undelivered(self._spool, request.target):
                 yield pb.ExportResponse(batch=batch)
+
+    def Copy(self, request: pb.CopyRequest, context: grpc.ServicerContext) -> Iterator[pb.CopyResponse]:  # noqa: N802
+        with self._administration(context):
+            for part in snapshot(self._spool.file, context.is_active):
+                yield pb.CopyResponse(content=part)
 
     def Release(self, request: pb.ReleaseRequest, context: grpc.ServicerContext) -> pb.ReleaseResponse:  # noqa: N802
         with self._administration(context):

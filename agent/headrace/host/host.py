@@ -267,6 +267,9 @@ class Host:
             held_up = session and any(isinstance(f, Busy) for table in session.scheduler.tables for f in table.faults())
             status.state = source_pb2.STATE_CONNECTION_FAULT if held_up else source_pb2.STATE_CONFIG_FAULT
             status.reason, status.remedy = first.reason, first.remedy
+        for table in status.tables:
+            if session and (loss := session.losses.get(table.table)):
+                table.findings.append(of_trouble(loss))
         return status
 
     def _with_delays(self, status: SourceServiceStatusResponse) -> SourceServiceStatusResponse:

@@ -12,11 +12,12 @@ from headrace.host.catalog import Catalog
 from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.scheduler import Scheduler
 from headrace.host.stream import Stream
-from headrace.ledger.jobs.recover import check_ledger, check_spool
+from headrace.ledger.jobs.recover import check_ledger, check_spool, unrecovered
 from headrace.ledger.source import SourceLedger
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.outbox import Outbox, Revisions
 from headrace.ledger.table import TableLedger
+from headrace.timestamps.ranges import Range
 from headrace_proto.v1.batch_pb2 import Batch
 from headrace_proto.v1.spool_pb2 import Account
 
@@ -58,6 +59,9 @@ class Session:
         self._tidied = 0.0
         self.accounted = False
         self._accounts_due = 0.0
+        self._lost: dict[TableLedger, list[Range]] = {}
+        self.losses: dict[int, Fault] = {}
+        """Under `once`, by table: what the spool lost and the source could not give again."""
 
     def relist(self) -> None:
         """The next `refresh` lists the tables, however lately that was done."""
@@ -91,6 +95,10 @@ class Session:
             self._stream.store(self.scheduler)
         wait = self.scheduler.turn()
         self.catalog.update(self.scheduler, self.routes, now=False)
+        while self._lost and self.scheduler.is_done:
+            ledger, instants = self._lost.popitem()
+            if fault := unrecovered(ledger, instants):
+                self.losses[ledger.state.id] = fault
         if time.monotonic() - self._tidied > _TIDY_PERIOD:
             self._tidied = time.monotonic()
             self.outbox.tidy()
@@ -109,6 +117,8 @@ class Session:
         behind = None if self.accounted else check_ledger(self.source, self.ledgers, accounts)
         lost = check_spool(self.source, self.ledgers, accounts, unsent)
         self.accounted = True
+        if lost and self._mode == "once":
+            self._lost |= {each: list(found) for each in self.ledgers if (found := each.state.backlog.lost_ranges)}
         return [fault for fault in (behind, lost) if fault]
 
     def disconnect(self) -> None:

@@ -30,6 +30,8 @@ class Batcher:
         self._labels = labels
         self._now = source.now
         self.values_sent = 0
+        self.retraction_revision = 0
+        """Where it is set, retractions void only what was sent before it."""
 
     def send(
         self, rows: Rows, trigger: TriggerType.ValueType, lane: Lane.ValueType, shape: Shape | None = None
@@ -47,6 +49,7 @@ class Batcher:
 
     def retract(self, ranges: Rows, names: Sequence[str]) -> None:
         header = self._header(batch_pb2.KIND_RETRACT, batch_pb2.TRIGGER_TYPE_CORRECTION)
+        header.revision = self.retraction_revision
 
         def build(ranges: Rows, points: Sequence[Point]) -> Batch:
             batch = skeleton(header, ranges)

@@ -279,6 +279,32 @@ def unparsed(source: Annotated[str, typer.Argument(help="The source's alias.")],
         export_unparsed(config, source)
 
 
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="The file to write. An earlier backup there is replaced.")],
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Save all that this box remembers, even while it runs."""
+    from headrace_launcher.cli.backup.save import save_backup
+
+    with explained(as_json):
+        save_backup(config, file, as_json)
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="What `headrace backup` wrote, or - for standard input.")],
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put a backup in place, on a box whose agent is stopped."""
+    from headrace_launcher.cli.backup.restore import restore_backup
+
+    with explained(as_json):
+        restore_backup(config, file, as_json)
+
+
 app.add_typer(spool_app.group, name="spool")
 app.add_typer(service_app.group, name="service", help="Install or remove the systemd or Windows service.")
 

@@ -142,7 +142,7 @@ def _summary(answer: RetractResponse, request: RetractRequest) -> str:
 
 def _show_paths(answer: RetractResponse) -> None:
     shown = answer.paths[:_PATHS_SHOWN]
-    rows = ((p.path, p.rows, *(instant(end) if p.rows else "-" for end in (p.first, p.last))) for p in shown)
+    rows = ((p.path, p.rows, instant(p.first), instant(p.last)) if p.rows else (p.path, 0, "-", "-") for p in shown)
     output.show_table(["Path", "Known rows", "First", "Last"], rows)
     if more := answer.path_count - len(shown):
         output.show(f"and {more:,} more", indent=2)

@@ -66,12 +66,13 @@ class DataFolder:
         self.path = path
         self.token_file = path / "web-token"
         self._roster_file = path / "running.json"
-        self._lock_file = path / "agent.lock"
+        self.lock_file = path / "agent.lock"
+        self.restore_mark = path / "restore.unfinished"
         self._published: Roster | None = None
         self._publishing_fails = False
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, *, to_restore: bool = False) -> Iterator[None]:
         """Creates the folder if need be, and keeps other agents out of it."""
         lock = self._lock()
         try:
@@ -87,6 +88,11 @@ class DataFolder:
         except OSError as error:
             raise self._unusable(error) from None
         try:
+            if self.restore_mark.exists() and not to_restore:
+                raise Fault(
+                    f"A restore into the data folder {self.path} was cut short, so it holds only part of the backup",
+                    "Run `headrace restore` again.",
+                )
             yield
         finally:
             with suppress(OSError):  # Windows deletes no file that is being read, and a stale roster does no harm
@@ -146,7 +152,7 @@ class DataFolder:
         return f"{kept}-{secrets.token_hex(4)}"
 
     def _lock(self) -> FileLock:
-        return FileLock(self._lock_file, mode=0o600)
+        return FileLock(self.lock_file, mode=0o600)
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from headrace.connector.contract import Context
-from headrace.connector.state import StateFormat
+from headrace.connector.state import StateFormat, restored_mark
 from headrace.errors import Fault, Unreachable
 
 CACHE = StateFormat("gauge state", 1, 1, "CREATE TABLE seen (n)", "gauge.db")
@@ -18,6 +18,12 @@ def count_after_adding(folder, format=CACHE, mode="run"):
 
 def test_it_outlasts_a_connector_and_a_dry_run_leaves_it_alone(tmp_path):
     assert [count_after_adding(tmp_path, mode=mode) for mode in ("run", "once", "answer", "run")] == [1, 2, 1, 3]
+
+
+def test_a_cache_from_a_backup_is_made_again_once(tmp_path):
+    count_after_adding(tmp_path)
+    restored_mark(tmp_path / "gauge.db").touch()
+    assert [count_after_adding(tmp_path) for _ in range(2)] == [1, 2]
 
 
 def test_a_damaged_cache_is_made_again(tmp_path):

@@ -74,3 +74,15 @@ def test_what_it_held_is_read_again_wherever_the_damage_lies(backlog, monkeypatc
         assert len(upsert(backlog.records())) == ROWS
         assert "The spool cannot account for" in capsys.readouterr().out
         (backlog.folder / "values.jsonl").unlink()
+
+
+def test_it_fails_if_the_source_no_longer_has_what_was_lost(backlog, sqlite, capsys):
+    file = backlog.folder / "data/spool.db"
+    offset = places(file)[0]
+    with file.open("r+b") as stream:
+        stream.seek(offset)
+        stream.write(b"\xff" * 64)
+    sqlite.execute("DELETE FROM m WHERE kw < 101")
+    assert not once.run_once(backlog.folder)
+    assert "100 rows of the batches that the spool lost" in capsys.readouterr().out
+    assert len(upsert(backlog.records())) == ROWS - 100

@@ -1,15 +1,18 @@
 """`retract` and `backfill`, and what `verify` and `status` say of deletes."""
 
+import json
 import sys
 
 import pytest
 
 from headrace.errors import Fault
+from headrace_launcher.cli.backfill import start_backfill
 from headrace_launcher.cli.retract import Choice, retract_values
 from headrace_launcher.runtime import delivery
 from tests.support.consumer import upsert
 from tests.support.servers import free_port
-from tests.support.small_plant import CONFIG
+from tests.support.small_plant import CONFIG, MAPPING, start_healthy
+from tests.support.waiting import wait_until
 
 FILE = {"type": "file", "path": "values.jsonl"}
 
@@ -59,3 +62,35 @@ def test_without_an_agent_it_fails_while_a_target_lacks_the_retraction(plant, sq
 def test_what_cannot_be_done_is_refused_with_a_remedy(plant, command, status, says):
     result = plant.run(*command)
     assert (result.returncode, says in result.stdout) == (status, True)
+
+
+def test_a_running_agent_scans_on_request_and_a_mass_delete_waits_for_confirmation(plant, sqlite, monkeypatch, capsys):
+    sqlite.execute("""
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 40)
+        INSERT INTO m SELECT datetime('2026-01-06', i || ' minutes'), 100 + i FROM n""")
+    config = CONFIG | {"timeseries": [{"tables": ["m"], "settings": MAPPING | {"deletes": "send"}}]}
+    plant.configure_sql(sqlite, config)
+    start_healthy(plant)
+    wait_until(lambda: len(plant.records()) == 43)
+    assert "No deleted rows of plant wait" in plant.run("retract", "plant", "--deleted", "--yes").stdout
+    sqlite.execute("DELETE FROM m WHERE kw > 100; UPDATE m SET kw = 0.5 WHERE kw = 1.5")
+
+    assert plant.run("backfill", "plant", "--full-speed", "--wait").returncode == 0
+    assert held(plant) == [0.5, 2.5, 3.5, *range(101, 141)]
+    assert "headrace retract plant --deleted" in plant.run("status").stdout
+    verified = plant.run("verify")
+    headings, figures = (line for line in verified.stdout.splitlines() if line.split()[:1] in (["Table"], ["m"]))
+    assert figures[: headings.index("Deleted") + len("Deleted")].endswith(" 40")
+    assert (verified.returncode, "Consumers still hold 40 rows" in verified.stdout) == (1, True)
+
+    asked = json.loads(plant.run("retract", "plant", "--deleted", "--json").stdout)
+    assert (asked["ok"], [path["rows"] for path in asked["paths"]]) == (False, [40])
+    assert plant.run("retract", "plant", "--deleted", "--yes").returncode == 0
+    wait_until(lambda: held(plant) == [0.5, 2.5, 3.5])
+    assert plant.run("verify").returncode == 0
+
+    missed = plant.run("retract", "plant", "--path", "m/kw", "--yes")
+    assert (missed.returncode, "A pattern is a whole path" in missed.stdout) == (1, True)
+    sqlite.execute("DROP TABLE m")
+    assert not start_backfill(plant.folder, "plant", full_speed=True, wait=True, as_json=False)
+    assert "Fault: m: " in capsys.readouterr().out

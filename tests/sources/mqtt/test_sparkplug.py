@@ -1,9 +1,11 @@
 import base64
 import gzip
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from headrace.connector.state import State, restored_mark
 from headrace.sources.mqtt import state
 from tests.sources.mqtt.reader import NOW, Reader, T
 from tests.sources.mqtt.wire import INT16, TEMPLATE, bd_seq, field, metric, payload, quality
@@ -109,6 +111,17 @@ def test_births_outlast_a_restart_and_a_redelivery_is_not_named_by_a_later_one(r
     assert Reader(tmp_path / "m.db").read(NDATA, data(2)) == [("g/n/a", AT + 2000, -2, 192)]
     reader.read(NBIRTH, birth("other"))
     assert Reader(tmp_path / "m.db").read(NDATA, data(2), again=True) == []
+
+
+def test_after_a_restore_aliases_wait_for_a_new_birth(tmp_path):
+    file = tmp_path / state.FORMAT.file
+    Reader(file).read(NBIRTH, birth())
+    restored_mark(file).touch()
+    with closing(State(state.FORMAT, tmp_path, is_dry_run=False)) as restored, restored.opened():
+        pass
+    reader = Reader(file)
+    assert reader.read(NDATA, data(2)) == []
+    assert reader.read(NBIRTH, birth())[0] == ("g/n/a", AT + 2000, -2, 192)
 
 
 @pytest.mark.parametrize(("asked", "expected"), [(True, 192), (False, 64)])

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from headrace.base.clock import pause
 from headrace.base.sqlite import as_damage, is_damage, is_full, keep_damaged, open_store
 from headrace.errors import Fault
 from headrace.grpc_kafka.spool.disk import Disk
@@ -15,7 +16,7 @@ from headrace.grpc_kafka.spool.schema import FORMAT, check_schema
 
 FILE_NAME = "spool.db"
 _SPARE_BYTES = 4 * 2**20
-_PAGES_PER_MOVE, _PAGES_PER_SHRINK = 32, 2048
+_PAGES_PER_MOVE, _PAGES_PER_SHRINK, _PAGES_PER_COPY = 32, 2048, 256
 _HEAD_BYTES = 4096
 _READ_AGAIN = "Sources read again what they cannot show was delivered."
 
@@ -102,6 +103,22 @@ class SpoolFile:
         except sqlite3.DatabaseError as error:
             if not is_full(error):
                 raise
+
+    def copy_to(self, copy: sqlite3.Connection, is_wanted: Callable[[], bool]) -> None:
+        """SQLite carries what is written between two steps over to the copy, as it is written on this connection."""
+
+        def let_others_in(*_: int) -> None:
+            self._lock.release()
+            pause(0.001)
+            self._lock.acquire()
+            if self._is_closed or self.generation != generation or not is_wanted():
+                raise Fault("The spool was closed or started afresh while it was being copied")
+
+        with self.access() as db:
+            if self.is_stand_in:
+                raise self.full()
+            generation = self.generation
+            db.backup(copy, pages=_PAGES_PER_COPY, progress=let_others_in)
 
     def full(self) -> NoRoom:
         return NoRoom(f"The disk that holds {self.path} is full or nearly so, and readers wait", "Free space on it.")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from headrace.base.text import counted
 from headrace.connector.contract import Gap
 from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, STATED_OFFSET
 from headrace.errors import Busy, Fault, Unreachable
@@ -10,6 +11,7 @@ from headrace.ledger.jobs.verify_resend import resend
 from headrace.ledger.reader import Page, ReadPlan
 from headrace.ledger.recorder import identified
 from headrace.ledger.source import SourceLedger, Step, Steps
+from headrace.ledger.store.entries import Entry
 from headrace.ledger.table import KEEP_GONE_DAYS, TableLedger
 from headrace.timestamps.ranges import Range, covering
 from headrace.timestamps.units import DAY, HOUR, iso
@@ -65,6 +67,21 @@ def resend_lost(ledger: TableLedger) -> Steps[None]:
     while ranges := backlog.lost_ranges:
         yield from resend(ledger, *ranges[-1])
         backlog.recovered(ranges)
+
+
+def unrecovered(ledger: TableLedger, lost: Sequence[Range]) -> Fault | None:
+    """What `resend_lost` could not send of these instants, once it has ended."""
+    remedy = "If the spool was kept as a damaged file, `headrace spool export --file` prints what is left in it."
+    if not ledger.table.has_history:
+        return Fault("The spool lost values that cannot be read again, as the source has no history", remedy)
+    rows = sum(
+        entry.gone is not None and not entry.waiting and first <= entry.instant <= last
+        for first, last in lost
+        for block in ledger.entries.blocks(*ledger.local_span(first, last))
+        for entry in map(Entry._make, ledger.entries.between(*block))
+    )
+    reason = f"The source no longer has {counted(rows, 'row')} of the batches that the spool lost"
+    return Fault(reason, remedy) if rows else None
 
 
 def fill_gaps(ledger: TableLedger) -> Steps[None]:

@@ -273,6 +273,8 @@ class _Reclassifier:
 def _retract(path_set: PathSet, shape: Shape, readers: Sequence[TableLedger]) -> Steps[None]:
     ledger, source = readers[0], readers[0].source
     batcher = Batcher(source, ledger.state.id, shape, ledger.zone, dict)
+    # The box that made a backup may have put these rows right already, and some may have been purged since.
+    batcher.retraction_revision = source.outbox.revision_of_backup(p.table for p in path_set.partitions().values())
     names = names_to_void(
         ledger, path_set.id, folder_of(source.header.source, shape.name, shape.folder), path_set.points
     )

@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from google.protobuf.message import DecodeError
@@ -17,6 +17,7 @@ from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane, PublishR
 
 LANES = (LANE_LIVE, LANE_BACKFILL)
 ROOM_BYTES = 2 * 2**20
+_RESTORED = "restored {}".format
 
 
 class Revisions:
@@ -31,6 +32,13 @@ class Revisions:
         with self._lock:
             self.last = max(self._now(), self.last + 1, above + 1)
             return self.last
+
+
+def mark_restored(file: LedgerFile, tables: Iterable[int], made: int) -> None:
+    """Notes, for each table, a revision above all that was sent before the backup and below all that was sent since."""
+    revision = max(file.fact("revision") or 0, made) + 1
+    for name in "revision", *map(_RESTORED, tables):
+        file.set_fact(name, revision)
 
 
 class Outbox:
@@ -82,8 +90,16 @@ class Outbox:
             self._wake()
 
     def add(self, batch: Batch, lane: Lane.ValueType, table: int, instants: Range) -> None:
-        batch.revision = self._revision = self._revisions.next(above=self._revision)
+        """A batch that has a revision keeps it."""
+        if not batch.revision:
+            batch.revision = self._revision = self._revisions.next(above=self._revision)
+        if batch.kind != KIND_RETRACT:
+            self._file.db.execute("DELETE FROM facts WHERE name = ?", (_RESTORED(table),))
         self._stage(batch, lane, table, instants)
+
+    def revision_of_backup(self, tables: Iterable[int]) -> int:
+        """0 unless these tables come from a backup, and have sent no value since."""
+        return min((self._file.fact(_RESTORED(table)) or 0 for table in tables), default=0)
 
     def add_again(self, retraction: bytes) -> None:
         """It keeps its revision, or it would void the rows that have taken the place of those it was for."""

@@ -24,6 +24,8 @@ FORMAT = StateFormat(
     version=2,
     file="mqtt.db",
     cost_of_loss="Sparkplug aliases then wait for new births.",
+    # The broker resumes the session, but the old box took the births since, which may have numbered the metrics anew.
+    after_restore="DELETE FROM facts WHERE kind = 'life'; UPDATE held SET outlived = 1",
     schema=f"""
     CREATE TABLE facts (kind TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (kind, key));
     CREATE TABLE paths (path TEXT PRIMARY KEY) WITHOUT ROWID;
