@@ -77,6 +77,8 @@ class Host:
 
     def ask(self, question: Question) -> Any:
         """From any thread. Waits for the answer, and raises the source's fault if it has one."""
+        if question.relists:  # or a busy host's status would go on saying that the tables have no work
+            question.before_answer = self._snapshot.take
         (self._local_questions if question.of_ledger else self._questions).append(question)
         self.wake()
         return question.answer.result()

@@ -20,6 +20,8 @@ class Question:
     sends: bool = False
     relists: bool = False
     """The tables are listed anew first."""
+    before_answer: Callable[[], object] | None = None
+    """Called on the host's thread."""
     answer: Future[Any] = field(default_factory=Future)
 
     def steps(self, handle: ConnectorHandle, session: Session | None) -> Steps[None]:
@@ -34,7 +36,10 @@ class Question:
             if self.of_connector:
                 self.answer.set_result((yield from self.of_connector(handle)))
             elif self.of_session and session:
-                self.answer.set_result((yield from self.of_session(session)))
+                result = yield from self.of_session(session)
+                if self.before_answer:
+                    self.before_answer()
+                self.answer.set_result(result)
         except GeneratorExit:
             self.answer.set_exception(Fault("The connection was lost before the answer was complete", "Try again."))
             raise
