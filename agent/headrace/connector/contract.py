@@ -160,6 +160,14 @@ class Shape:
     """Each row sums up others, as under GROUP BY, so a purge can change a series' oldest row. That is not sent."""
     count_column: str | None = None
     """With `aggregates`: how many rows went into each. An oldest row is then corrected unless its count has fallen."""
+    unset_zone: str = ""
+    """Where `time.zone` is UTC only because the user set none: the name of that setting.
+
+    The table is then a fault for as long as its rows contradict UTC. It needs a history, or they would be lost."""
+
+    @property
+    def guesses_zone(self) -> bool:
+        return bool(self.unset_zone and self.time.columns and self.time.zone)
 
 
 ENVELOPE = "(envelope)"

@@ -5,22 +5,27 @@ import zlib
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from datetime import datetime
+from pathlib import Path
 
 from headrace.base.clock import wall_clock
 from headrace.batches.values import pack
 from headrace.connector.contract import Chunk, Columns, Schedule, Shape, Span, Statement, Table, as_name
-from headrace.connector.rows import LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
+from headrace.connector.rows import BEGINNING, LOCAL_TIME, SERIES, STATED_OFFSET, Rows, whole_second
 from headrace.connector.settings import SourceSettings
 from headrace.connector.tags import PREVIEW_ROWS
 from headrace.connector.time_parser import SetAside, TimeParser, quoted
+from headrace.connector.unset_zone import zone_fault
 from headrace.errors import Fault, Unreachable
 from headrace.findings import as_finding
 from headrace.host.jobs import RECHECK_PERIOD
 from headrace.host.status import of_note, of_set_aside, of_troubles, of_unnamed
 from headrace.ledger.batch_columns import first_values
 from headrace.ledger.fingerprint import Layout, columns_of, fingerprints
+from headrace.ledger.jobs.zone import ZoneJudge
 from headrace.ledger.series import with_series
-from headrace.timestamps.units import DAY, SECOND, iso
+from headrace.ledger.store.tables import peek_state
+from headrace.timestamps.units import DAY, SECOND, iso, to_micros
 from headrace.timestamps.zone_check import dates_to_sample, diagnose_zone
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.batch_pb2 import Batch
@@ -93,9 +98,12 @@ def _spelled(seconds: float) -> str:
 
 PREVIEW_VALUES = 4
 _SAMPLE_ROWS = 100_000
+_LEAST_ZONE_SECONDS = 2.0
 
 
-def check_table(table: Table, settings: SourceSettings, seconds: float, with_statements: bool) -> TableCheck:
+def check_table(
+    table: Table, settings: SourceSettings, ledger_file: Path | None, seconds: float, with_statements: bool
+) -> TableCheck:
     """Samples the table for about `seconds`."""
     report, now = TableCheck(name=table.shape.origin), wall_clock()
     listed = table
@@ -110,7 +118,9 @@ def check_table(table: Table, settings: SourceSettings, seconds: float, with_sta
         report.findings.extend(of_unnamed(sampler.unnamed))
         if not sample.count and not sampler.aside.counts and not sampler.unnamed:
             report.findings.append(Finding(severity=SEVERITY_NOTE, reason="It has no rows yet"))
-        for warning in sampler.zone_warnings(sample, is_whole, now):
+        held = _judge_zone(listed, settings, ledger_file, seconds) if listed.shape.guesses_zone else None
+        report.findings.extend([as_finding(held)] if held else [])
+        for warning in [] if held else sampler.zone_warnings(sample, is_whole, now):
             report.findings.append(Finding(severity=SEVERITY_WARNING, reason=warning))
         report.findings.extend(map(of_note, listed.notes()))
         report.findings.extend(of_troubles(listed))
@@ -124,6 +134,26 @@ def check_table(table: Table, settings: SourceSettings, seconds: float, with_sta
     except Fault as fault:
         report.findings.append(as_finding(fault))
     return report
+
+
+def _judge_zone(table: Table, settings: SourceSettings, ledger_file: Path | None, seconds: float) -> Fault | None:
+    """Goes on from what the agent has found, as its next run would. That stands if time runs out."""
+    state, given = peek_state(ledger_file, table.shape), settings.start_from
+    if (start := state.mapping.start) is None:
+        start = (
+            BEGINNING
+            if given is None
+            else to_micros(given)
+            if isinstance(given, datetime)
+            else wall_clock() - round(given * SECOND)
+        )
+    evidence, deadline = state.zone, time.monotonic() + max(seconds, _LEAST_ZONE_SECONDS)
+    judge = ZoneJudge(table, evidence, start, wall_clock)
+    with closing(judge.run(bool(evidence.history or evidence.history_wanted), bool(evidence.verdict))) as steps:
+        for _ in steps:
+            if time.monotonic() > deadline:
+                break
+    return zone_fault(evidence.verdict, table.shape.unset_zone) if evidence.verdict else None
 
 
 class _Peeked(Table):

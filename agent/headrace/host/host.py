@@ -42,6 +42,7 @@ class Host:
         entry = spec.source
         settings = validate(settings_model(entry.type), entry.config, Place(spec.config_file))
         self._spec = spec
+        self.ledger_file = spec.records_file
         self._stopping = stopping
         self._watchdog = Watchdog(settings.command_timeout + _HUNG_MARGIN)
         folders = spec.agent_file.parent, spec.config_file.parent

@@ -9,7 +9,8 @@ from statistics import median
 from typing import Any, ClassVar
 
 from headrace.connector.contract import THROTTLED_PATIENCE, Mode
-from headrace.connector.rows import BEGINNING
+from headrace.connector.rows import BEGINNING, whole_second
+from headrace.connector.unset_zone import zone_fault
 from headrace.errors import Busy, Fault
 from headrace.ledger.jobs.deletes import settle_gone_rows
 from headrace.ledger.jobs.doubts import resolve_doubts
@@ -17,9 +18,10 @@ from headrace.ledger.jobs.full_scan import FullScan
 from headrace.ledger.jobs.poll import Poller
 from headrace.ledger.jobs.recover import fill_gaps, resend_lost
 from headrace.ledger.jobs.retract import retract_misdated
+from headrace.ledger.jobs.zone import ZoneJudge
 from headrace.ledger.source import Steps
 from headrace.ledger.table import TableLedger
-from headrace.timestamps.units import DAY
+from headrace.timestamps.units import DAY, HOUR
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane
 
 RECHECK_PERIOD = 60.0
@@ -29,6 +31,7 @@ _TABLE_SHARE = 0.1
 _ALL_POLLS_SHARE = 0.5
 _ALL_RECHECKS_SHARE = 0.2
 _GONE_ROWS_PERIOD, _GONE_ROWS_SHARE = 5.0, 0.02
+_HELD_PERIOD, _HISTORY_PERIOD = 10.0, 3600.0
 _RECHECKS_AT_ONCE = 4
 """Each may hold a sorted run in memory."""
 _QUIET_AFTER, _QUIET_PERIOD = 120.0, 30.0
@@ -295,6 +298,88 @@ class GoneRowsJob(Job):
     def done(self, result: None, began: float, busy: float) -> None:
         super().done(result, began, busy)
         self.pace.ran(began, busy, _GONE_ROWS_PERIOD, _GONE_ROWS_SHARE)
+
+
+class ZoneJob(Job):
+    """For a table that has no zone set. While it holds the table, it is the only job that runs."""
+
+    lane = None
+
+    def __init__(self, ledger: TableLedger, load: SourceLoad, poller: Poller) -> None:
+        super().__init__(ledger, load)
+        self._poller = poller
+        self._evidence = ledger.state.zone
+        self._period = max(_HELD_PERIOD, ledger.shape.schedule.poll_period or ledger.source.settings.poll_period)
+        self._history_due = NOW
+        self._probed: tuple[int, object] | None = None
+        self.pace = Pace()
+
+    @property
+    def fault(self) -> Fault | None:
+        """`run --once` looks again before it repeats a verdict."""
+        verdict = self._evidence.verdict if self.completed or self._load.mode != "once" else None
+        return zone_fault(verdict, self._ledger.shape.unset_zone) if verdict else None
+
+    @property
+    def holds(self) -> bool:
+        """A first load waits for it. If it cannot read the table, the other jobs find out what they can."""
+        is_first = self._is_unseen and not (self.failure and self.failure.shown)
+        is_loaded = self._ledger.state.scan.ended_at and not self._ledger.has_new_time_settings
+        return bool(self._evidence.verdict) or (is_first and not is_loaded)
+
+    @property
+    def _is_unseen(self) -> bool:
+        return self._ledger.shape.guesses_zone and not self._evidence.arrivals.looked
+
+    def due(self) -> float:
+        evidence = self._evidence
+        if self._is_unseen or self.failure or evidence.arrivals.suspected():
+            return NOW
+        return self.pace.due if evidence.verdict else self._history_due if evidence.history_wanted else NEVER
+
+    @property
+    def left_of_once(self) -> bool:
+        evidence = self._evidence
+        is_stale = evidence.verdict and not self.completed
+        return self._is_unseen or bool(is_stale or evidence.history_wanted or evidence.arrivals.suspected())
+
+    def may_run_beside(self, rivals: Sequence[Job]) -> bool:
+        return len(rivals) < _RECHECKS_AT_ONCE
+
+    def start(self, now: float) -> Steps[None]:
+        ledger, evidence = self._ledger, self._evidence
+        judge, was_held = ZoneJudge(ledger.table, evidence, ledger.start, ledger.source.now), bool(evidence.verdict)
+        is_due = now >= self._history_due or (evidence.history_wanted and self._load.mode != "run")
+        with_history = is_due and bool(evidence.history or evidence.history_wanted)
+        began = ledger.source.now()
+        probed = self._probe(began) if was_held else None
+        if was_held and probed == self._probed:
+            judge.found_nothing_new(began)
+        yield from judge.run(with_history, with_newest=was_held and probed != self._probed)
+        self._probed = probed
+        if with_history:
+            self._history_due = now + _HISTORY_PERIOD
+        if was_held and not evidence.verdict:  # anything may have happened to the table meanwhile
+            self._poller.interrupt()
+            ledger.state.scan.want()
+
+    def _probe(self, now: int) -> tuple[int, object]:
+        low = whole_second(min(now, self._evidence.arrivals.newest or now)) // HOUR * HOUR - HOUR
+        return low, self._ledger.table.probe(low, None).token
+
+    def done(self, result: None, began: float, busy: float) -> None:
+        super().done(result, began, busy)
+        self.pace.ran(began, busy, self._period, _TABLE_SHARE)
+
+    def judge_on_request(self) -> Steps[Fault | None]:
+        """A host that was started to answer has run no job."""
+        if self._load.mode == "answer" and self._ledger.shape.guesses_zone and not self.completed:
+            yield from self.start(self._ledger.source.monotonic())
+            self.completed = True
+        return self.fault
+
+    def _longest_retry(self) -> float:
+        return min(self._period, _LONGEST_RETRY)
 
 
 class RetractJob(Job):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 
 from headrace.base.clock import pause
 from headrace.connector.contract import BrokenTable, Schedule
@@ -62,7 +63,7 @@ _LAST_INSTANT = END_OF_TIME - 400 * DAY
 """An open range ends here, since sources and consumers cannot name a time after the year 9999."""
 
 
-def check(handle: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse]:
+def check(handle: ConnectorHandle, with_statements: bool, ledger_file: Path | None = None) -> Steps[CheckResponse]:
     catalog, settings = handle.connector.catalog(), handle.settings
     response = CheckResponse(findings=map(of_trouble, [*handle.connector.check(), *handle.troubles]))
     if with_statements:
@@ -71,7 +72,8 @@ def check(handle: ConnectorHandle, with_statements: bool) -> Steps[CheckResponse
         if isinstance(table, BrokenTable):
             response.tables.append(TableCheck(name=table.name, findings=[as_finding(table.fault)]))
         else:
-            response.tables.append(check_table(table, settings, _CHECK_SECONDS / len(catalog), with_statements))
+            seconds = _CHECK_SECONDS / len(catalog)
+            response.tables.append(check_table(table, settings, ledger_file, seconds, with_statements))
         yield Step(None)
     for estimate in (report.first_load for report in response.tables if report.HasField("first_load")):
         response.first_load.rows += estimate.rows
@@ -206,6 +208,8 @@ def _handed_over(session: Session) -> Steps[None]:
 
 
 def _attempt(table: ScheduledTable, start: Callable[[], Steps[Result]]) -> Steps[Result | Fault]:
+    if held := (yield from patiently(table.zone_job.judge_on_request)):
+        return held
     if table.ledger.has_new_time_settings:
         changed = Fault("Its time settings have changed", "Try again once `headrace run` has put its rows right.")
         return next(iter(table.faults()), changed)

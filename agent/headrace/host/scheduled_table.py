@@ -13,6 +13,7 @@ from headrace.host.jobs import (
     RecheckJob,
     RetractJob,
     SourceLoad,
+    ZoneJob,
 )
 from headrace.ledger.jobs.full_scan import FullScan
 from headrace.ledger.jobs.poll import Poller
@@ -31,7 +32,9 @@ class ScheduledTable:
         self.retract_job = RetractJob(ledger, load, self.poller)
         self.gone_rows_job = GoneRowsJob(ledger, load, self.scan_job)
         self._lost_job, self._doubts_job = LostBatchesJob(ledger, load), DoubtsJob(ledger, load)
+        self.zone_job = ZoneJob(ledger, load, self.poller)
         self._routine = (
+            self.zone_job,
             self._lost_job,
             self.poll_job,
             self.recheck_job,
@@ -46,6 +49,10 @@ class ScheduledTable:
 
     def due(self, must_retract: bool) -> list[tuple[Job, float]]:
         """The jobs that may be wanted, each with when."""
+        if self.zone_job.holds:  # before a retraction, which would take what cannot be sent again
+            return (
+                [] if self._mode == "answer" else [(self.zone_job, self.zone_job.due() if self._mode == "run" else NOW)]
+            )
         if must_retract:
             # A resend on its own would retract all history and send back only its range.
             may = self._mode != "answer" or self.ledger.source.outbox.is_dry_run
@@ -61,6 +68,8 @@ class ScheduledTable:
     @property
     def has_work(self) -> bool:
         """Other than following the newest rows."""
+        if self.zone_job.fault:
+            return False
         jobs = self._lost_job, self._doubts_job, self.gone_rows_job
         return (
             self.ledger.has_new_time_settings
@@ -70,4 +79,5 @@ class ScheduledTable:
 
     def faults(self) -> list[Fault]:
         shown = [job.failure.fault for job in self.jobs if job.failure and job.failure.shown]
+        shown += filter(None, [self.zone_job.fault])
         return list({fault.reason: fault for fault in shown}.values())

@@ -10,7 +10,7 @@ from typing import Any
 
 from headrace.connector.contract import BrokenTable, Mode, Table
 from headrace.errors import Busy, Fault, Unreachable
-from headrace.host.jobs import FullScanJob, Job, RetractJob, SourceLoad
+from headrace.host.jobs import FullScanJob, Job, RetractJob, SourceLoad, ZoneJob
 from headrace.host.scheduled_table import ScheduledTable
 from headrace.ledger.jobs.retention import prune_dropped_tables
 from headrace.ledger.jobs.retract import look_for_old_values
@@ -157,6 +157,8 @@ class Scheduler:
         now, following = self._source.monotonic(), math.inf
         misdated = {table.ledger.state.path_set for table in self.tables if table.ledger.has_new_time_settings}
         for table in self.tables:
+            if table.ledger.state.zone.verdict:
+                self._hold(table)
             if self._load.mode != "run" and table.faults():
                 continue
             for job, wanted in table.due(must_retract=table.ledger.state.path_set in misdated):
@@ -168,6 +170,11 @@ class Scheduler:
                 elif job.may_run_beside([run.job for run in self._runs if run.job and type(run.job) is type(job)]):
                     self._start(table, job, now)
         return following
+
+    def _hold(self, table: ScheduledTable) -> None:
+        for run in [run for run in self._runs if table in run.tables]:
+            if not isinstance(run.job, ZoneJob | RetractJob):
+                self._end(run)
 
     def _start(self, table: ScheduledTable, job: Job, now: float) -> None:
         tables = {table: job}

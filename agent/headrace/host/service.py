@@ -49,9 +49,8 @@ class SourceService(SourceServiceServicer):
         return self._host.status()
 
     def Check(self, request: source_pb2.CheckRequest, context: grpc.ServicerContext) -> CheckResponse:
-        return self._ask(
-            Question(of_connector=partial(requests.check, with_statements=request.statements)), CheckResponse
-        )
+        steps = partial(requests.check, ledger_file=self._host.ledger_file, with_statements=request.statements)
+        return self._ask(Question(of_connector=steps), CheckResponse)
 
     def Catalog(self, request: source_pb2.CatalogRequest, context: grpc.ServicerContext) -> CatalogResponse:
         catalog = self._host.catalog()

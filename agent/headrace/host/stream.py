@@ -74,7 +74,8 @@ class Stream:
                 raise Unreachable(f'"{shape.origin}" has changed, so the stream begins anew')
             if table.ledger.has_new_time_settings or not table.ledger.source.outbox.has_room(LANE_LIVE):
                 break
-            table.poller.push(columns)
+            if not table.zone_job.holds:  # its history has the rows, for when it goes on
+                table.poller.push(columns)
             if shape not in self._heard:  # from here on nothing is missed, so this is the time to fill the gap
                 self._heard.add(shape)
                 table.poller.recheck_wanted = True

@@ -30,6 +30,7 @@ from headrace.ledger.store.state import TableState
 from headrace.ledger.store.tables import KnownSeries
 from headrace.ledger.store.unnamed_rows import UnnamedRows
 from headrace.ledger.waiting_room import WaitingRoom
+from headrace.ledger.zone_watch import ZoneWatch
 from headrace.timestamps.repeated_hour import CONTEXT
 from headrace.timestamps.units import DAY, SECOND
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane
@@ -60,6 +61,8 @@ class TableLedger:
             self.layout = file.define(LAYOUTS, Layout.of(shape))
             self._start = start_of(source, self.time_parser)
             self._adopt_mapping()
+            state.zone.adopt(self.time_settings if shape.guesses_zone else 0)
+        self.zone_watch = ZoneWatch(shape, state)
         self.entries = Entries(file, state.id, self.time_settings)
         self.comparer = Comparer(file, shape, self.layout, self.time_parser, self.entries)
         self.siblings = Siblings(source, state, shape, self.time_parser, self.entries, self.comparer)
@@ -159,6 +162,7 @@ class TableLedger:
             ids = len(self.unnamed.counts)
             difference.more_unnamed = self.unnamed.hold(difference.unnamed, now // DAY)
             self._last_unknown_id = self.source.monotonic() if len(self.unnamed.counts) > ids else self._last_unknown_id
+        self.zone_watch.note(difference, now)
         if read.newest:
             self.state.live.saw(*read.newest)
         expired = self._expired(difference.still_gone, now) if read.plan.prunes else []

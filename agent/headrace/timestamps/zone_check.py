@@ -1,14 +1,14 @@
 """Finds evidence in a table's own local times that its configured zone is wrong, and names the setting that fits."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from headrace.timestamps.series_shape import Series
 from headrace.timestamps.units import DAY, HOUR, MINUTE, to_datetime
 from headrace.timestamps.zones import Shift, Zone, offset_name
 
 # Zones in one group change their clocks at the same wall times, so local times alone cannot tell them apart.
-_COMMON_ZONES = (
+COMMON_ZONES = (
     ("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
     ("Europe/Berlin", "Europe/Paris", "Europe/Madrid"),
     ("Europe/London", "Europe/Lisbon"),
@@ -19,19 +19,45 @@ _COMMON_ZONES = (
     ("Asia/Jerusalem",),
     ("Africa/Cairo",),
 )
-_OFFSETS_IN_USE = [hours * HOUR for hours in range(-12, 15)] + [
+OFFSETS_IN_USE = [hours * HOUR for hours in range(-12, 15)] + [
     int(hours * HOUR) for hours in (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5)
 ]
-_SAMPLED_SPAN = 731 * DAY
+SAMPLED_SPAN = 731 * DAY
 _CLOCK_ERROR = 2 * MINUTE
 _FAR_AHEAD = 10 * MINUTE
 _NEWEST_ROWS = 50
+_PLACES = {
+    "America": "New_York Chicago Denver Los_Angeles Phoenix Anchorage Halifax St_Johns Mexico_City Bogota Sao_Paulo",
+    "Europe": "Berlin London Helsinki Istanbul Moscow",
+    "Asia": "Shanghai Singapore Tokyo Seoul Kolkata Bangkok Dubai Riyadh Karachi Dhaka Tehran Kabul Kathmandu Yangon",
+    "Africa": "Johannesburg Lagos",
+    "Australia": "Sydney Perth Brisbane Adelaide Darwin",
+    "Pacific": "Auckland Honolulu",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Why local times are not UTC, and what they may be. These names are stored."""
+
+    evidence: str
+    zones: tuple[str, ...]
+
+
+def offset_verdict(offsets: Sequence[int], now: int) -> Verdict:
+    """For rows that arrive at one of these offsets, which are all on one side of UTC."""
+    names = (f"{area}/{place}" for area, places in _PLACES.items() for place in places.split())
+    zones = [name for name in names if Zone(name).local_time(now) - now in offsets]
+    whole = [offset for offset in offsets if not offset % HOUR] or offsets
+    how_far = " or ".join(_duration(abs(offset)) for offset in whole)
+    side = "ahead of" if offsets[0] > 0 else "behind"
+    return Verdict(f"rows arrive {how_far} {side} the clock", (*zones, *map(offset_name, whole)))
 
 
 def dates_to_sample(low: int, high: int) -> list[tuple[int, int]]:
     """Ascending local time ranges around the common clock changes in the last two years of data from low to high."""
-    low = max(low, high - _SAMPLED_SPAN)
-    shifts = (shift for names in _COMMON_ZONES for shift in Zone(names[0]).shifts(low, high))
+    low = max(low, high - SAMPLED_SPAN)
+    shifts = (shift for names in COMMON_ZONES for shift in Zone(names[0]).shifts(low, high))
     ranges: list[tuple[int, int]] = []
     for start, end in sorted((shift.start - 12 * HOUR, shift.end + 12 * HOUR) for shift in shifts):
         if ranges and start <= ranges[-1][1]:
@@ -51,7 +77,7 @@ def diagnose_zone(zone: Zone, local_times: Sequence[int], now: int, regular: boo
     series = Series(local_times)
     # A stray row dated centuries away must not widen the search.
     past = [local_time for local_time in local_times if local_time <= now + DAY] or [now]
-    span = max(past[0], past[-1] - 10 * _SAMPLED_SPAN), past[-1]
+    span = max(past[0], past[-1] - 10 * SAMPLED_SPAN), past[-1]
     changes = (_other_marks(zone, series, span) or _other_zone(zone, series, span)) if regular else None
     warnings = [
         changes or _no_summer_time(zone, series, span, regular),
@@ -80,7 +106,7 @@ def _other_marks(zone: Zone, series: Series, span: tuple[int, int]) -> str | Non
         return None
     marks, way = ("end", "late") if other.marks_end else ("start", "early")
     return (
-        f"{_describe(displaced[-1])}, one interval {way} for {zone.name}, so each stamp seems to name the {marks} "
+        f"{describe(displaced[-1])}, one interval {way} for {zone.name}, so each stamp seems to name the {marks} "
         f'of its interval; set timestampMarks to "{marks}".'
     )
 
@@ -88,7 +114,7 @@ def _other_marks(zone: Zone, series: Series, span: tuple[int, int]) -> str | Non
 def _other_zone(zone: Zone, series: Series, span: tuple[int, int]) -> str | None:
     """A repeat or a hole lies at a change that another zone has and this one lacks."""
     fits = []
-    for names in _COMMON_ZONES:
+    for names in COMMON_ZONES:
         for marks_end in (zone.marks_end, not zone.marks_end):
             shifts = Zone(names[0], marks_end).shifts(*span)
             shown = [s for s in shifts if series.shows(s) and not _overlaps(zone, s, marks_end)]
@@ -101,7 +127,7 @@ def _other_zone(zone: Zone, series: Series, span: tuple[int, int]) -> str | None
     zones = ", ".join(name for fit in winners for name in fit[2])
     marks = "" if best[1] else f', and timestampMarks to "{"start" if zone.marks_end else "end"}"'
     return (
-        f"{_describe(winners[0][3])}, where {zone.name} has no clock change. Zones that fit include {zones}; "
+        f"{describe(winners[0][3])}, where {zone.name} has no clock change. Zones that fit include {zones}; "
         f"set timeZone to the plant's own{marks}."
     )
 
@@ -140,7 +166,7 @@ def _no_summer_time(zone: Zone, series: Series, span: tuple[int, int], regular: 
 
 
 def _step_back(zone: Zone, series: Series) -> str | None:
-    zones = [zone, *(Zone(names[0]) for names in _COMMON_ZONES)]
+    zones = [zone, *(Zone(names[0]) for names in COMMON_ZONES)]
     runs = [
         (first, last)
         for first, last in series.steps_back()
@@ -162,7 +188,7 @@ def _newest_row(zone: Zone, series: Series, now: int, regular: bool) -> str | No
     ahead = min((newest - offset - now for offset in offsets), key=abs)
     cadence = series.cadence(_NEWEST_ROWS) if regular else None
     # A row is stamped at most two intervals ago: it may name the start of an interval and be written at its end.
-    ages = {offset: now - (newest - offset) for offset in _OFFSETS_IN_USE}
+    ages = {offset: now - (newest - offset) for offset in OFFSETS_IN_USE}
     oldest = _CLOCK_ERROR + (2 * cadence if cadence else HOUR)
     fitting = [offset for offset, age in ages.items() if -_CLOCK_ERROR <= age <= oldest]
     fit = min(fitting, key=lambda offset: (bool(offset), bool(offset % HOUR), ages[offset]), default=None)
@@ -179,7 +205,7 @@ def _newest_row(zone: Zone, series: Series, now: int, regular: bool) -> str | No
     return None
 
 
-def _describe(shift: Shift) -> str:
+def describe(shift: Shift) -> str:
     between = _between(shift.start, shift.end)
     return f"The stamps {between} repeat" if shift.repeated else f"There are no rows {between}"
 

@@ -49,10 +49,8 @@ class SqlSettings(SourceSettings):
 
     driver: Annotated[dict[str, str], BeforeValidator(odbc_keywords)] = Field(repr=False, json_schema_extra=DRIVER)
     """The ODBC connection's keywords: DRIVER or DSN, and whatever that driver takes."""
-    db_time_zone: Annotated[Zone, BeforeValidator(lambda given: blank_as_none(given) or "UTC")] = Field(
-        "UTC", title="Time zone"
-    )
-    """The zone of timestamps that carry no offset."""
+    db_time_zone: Annotated[Zone | None, BeforeValidator(blank_as_none)] = Field(None, title="Time zone")
+    """The zone of timestamps that carry no offset. Without it they are UTC, and a table that contradicts UTC stops."""
     db_locale: Locale = "C"
     """The language of month names in timestamps."""
     timeseries: list[SeriesMapping] = Field(default_factory=list, title="Measurements", json_schema_extra=_SERIES)
@@ -81,7 +79,7 @@ class SqlSettings(SourceSettings):
         return self.local_records.database if self.local_records else None
 
     def zone(self) -> str:
-        return self.db_time_zone
+        return self.db_time_zone or "UTC"
 
     @model_validator(mode="before")
     @classmethod

@@ -68,6 +68,7 @@ class TableFit:
             order_column=rows.order_column or (spellings[rising] if rising else None),
             quality=Quality(rows.quality_column, codes) if rows.quality_column else None,
             lookup_column=rows.lookup_column,
+            unset_zone="" if rows.time_zone or source.db_time_zone else "dbTimeZone",
             device_id=options.device_id and fill(options.device_id, match=part, base=part, table=entry.name),
             schedule=Schedule(
                 options.poll_period,

@@ -40,7 +40,7 @@ def time_selection(
     format = TimestampFormat(spelling, locale)
     has_names = spelling is not None and not format.numeric and _MONTH_OR_PERIOD_NAME.search(spelling)
     instants = format.absolute or (first.kind is Kind.INSTANT and len(columns) == 1)
-    zone = None if instants else mapping.time_zone or source.db_time_zone
+    zone = None if instants else mapping.time_zone or source.zone()
     time = TimeColumns(
         columns=tuple(mapping.timestamp_column),
         format=None if format.iso else spelling,

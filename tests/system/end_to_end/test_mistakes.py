@@ -33,6 +33,28 @@ def test_check_suggests_the_zone_that_fits(agent, sqlite):
     assert "warning" not in agent.run("check").stdout.lower()
 
 
+def test_with_no_zone_a_logger_that_is_behind_fails_every_command_until_its_zone_is_set(agent, sqlite):
+    sqlite.execute("CREATE TABLE m (ts TEXT, kw INTEGER)")
+    agent.configure_sql(sqlite, series())
+    clocks = [datetime(2026, 1, 5, 12) + n * timedelta(minutes=10) for n in range(6)]
+    for number, clock in enumerate(clocks):
+        insert(sqlite, [(str(clock - timedelta(hours=6)), number)])
+        done = agent.run("run", "--once", clock=clock)
+    insert(sqlite, [("2026-01-05 06:51:00", 6)])
+    later = clocks[-1] + timedelta(minutes=1)
+    for each in done, agent.run("check", clock=later), agent.run("verify", clock=later):
+        assert each.returncode == 1
+        said = " ".join(each.stdout.split())
+        assert [words for words in ("6 h behind", "Set dbTimeZone", "America/Chicago") if words not in said] == []
+    assert len(agent.records()) == 6
+
+    agent.configure_sql(sqlite, series() | {"dbTimeZone": "America/Chicago"})
+    assert agent.run("run", "--once", clock=later).returncode == 0
+    assert sorted(upserted(agent.records()).elements()) == [
+        ("kw", to_micros(clock), number) for number, clock in enumerate([*clocks, later])
+    ]
+
+
 def test_a_date_column_and_a_time_column_date_a_narrow_table(agent, database):
     database.execute("CREATE TABLE m (day DATE, clock TIME, tag CHAR(8), kw INTEGER)")
     insert(database, [("2026-01-05", "10:30:00", "pump", 1), ("2026-01-05", "10:30:00", "fan", 2)])

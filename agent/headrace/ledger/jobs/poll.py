@@ -104,6 +104,7 @@ class Poller:
             return 0
         if ledger.unnamed.counts:
             ledger.refresh_names()
+        began = self._source.now()
         changes = ledger.table.changes(live.change_cursor) if ledger.table.changes else None
         finds = yield from self._read_new(move_window)
         read_from = min((found.read.plan.low for found in finds), default=END)
@@ -115,6 +116,8 @@ class Poller:
             live.followed_changes(changes.mark)
         if self.caught_up and finds:
             live.polled()
+        if self.caught_up:
+            ledger.zone_watch.looked(began)
         self._settle(read_from)
         return 1 - sum(found.useful for found in finds) / max(1, sum(found.read.fetched for found in finds))
 
@@ -134,6 +137,7 @@ class Poller:
         local_now = ledger.zone.local_time(began)
         is_evidence = any(shift.repeated for shift in ledger.zone.shifts(local_now - CONTEXT, local_now))
         live.rechecked(began, newest_instant, is_evidence)
+        ledger.zone_watch.looked(began, keep=True)
         self.caught_up = True
         self._settle(low)
         if ledger.shape.schedule.forgets:

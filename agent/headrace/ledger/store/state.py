@@ -1,10 +1,10 @@
-"""What the ledger knows of a table besides its entries: seven records, each changed only by its own methods.
+"""What the ledger knows of a table besides its entries: eight records, each changed only by its own methods.
 
 They are stored as one JSON object. The stored names are part of the file's format, and never change with the code.
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, get_type_hints
 
@@ -14,7 +14,9 @@ from headrace.base.sqlite import as_damage
 from headrace.connector.rows import BEGINNING, END
 from headrace.connector.time_parser import MAX_LISTED, SetAside
 from headrace.errors import Fault
+from headrace.timestamps.arrivals import Arrivals
 from headrace.timestamps.ranges import Range, covering, without
+from headrace.timestamps.zone_check import Verdict
 
 MOST_RANGES = 20
 _MOST_GAPS_A_SERIES = 8
@@ -77,6 +79,20 @@ class RangeQueue:
 
     def begun(self) -> "RangeQueue":
         return self if self.current or not self.waiting else RangeQueue(self.waiting[:-1], self.waiting[-1])
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class Stretch:
+    """A digest of the rows with local times in [low, high). These names are stored."""
+
+    low: int
+    high: int
+    rows: int = 0
+    digest: int = 0
+
+    def plus(self, fingerprints: Sequence[int]) -> "Stretch":
+        return Stretch(self.low, self.high, self.rows + len(fingerprints), (self.digest + sum(fingerprints)) % 2**53)
 
 
 @dataclass(frozen=True)
@@ -374,6 +390,41 @@ class Stats(_Record):
         self._set(set_aside={**self.set_aside, **more}, set_aside_rows=listed)
 
 
+@dataclass(frozen=True)
+class ZoneEvidence(_Record):
+    """For a table that has no zone set: what its rows say of UTC."""
+
+    time_settings: int = stored_as("zone_dating", 0)
+    """Under which it was gathered."""
+    arrivals: Arrivals = stored_as("zone_arrivals", Arrivals())
+    passed: Stretch | None = stored_as("zone_passed", None)
+    """While the table is held: `Arrivals.passed`, as the last look found it."""
+    history: Verdict | None = stored_as("zone_history", None)
+    history_wanted: bool = stored_as("zone_history_wanted", False)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.history or self.arrivals.verdict
+
+    def adopt(self, time_settings: int) -> None:
+        """0 is for a table whose zone is set."""
+        if time_settings != self.time_settings:
+            self._set(time_settings=time_settings, arrivals=Arrivals(), passed=None, history=None, history_wanted=False)
+
+    def follow(self, arrivals: Arrivals, passed: Stretch | None = None) -> None:
+        is_news = (arrivals.verdict, passed) != (self.arrivals.verdict, self.passed)
+        self._set(arrivals=arrivals, passed=passed, urgent=is_news or bool(self.verdict and self._has_moved(arrivals)))
+
+    def _has_moved(self, arrivals: Arrivals) -> bool:
+        return (arrivals.newest, arrivals.agreed_at) != (self.arrivals.newest, self.arrivals.agreed_at)
+
+    def want_history(self) -> None:
+        self._set(history_wanted=True)
+
+    def judged_history(self, verdict: Verdict | None) -> None:
+        self._set(history=verdict, history_wanted=False)
+
+
 def _stored_fields(kind: type[_Record]) -> list[tuple[str, str, TypeAdapter[Any]]]:
     types = get_type_hints(kind)
     return [
@@ -397,7 +448,8 @@ class TableState:
         self.gone = GoneRows(self._changed)
         self.retention = Retention(self._changed)
         self.stats = Stats(self._changed)
-        self._records = self.mapping, self.live, self.scan, self.backlog, self.gone, self.retention, self.stats
+        self.zone = ZoneEvidence(self._changed)
+        self._records = [record for record in vars(self).values() if isinstance(record, _Record)]
         self.load(text)
 
     def load(self, text: str) -> None:

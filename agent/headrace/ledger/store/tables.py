@@ -1,11 +1,17 @@
 """Finds each table's state in the ledger, whatever has been edited in its mapping, and keeps the series it has had."""
 
 import json
+import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+from headrace.base.sqlite import connect_as
 from headrace.connector.contract import Shape
+from headrace.connector.time_parser import TIME_SETTINGS
+from headrace.errors import Fault
 from headrace.ledger.fingerprint import LAYOUTS
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.state import TableState
@@ -74,6 +80,23 @@ def _find(file: LedgerFile, site: str, shape: Shape, taken: set[int]) -> int:
     return table or file.insert(
         "INSERT INTO parts (book, origin, progress) VALUES (?, ?, '{}')", path_set, shape.origin
     )
+
+
+def peek_state(path: Path | None, shape: Shape) -> TableState:
+    """A copy of the state whose zone was judged under the shape's time settings, or a blank one.
+
+    It only reads, since a running agent may own the file.
+    """
+    found = """SELECT progress FROM parts JOIN definitions ON definitions.id = json_extract(progress, '$.zone_dating')
+        WHERE origin = ? AND json = ? ORDER BY json_extract(progress, '$.zone_arrivals.looked') DESC"""
+    time = TIME_SETTINGS.dump_json(shape.time, exclude_defaults=True).decode()
+    state = TableState(0, 0, "{}", lambda _state, _urgent: None)
+    if path and path.exists():
+        how = "mode=ro" if Path(f"{path}-wal").exists() else "mode=rw"  # a reader would leave a new journal behind
+        # `run` says what is wrong with a ledger.
+        with suppress(sqlite3.Error, Fault), closing(connect_as(path, how)) as db:
+            state.load((db.execute(found, (shape.origin, time)).fetchone() or ["{}"])[0])
+    return state
 
 
 def series_ever(file: LedgerFile, path_set: int) -> list[str]:

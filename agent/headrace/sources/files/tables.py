@@ -68,6 +68,7 @@ class FilesTable(Table):
             order_column="position",
             quality=quality,
             device_id=device or None,
+            unset_zone="" if settings.time_zone else "timeZone",
         )
         self.changes = self._changes
         self._generation = 0

@@ -39,6 +39,8 @@ class EventTable(EndpointTable):
         endpoint = resource.endpoint
         self._sse = sse
         self.has_history = bool(sse.path and endpoint.path and (endpoint.has_range or resource.reader.time_name))
+        if not self.has_history:  # to hold it would lose its events
+            self.shape = replace(self.shape, unset_zone="")
         self.changes = None
         self.shape = replace(self.shape, messages=True)
         self._numbers = count()

@@ -28,7 +28,7 @@ class Resource:
         self.endpoint = endpoint
         self.filling = {**settings.filling, **filling}
         self.troubles = Troubles()
-        self.zone = Zone(endpoint.time_zone or settings.time_zone)
+        self.zone = Zone(endpoint.time_zone or settings.zone())
         format, name = endpoint.reply_time_format, "Timestamp"
         while any(column.name == name for column in endpoint.columns):
             name += "_"

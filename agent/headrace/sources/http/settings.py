@@ -306,8 +306,8 @@ class HttpSettings(TlsSettings, SourceSettings):
     """As Timebase Connect has it."""
     back_fill_depth: Period | None = None
     """How far routine full scans reach: by default 7 days where there is a range or a stream, else the whole reply."""
-    time_zone: Zone = "UTC"
-    """The zone of timestamps that state no offset."""
+    time_zone: Zone | None = None
+    """Of timestamps that state no offset. Without it they are UTC, and an endpoint that contradicts UTC stops."""
     locale: Locale | None = None
     """The language of month names."""
     endpoints: list[Endpoint] = Field(min_length=1, max_length=1000)
@@ -317,7 +317,7 @@ class HttpSettings(TlsSettings, SourceSettings):
         return [pattern for endpoint in self.endpoints for pattern in endpoint.path_patterns()]
 
     def zone(self) -> str:
-        return self.time_zone
+        return self.time_zone or "UTC"
 
     @property
     def filling(self) -> Filling:

@@ -71,6 +71,7 @@ class EndpointTable(Table):
             points=points or (Point("", (VALUE,)),),
             series_columns=series,
             order_column=ORDER if has_order else None,
+            unset_zone="" if endpoint.time_zone or settings.time_zone else "timeZone",
             schedule=Schedule(endpoint.poll_interval, back_fill_depth=depth, forgets=bool(endpoint.sse)),
         )
 

@@ -18,6 +18,7 @@ from headrace.sources.mqtt.sparkplug_decode import rebirth_request
 from headrace.sources.mqtt.state import FORMAT, MqttState
 from headrace.sources.mqtt.tables import Messages, PathValue
 from headrace.sources.mqtt.topics import widest
+from headrace.sources.mqtt.utc_guess import UtcGuess
 from headrace.timestamps.units import MINUTE
 
 _TICK = 0.25
@@ -46,6 +47,9 @@ class MqttConnector(Connector):
         self._context.resources.callback(client.close)
         if self._context.mode == "answer":
             self._context.troubles.show("subscriptions", *self._subscribe(client))
+            if not self._settings.time_zone:
+                with self._file.faults(), MqttState.dry_run(self._file.path) as state:
+                    self._context.troubles.show("zone", *UtcGuess(state).faults())
         else:
             with self._file.opened() as db:
                 self._resume(client, MqttState(db))
@@ -171,6 +175,7 @@ class MqttConnector(Connector):
     def _show(self, intake: Intake) -> None:
         self._table.labels = intake.sparkplug.births.labels
         self._context.troubles.show("incidents", *intake.notes(), *self._outages.notes())
+        self._context.troubles.show("zone", *(intake.guess.faults() if intake.guess else ()))
 
     def _preview(self) -> tuple[list[PathValue], list[Note]]:
         """Listens in a session of its own, so it takes nothing from the agent's."""

@@ -16,6 +16,7 @@ from headrace.sources.mqtt.sparkplug import Sparkplug
 from headrace.sources.mqtt.state import MqttState, Unparsed
 from headrace.sources.mqtt.tables import Parsed, PathValue
 from headrace.sources.mqtt.topics import NAMESPACE, covers
+from headrace.sources.mqtt.utc_guess import UtcGuess
 
 _TOPICS_CACHED = 20_000
 _EXAMPLE_BYTES = 80
@@ -29,10 +30,10 @@ class Intake:
         self.state = state
         self.incidents = IncidentCounts(state)
         self.sparkplug = Sparkplug(state, self.incidents)
+        self.guess = None if settings.time_zone else UtcGuess(state)
         self._payloads = settings.by_topic()
         self._readers = {
-            topic: JsonReader(payloads, bool(settings.time_zone), self.incidents)
-            for topic, payloads in self._payloads.items()
+            topic: JsonReader(payloads, self.guess, self.incidents) for topic, payloads in self._payloads.items()
         }
         self._filter_of = lru_cache(_TOPICS_CACHED)(self._narrowest)
 
@@ -59,6 +60,8 @@ class Intake:
     def save(self) -> None:
         self.sparkplug.births.save()
         self.incidents.save()
+        if self.guess:
+            self.guess.save()
         self.state.prune()
 
     def notes(self) -> list[Note]:
@@ -126,4 +129,8 @@ class Intake:
             raise BadPayload(f"its topic has over {MAX_PATH_LENGTH:,} characters")
         if self._is_sparkplug(message.topic, matched):
             return self.sparkplug.read(message, waited)
-        return self._readers[matched].read(message, waited)
+        try:
+            return self._readers[matched].read(message, waited)
+        finally:
+            if self.guess:
+                self.guess.took(message, waited)

@@ -17,6 +17,7 @@ from headrace.sources.mqtt.limits import MAX_DEPTH, MAX_VALUES, BadPayload, belo
 from headrace.sources.mqtt.qualities import is_classic_code, quality_code
 from headrace.sources.mqtt.settings import Payloads
 from headrace.sources.mqtt.tables import PathValue, When
+from headrace.sources.mqtt.utc_guess import UtcGuess
 from headrace.timestamps.parse import TimestampFormat
 from headrace.timestamps.units import DAY
 from headrace.timestamps.unix_time import LEAD, as_count, unix_instant
@@ -45,11 +46,11 @@ _Keys = tuple[str, ...]
 
 
 class JsonReader:
-    def __init__(self, settings: Payloads, has_zone: bool, incidents: IncidentCounts) -> None:
+    def __init__(self, settings: Payloads, guess: UtcGuess | None, incidents: IncidentCounts) -> None:
         self._settings = settings
         self._times = Times(settings.timestamp_format)
         self._qualities = {value.strip().casefold(): code for value, code in settings.quality_map.items()}
-        self._has_zone = has_zone
+        self._guess = guess
         self._incidents = incidents
 
     def read(self, message: Message, waited: bool) -> list[PathValue]:
@@ -172,7 +173,9 @@ class JsonReader:
         if isinstance(when, str):
             self._incidents.add(Incident.BAD_TIME, f"{path} has {stated}", when)
             return When(received, is_own=False, quality=UNCERTAIN)
-        if when.is_local and not self._has_zone:
+        if when.is_local and self._guess:
+            if not self._guess.admits(when.local_time, received):
+                return When(received, is_own=False, quality=UNCERTAIN)
             self._incidents.add(Incident.NO_ZONE, f"{path} has {stated}")
         return when
 

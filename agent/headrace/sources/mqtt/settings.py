@@ -98,7 +98,7 @@ class MqttSettings(SourceSettings, Payloads, Broker):
     )
     """Each is a filter, or an object whose settings replace the source's. The narrowest that matches applies."""
     time_zone: Annotated[Zone | None, UNLESS_EMPTY] = None
-    """The zone of timestamps that state no offset. Without it they are read as UTC, with a warning."""
+    """The zone of timestamps that state no offset. Without it they are UTC, unless their arrival contradicts that."""
     client_id: Annotated[str, Field(max_length=200)] = ""
     """Names the session, so no other client may use it. By default `headrace-<siteName>-<alias>`."""
     protocol_version: Annotated[Literal["auto", "5", "3.1.1"], BeforeValidator(_version)] = "auto"

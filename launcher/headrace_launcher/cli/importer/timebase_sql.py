@@ -23,7 +23,7 @@ def convert_sql(plugin: str, config: dict[str, Any], source: PlannedSource, plan
     subscription = take_object(config, "Subscription")
     source.settings = {
         "driver": driver,
-        "dbTimeZone": plan.zone or "UTC",
+        **({"dbTimeZone": plan.zone} if plan.zone else {}),
         "commandTimeout": take(config, "CommandTimeout", 30),
         "pollPeriod": take(subscription, "PollInterval", 5),
     }
