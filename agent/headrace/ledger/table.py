@@ -207,6 +207,8 @@ class TableLedger:
 
     def read_again(self, low: int, high: int, handle: Handler = lambda _page, _difference: None) -> Steps[None]:
         """Brings the entries of some local times up to date. `handle` sees each difference first."""
+        if self.state.zone.verdict:  # a sibling's job must not send the rows of a table that is held
+            return
         low = self.with_context(low)
         plan = ReadPlan(
             low, max(low, whole_second(high + SECOND - 1)), LANE_BACKFILL, late_before=self.state.live.complete_until
