@@ -1,6 +1,6 @@
 # The whole way, on one machine: sample wind farm -> agent -> Kafka -> ingest -> PostgreSQL. See docs/operating/docker.md.
 #   docker compose --file docker-compose.demo.yml up
-# It is a project of its own and publishes no port, so it touches nothing of an edge box.
+# It is a project of its own, with a port of its own, so it touches nothing of an edge box.
 name: headrace-demo
 
 services:
@@ -8,7 +8,9 @@ services:
     build: .
     image: headrace
     pull_policy: never
-    command: headrace demo --brokers broker:9092 --topic headrace.demo
+    command: headrace demo --brokers broker:9092 --topic headrace.demo --host 0.0.0.0 --port ${FULL_DEMO_PORT:-4581}
+    # Its console, for this machine alone.
+    ports: ["127.0.0.1:${FULL_DEMO_PORT:-4581}:${FULL_DEMO_PORT:-4581}"]
     init: true
     stop_grace_period: 15s
     depends_on:

@@ -8,6 +8,10 @@ services:
     env_file:
       - path: .env
         required: false
+    environment:
+      DEMO_PORT: ${DEMO_PORT:-4580}
+    # The demo's console, for this machine alone. The agent does not listen on this port.
+    ports: ["127.0.0.1:${DEMO_PORT:-4580}:${DEMO_PORT:-4580}"]
     volumes:
       - ${HEADRACE_FOLDER:-./config}:/config:ro
       - data:/data

@@ -11,4 +11,6 @@ if [ -n "$signs" ]; then
     exec headrace run
 fi
 echo "Nothing is set up, so this is the demo. To read your own plant, see docs/operating/docker.md."
-exec headrace demo --port "${HEADRACE__web__port:?}"
+echo "For its console's password, run: docker compose exec agent sh -c 'cat /tmp/headrace-demo-*/data/console-password'"
+# The container's addresses. Compose publishes the port to the box alone.
+exec headrace demo --host 0.0.0.0 --port "${DEMO_PORT:-4580}"

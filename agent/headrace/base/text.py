@@ -1,4 +1,7 @@
-"""Counts, sizes and times as people read them."""
+"""Counts, sizes, times and commands as people read them."""
+
+import shlex
+import sys
 
 from headrace.timestamps.units import to_datetime
 
@@ -24,3 +27,14 @@ def instant(micros: int) -> str:
         return f"{to_datetime(micros).isoformat()}Z"
     except OverflowError:  # a retraction's range may be open at either end
         return "the beginning" if micros < 0 else "the end"
+
+
+def shell_word(text: str) -> str:
+    """Quoted, if this system's shell would otherwise not pass it on as it is."""
+    quoted = shlex.quote(text)
+    return f'"{text}"' if sys.platform == "win32" and quoted != text else quoted
+
+
+def command(words: str, name: str) -> str:
+    """A command for a source or a target of this name, as a message prints it."""
+    return f"`headrace {words} {'-- ' * name.startswith('-')}{shell_word(name)}`"

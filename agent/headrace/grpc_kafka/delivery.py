@@ -13,15 +13,17 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from headrace.base.clock import wall_clock
 from headrace.errors import Fault
+from headrace.grpc_kafka.progress import NONE_YET, Progress
 from headrace.grpc_kafka.spool.file import Renewed
 from headrace.grpc_kafka.spool.queue import Backlog, Spool
-from headrace.targets.contract import DeliveryResult, Rationed, SpooledBatch, Target
+from headrace.targets.contract import DeliveryResult, Probed, Rationed, SpooledBatch, Target
 from headrace.targets.registry import open_target
 from headrace.targets.settings import TargetSettings
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane, TargetStatus
 
 _LOAD_BYTES = 2 * 2**20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+_PROBE_PERIOD = 2.0
 _REPEAT_PERIOD = 300.0
 _CHANGE_PERIOD = 10.0
 
@@ -29,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class TargetWorker:
-    def __init__(self, name: str, settings: TargetSettings, site_name: str, spool: Spool) -> None:
+    def __init__(self, name: str, settings: TargetSettings, site_name: str, spool: Spool, progress: Progress = NONE_YET) -> None:
         self._name = name
         self._settings = settings
         self._site_name = site_name
@@ -43,9 +45,12 @@ class TargetWorker:
         self._logged: Fault | None = None
         self._logged_at = -_REPEAT_PERIOD
         self._pause = _FIRST_PAUSE
-        self._delivered_values = 0
-        self._last_delivery = 0
+        self._delivered_values, self._last_delivery = progress
         self.thread = threading.Thread(target=self._run, name=f"target {name}", daemon=True)
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self._delivered_values, self._last_delivery)
 
     def wake(self) -> None:
         self._work.set()
@@ -134,8 +139,7 @@ class TargetWorker:
             yield from self._carry(target, live)
             # Backfill waits for a live backlog, but a steady trickle of live batches must not starve it.
             if not more_live and not next(backfill) and not live:
-                self._recover()
-                self._work.wait()
+                self._idle(target, _PROBE_PERIOD if isinstance(target, Probed) else None)
 
     def _turns(self, target: Rationed) -> Iterator[None]:
         for turn in target.turns(partial(self._spool.waiting, self._name)):
@@ -146,10 +150,16 @@ class TargetWorker:
                 if turn.notice and not self._notice:
                     log.warning('Target "%s": %s', self._name, turn.notice)
                 self._notice = turn.notice
-                self._recover()
-                self._work.wait(turn.seconds)
+                self._idle(target, turn.seconds)
                 self._work.clear()
             yield
+
+    def _idle(self, target: Target | Rationed, seconds: float | None) -> None:
+        if isinstance(target, Probed) and (fault := target.probe()):
+            self.report(fault)
+        else:
+            self._recover()
+        self._work.wait(seconds)
 
     def _backfill(self, target: Target) -> Iterator[bool]:
         """Takes one step each time it is asked, and says whether there was one to take."""

@@ -14,6 +14,7 @@ from headrace.errors import Fault
 from headrace.grpc_kafka.current.values import CurrentValues
 from headrace.grpc_kafka.delivery import TargetWorker
 from headrace.grpc_kafka.launch_spec import SpoolSpec
+from headrace.grpc_kafka.progress import NONE_YET, ProgressFile
 from headrace.grpc_kafka.service import SpoolService
 from headrace.grpc_kafka.spool.file import FILE_NAME
 from headrace.grpc_kafka.spool.queue import Spool
@@ -41,7 +42,12 @@ def main() -> None:
         parent.leave(1)
     remove_leftovers(spec.data_dir)
 
-    workers = {name: TargetWorker(name, settings, spec.site_name, spool) for name, settings in targets.items()}
+    progress_file = ProgressFile(spec.data_dir, spec.key)
+    progress = progress_file.take()
+    workers = {
+        name: TargetWorker(name, settings, spec.site_name, spool, progress.get(name, NONE_YET))
+        for name, settings in targets.items()
+    }
     service = SpoolService(spool, workers)
     add_service = partial(add_SpoolServiceServicer_to_server, service)
     server, port = ipc.serve(add_service, spec.key, {"Publish": spec.publish_key})
@@ -57,6 +63,7 @@ def main() -> None:
         worker.stop()
     for worker in workers.values():
         worker.thread.join(max(0, deadline - time.monotonic()))
+    progress_file.leave({name: worker.progress for name, worker in workers.items()})
     with suppress(Fault):  # what is left in the journal is read at the next start
         spool.tend()
         spool.close()

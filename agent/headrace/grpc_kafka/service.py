@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 import grpc
 
+from headrace.base.text import command
 from headrace.errors import Fault
 from headrace.grpc_kafka.current import file
 from headrace.grpc_kafka.current.values import CurrentValues
@@ -19,10 +20,12 @@ from headrace.targets.contract import SpooledBatch
 from headrace_proto.v1 import spool_pb2 as pb
 from headrace_proto.v1.spool_pb2_grpc import SpoolServiceServicer
 
-_GONE = Fault(
-    "This target has left the configuration, and batches still wait for it",
-    "Add a target of this name again to have them delivered, or discard them with `headrace spool release`.",
-)
+
+def _gone(name: str) -> Fault:
+    return Fault(
+        "This target has left the configuration, and batches still wait for it",
+        f"Add a target of this name again to have them delivered, or discard them with {command('spool release', name)}.",
+    )
 
 
 @contextmanager
@@ -101,7 +104,7 @@ class SpoolService(SpoolServiceServicer):
                 held, backlogs = self._spool.backlogs()
             troubles = [*self._spool.file.warnings(), self._spool.shortage(), self.current.warning]
         targets = [worker.status(backlogs.pop(name, Backlog())) for name, worker in self._workers.items()]
-        targets += [backlog_status(name, backlog, _GONE) for name, backlog in backlogs.items()]
+        targets += [backlog_status(name, backlog, _gone(name)) for name, backlog in backlogs.items()]
         warnings = [pb.SpoolWarning(reason=fault.reason, remedy=fault.remedy) for fault in troubles if fault]
         return pb.SpoolServiceStatusResponse(
             held_bytes=held,

@@ -66,6 +66,14 @@ class Target(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class Probed(Protocol):
+    """A target that can tell, with nothing to send, that it would fail."""
+
+    def probe(self) -> Fault | None:
+        """Called whenever the worker rests, so it must mostly cost nothing."""
+
+
 class Rest(NamedTuple):
     """Nothing may be sent for this long, or until a batch arrives."""
 

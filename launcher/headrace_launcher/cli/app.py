@@ -117,12 +117,15 @@ def demo(
         int | None,
         typer.Option(min=0, max=65535, metavar="N", help="The web port. Default: 4571, or a free one if it is taken."),
     ] = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The web port's address. Any but loopback turns TLS on.")
+    ] = "127.0.0.1",
 ) -> None:
     """Run a sample wind farm, with nothing to configure."""
     from headrace_launcher.cli.demo.command import run_demo
 
     with explained():
-        run_demo(brokers, topic, seconds, port)
+        run_demo(brokers, topic, seconds, host, port)
 
 
 @app.command()

@@ -3,7 +3,7 @@
 from headrace.base.text import counted
 from headrace_launcher.runtime.delivery import PATIENCE, is_behind
 from headrace_launcher.terminal import output
-from headrace_launcher.terminal.backlog import BRING_BACK, LEFT_BEHIND, show_set_aside
+from headrace_launcher.terminal.backlog import LEFT_BEHIND, show_set_aside
 from headrace_proto.v1.spool_pb2 import SpoolServiceStatusResponse
 
 
@@ -15,7 +15,7 @@ def show_delivery(spool: SpoolServiceStatusResponse) -> bool:
         kept = f", {target.pending_values:,} kept in the spool" if target.pending_values else ""
         output.show(f"Target {target.name}: {counted(target.delivered_values, 'value')} delivered{kept}", bold=True)
         if not target.configured:
-            output.show_finding("warning", LEFT_BEHIND, BRING_BACK)
+            output.show_finding("warning", LEFT_BEHIND, target.remedy)
         elif is_behind(target):
             reason = target.reason or f"It has taken nothing for {PATIENCE:.0f} s."
             output.show_finding("fault", reason, f"{target.remedy} The next run delivers what is kept.".strip())

@@ -107,7 +107,7 @@ def _show_delivery(spool: dict[str, Any], targets: list[dict[str, Any]]) -> None
     rows = (
         [
             target["name"],
-            "Removed" if not target["configured"] else "Failing" if target["reason"] else "Working",
+            target["state"],
             duration(target["lagSeconds"]),
             target["deliveredValues"],
             target["pendingValues"],

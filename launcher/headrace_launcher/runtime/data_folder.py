@@ -18,6 +18,8 @@ from filelock import FileLock, Timeout
 from headrace.base.atomic_file import write_private
 from headrace.errors import Fault
 
+DEMO_PREFIX = "headrace-demo-"
+"""Of the temporary folder in which a demo has its configuration and its data folder."""
 # Long enough for another command's glance at the lock, which holds it for an instant.
 _LOCK_PATIENCE = 1.0
 _PERMISSIONS = "Run Headrace as the account that owns the folder, or set dataDir to a folder that it may write."

@@ -11,6 +11,7 @@ from headrace_launcher.terminal.findings import plain
 from headrace_launcher.terminal.no_target import no_target_notes
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.source_pb2 import SourceServiceStatusResponse
+from headrace_proto.v1.spool_pb2 import TargetStatus
 
 Report = dict[str, Any]
 
@@ -37,11 +38,7 @@ def make_report(configuration: Configuration, supervisor: Supervisor, refusal: F
         "maxBytes": int(configuration.agent.spool.max_size),
         "warnings": [plain(warning) for warning in status.warnings] if status else [],
     }
-    targets = (
-        [plain(target) | {"lagSeconds": _age(target.oldest_pending) or 0} for target in status.targets]
-        if status
-        else []
-    )
+    targets = list(map(_target, status.targets)) if status else []
     return {
         "ok": not refusal
         and status is not None
@@ -84,6 +81,11 @@ def _source(alias: str, status: SourceServiceStatusResponse, restarts: int) -> R
         "findings": [plain(finding) for finding in status.findings],
         "tables": [plain(table) | {"lagSeconds": _age(table.newest)} for table in status.tables],
     }
+
+
+def _target(status: TargetStatus) -> Report:
+    state = "Removed" if not status.configured else "Failing" if status.reason else "Working"
+    return plain(status) | {"state": state, "lagSeconds": _age(status.oldest_pending) or 0}
 
 
 def _has_fault(source: Report) -> bool:

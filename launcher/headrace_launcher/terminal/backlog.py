@@ -1,11 +1,14 @@
 """What is said of values that wait for a target, or that it cannot take."""
 
-from headrace.base.text import counted
+from headrace.base.text import command, counted
 from headrace_launcher.terminal import output
 from headrace_proto.v1.spool_pb2 import SpoolServiceStatusResponse
 
 LEFT_BEHIND = "It is no longer in the configuration, and its values take room in the spool."
-BRING_BACK = "Add a target of this name again to deliver them, or discard them with `headrace spool release`."
+
+
+def how_to_retry(target: str) -> str:
+    return f"Mend the cause, then run {command('spool retry', target)}."
 
 
 def show_set_aside(target: str, count: int, reason: str) -> None:
@@ -13,7 +16,7 @@ def show_set_aside(target: str, count: int, reason: str) -> None:
         output.show_finding(
             "warning",
             f"{target}: {counted(count, 'value')} set aside. {reason}",
-            f"Mend the cause, then run `headrace spool retry {target}`. `headrace spool export` prints what is kept.",
+            f"{how_to_retry(target)} `headrace spool export` prints what is kept.",
         )
 
 

@@ -387,7 +387,7 @@ class TargetStatus(_message.Message):
     oldest_pending: _builtins.int
     """When the oldest undelivered batch was spooled, in microseconds since 1970; 0 when there is none."""
     delivered_values: _builtins.int
-    """Since gRPC_kafka started."""
+    """Since the agent started, or gRPC_kafka last crashed."""
     last_delivery: _builtins.int
     """In microseconds since 1970; 0 before the first delivery."""
     configured: _builtins.bool

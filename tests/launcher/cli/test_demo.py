@@ -3,13 +3,17 @@
 import re
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.support.agent import HEADRACE
+from tests.support.console import token_in
 from tests.support.servers import free_port
 from tests.support.small_plant import get
+from tests.support.waiting import wait_until
 
 
 def totals(shown):
@@ -40,6 +44,21 @@ def test_it_runs_until_stopped_and_ignores_a_real_set_up(agent, tmp_path):
     assert demo.returncode == 0
     assert totals(rest)[1] > 0
     assert not list(scratch.iterdir())
+
+
+def test_beyond_loopback_it_names_an_https_console_that_the_images_health_check_finds(agent, tmp_path):
+    agent.env |= {"TMPDIR": str(tmp_path), "HEADRACE__dataDir": str(tmp_path / "unused")}
+    health_check = [sys.executable, "-m", "headrace_launcher.web.health_check"]
+    assert subprocess.run(health_check, env=agent.env).returncode == 1
+    agent.start("--host", "0.0.0.0", "--port", str(agent.port), command="demo")
+    wait_until(lambda: "wind-farm/" in agent.log(), 90, "the first value")
+    url = f"https://127.0.0.1:{agent.port}"
+    assert f"Console {url} " in agent.log()
+    (kept,) = tmp_path.glob("headrace-demo-*/data/console-password")
+    with httpx.Client(base_url=url, verify=False, trust_env=False, timeout=60) as http:
+        form = {"csrf": token_in(http.get("/sign-in")), "password": kept.read_text().strip()}
+        assert "wind-farm" in http.post("/sign-in", data=form, follow_redirects=True).text
+    assert subprocess.run(health_check, env=agent.env).returncode == 0
 
 
 def test_every_value_reaches_a_real_broker_without_flooding_the_screen(agent, kafka):

@@ -72,6 +72,9 @@ class RationedWriter:
     def send(self, batches: Sequence[SpooledBatch]) -> Iterator[DeliveryResult]:
         return self._writer.send(batches)
 
+    def probe(self) -> Fault | None:
+        return self._writer.probe()
+
     def close(self) -> None:
         self._writer.close()
 

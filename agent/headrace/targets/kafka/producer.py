@@ -1,5 +1,6 @@
 """One idempotent producer, and waiting on it."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ _QUEUE_BYTES = 16 * 2**20
 _ANY_PARTITION, _NOW = -1, 0
 _PATIENCE = 2.0
 _SILENCE = 20.0
+_PROBE_AFTER = 30.0
 # A record is stamped when it is queued, and a broker may expire one with an old stamp at once. After this long the
 # producer is given up, and its records are queued afresh from the spool.
 _LONGEST_WAIT = 900.0
@@ -70,6 +72,7 @@ class TopicProducer:
         properties = producer_properties(self._kafka, set_bytes) | (meter.properties() if meter else {})
         self._producer = self._kafka.open(Producer, properties)
         self._await_topic()
+        self._answered_at = time.monotonic()
 
     def queue(self, spooled: SpooledBatch, records: Iterator[Record], room: int) -> int:
         """Takes records until they run out or `room` bytes are used, and returns the room that is left."""
@@ -97,6 +100,17 @@ class TopicProducer:
         oversized, self._oversized = self._oversized, []
         return oversized
 
+    def probe(self) -> Fault | None:
+        """The broker is asked only after an error or a long silence. Heartbeats keep a link busier than that."""
+        self.serve_events()
+        if not self._kafka.last_error and time.monotonic() < self._answered_at + _PROBE_AFTER:
+            return None
+        if fault := self._diagnose():
+            self._answered_at = -math.inf
+        else:
+            self._answered_at, self._kafka.last_error = time.monotonic(), ""
+        return fault
+
     def close(self) -> None:
         self._producer.purge()
         with suppress(Fault), self._explained():  # a fatal error, which is why it is being closed
@@ -110,7 +124,7 @@ class TopicProducer:
                 self._report_delay(time.monotonic() - started)
         if failure := self._kafka.fatal or self._failure:
             raise self._kafka.explain(failure)
-        self._kafka.last_error = ""
+        self._answered_at, self._kafka.last_error = time.monotonic(), ""
 
     def _note_failure(self, spooled: SpooledBatch, error: KafkaError | None, message: Message) -> None:
         if error and error.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE):

@@ -79,6 +79,9 @@ class KafkaWriter:
                     room = planned = min(self._flight_size.flight_bytes, self.largest_flight)
                     started = time.monotonic()
 
+    def probe(self) -> Fault | None:
+        return self._producer.probe()
+
     def serve_events(self, wait: float = 0) -> None:
         self._producer.serve_events(wait)
 

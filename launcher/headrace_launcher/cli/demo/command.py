@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -21,21 +21,22 @@ from headrace.base.text import counted
 from headrace.config.documents import Place, validate
 from headrace.errors import ConfigError, Fault
 from headrace.site_config.load import Configuration, load
-from headrace.site_config.model import WebSettings
+from headrace.site_config.model import AgentSettings, WebSettings
 from headrace.targets.settings import KafkaTarget
 from headrace_launcher.cli.assembly import running_agent
 from headrace_launcher.cli.demo.arrivals import Arrivals
 from headrace_launcher.cli.demo.wind_farm import HISTORY, TURBINES, ZONE, WindFarm, connector_settings
 from headrace_launcher.runtime.agent import Agent
 from headrace_launcher.runtime.console_password import Password
-from headrace_launcher.runtime.data_folder import DataFolder
+from headrace_launcher.runtime.data_folder import DEMO_PREFIX, DataFolder
 from headrace_launcher.runtime.delivery import MAX_FAILURES
 from headrace_launcher.runtime.log import start_agent_log
 from headrace_launcher.runtime.reload import following_edits
 from headrace_launcher.runtime.signals import stop_requests
 from headrace_launcher.terminal import output
 from headrace_launcher.terminal.log_tail import TAIL
-from headrace_launcher.web.socket import listen, local_address
+from headrace_launcher.web.socket import is_exposed, listen, local_address
+from headrace_launcher.web.tls import tls_for
 from headrace_proto.v1.source_pb2 import STATE_CONFIG_FAULT
 
 ALIAS = "wind-farm"
@@ -48,15 +49,15 @@ _LAST_VALUES_WAIT = 15.0
 _LAST_VALUES_WAIT_WHEN_STOPPED = 2.0
 
 
-def run_demo(brokers: str | None, topic: str, seconds: float | None, port: int | None) -> None:
+def run_demo(brokers: str | None, topic: str, seconds: float | None, host: str, port: int | None) -> None:
     # Nothing that is set up for a real agent may reach the demo or its children.
     for name in [name for name in os.environ if name.upper().startswith(("HEADRACE_", "KAFKA_"))]:
         del os.environ[name]
     _start_log()
     with stop_requests() as stop, ExitStack() as stack:
-        listener = stack.enter_context(_listen(port))
+        listener = stack.enter_context(_listen(host, port))
         address = stack.enter_context(_embedded_broker(topic)) if brokers is None else brokers
-        place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-demo-")))
+        place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=DEMO_PREFIX)))
         # Tells this run's values from those that earlier demos left in the topic.
         device = f"demo-{secrets.token_hex(4)}"
         configuration = _configure(place, device, address, topic)
@@ -64,7 +65,7 @@ def run_demo(brokers: str | None, topic: str, seconds: float | None, port: int |
         farm = stack.enter_context(closing(WindFarm(place / "wind-farm.db", history_end)))
         folder = DataFolder(configuration.agent.data_dir)
         stack.enter_context(folder.claimed())
-        invitation = _invitation(listener, Password(folder.path))
+        invitation = _invitation(listener, configuration.agent)
         _introduce(f"{'an embedded broker' if brokers is None else 'the broker'} at {address}", topic, invitation)
         agent = stack.enter_context(running_agent(configuration, folder, listener))
         stack.enter_context(following_edits(agent, start_agent_log))
@@ -124,14 +125,14 @@ def _step(agent: Agent, arrivals: Arrivals) -> None:
             raise Fault(child.trouble)
 
 
-def _listen(port: int | None) -> socket.socket:
-    usual = WebSettings()
+def _listen(host: str, port: int | None) -> socket.socket:
+    if port is None:
+        with suppress(Fault):
+            return listen(host, WebSettings().port)
     try:
-        return listen(usual.host, usual.port if port is None else port)
+        return listen(host, port or 0)
     except Fault as fault:
-        if port is not None:
-            raise Fault(fault.reason, "Give another --port; 0 takes any free port.") from None
-        return listen(usual.host, 0)
+        raise Fault(fault.reason, "Give another --port or --host; port 0 takes any free port.") from None
 
 
 @contextmanager
@@ -155,11 +156,14 @@ def _configure(place: Path, device: str, brokers: str, topic: str) -> Configurat
     return load(place / "agent.json", {})
 
 
-def _invitation(listener: socket.socket, kept: Password) -> str:
+def _invitation(listener: socket.socket, agent: AgentSettings) -> str:
     """Output that is not a terminal may be a log, and so gets no password."""
+    address, kept = local_address(listener), Password(agent.data_dir)
+    if is_exposed(listener.getsockname()[0]):
+        address = address._replace(fingerprint=tls_for(agent.web, agent.data_dir).fingerprint)
     password = kept.reset()
     how = f"password {password}" if sys.stdout.isatty() else f"with the password in {kept.file}"
-    return f"Console {local_address(listener).url}  {how}"
+    return f"Console {address.url}  {how}"
 
 
 def _introduce(broker: str, topic: str, invitation: str) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from headrace.base.text import counted, duration
 from headrace_launcher.runtime.status import Report
 from headrace_launcher.runtime.trends import Trends
+from headrace_launcher.terminal.backlog import how_to_retry
 from headrace_launcher.web.console.html import url
 
 _SEVERITIES = ["fault", "warning", "note"]
@@ -47,6 +48,8 @@ def _of_spool(report: Report, trends: Trends) -> Iterator[Alert]:
     if not spool["running"]:
         if spool["reason"]:
             yield Alert("fault", spool["reason"], "It will be started again. Until then the sources wait.", "Spool")
+        else:
+            yield Alert("warning", "It is starting. Until then nothing is delivered.", "", "Spool")
         return
     for warning in spool["warnings"]:
         yield Alert("warning", warning["reason"], warning["remedy"], "Spool")
@@ -59,10 +62,11 @@ def _of_spool(report: Report, trends: Trends) -> Iterator[Alert]:
 
 def _of_source(source: Report, trends: Trends) -> Iterator[Alert]:
     alias, state = source["name"], source["state"]
-    href = url("/source", alias=alias)
+    href, severity = url("/source", alias=alias), "fault" if state.endswith("Fault") else "warning"
     if source["reason"] and state != "Stopped":
-        severity = {"Running": "note", "Connecting": "warning"}.get(state, "fault")
         yield Alert(severity, source["reason"], source["remedy"], alias, href)
+    elif state not in ("Running", "Stopped"):
+        yield Alert(severity, "It has not been reached yet.", "", alias, href)
     elif state == "Running" and (rhythm := trends.rhythms.get(alias)) and (silence := rhythm.silence):
         reason = f"No new row for {duration(silence.seconds)}. One usually comes within {duration(silence.usual_gap)}."
         yield Alert("warning", reason, "The source answers, so check whatever writes to it.", alias, href)
@@ -76,7 +80,8 @@ def _of_source(source: Report, trends: Trends) -> Iterator[Alert]:
 def _of_target(target: Report) -> Iterator[Alert]:
     name = target["name"]
     if target["reason"]:
-        yield Alert("fault", target["reason"], target["remedy"], name, "/targets")
+        severity = "warning" if target["state"] == "Removed" else "fault"
+        yield Alert(severity, target["reason"], target["remedy"], name, "/targets")
     if count := target["setAsideValues"]:
         reason = f"{counted(count, 'value')} set aside. {target['setAsideReason']}"
-        yield Alert("warning", reason, f"Mend the cause, then run `headrace spool retry {name}`.", name, "/targets")
+        yield Alert("warning", reason, how_to_retry(name), name, "/targets")

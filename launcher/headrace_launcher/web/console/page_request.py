@@ -14,7 +14,7 @@ from headrace.errors import Fault
 from headrace_launcher.runtime.agent import Agent
 from headrace_launcher.runtime.points.api import Points
 from headrace_launcher.runtime.status import Report
-from headrace_launcher.web.console.html import TEMPLATES, url
+from headrace_launcher.web.console.html import CONFIG_FILE, TEMPLATES, url
 from headrace_launcher.web.console.sessions import Session
 
 Kept = TypeVar("Kept")
@@ -82,6 +82,7 @@ class PageRequest:
             "signed_in": self.session is not None,
             "take_flashes": self._take_flashes,
         }
+        CONFIG_FILE.set(str(self.agent.configuration.file) if self.session else "")
         page = await run_in_threadpool(lambda: TEMPLATES.get_template(template).render(given | context))
         return HTMLResponse(page.encode(errors="replace"), status)
 

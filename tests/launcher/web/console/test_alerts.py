@@ -20,7 +20,7 @@ def test_rates_survive_a_restart_and_a_filling_spool_and_a_silent_source_are_ale
         "notes": [],
         "spool": {"running": True, "warnings": [], "heldBytes": 50_000, "maxBytes": 650_000},
         "sources": [{"name": "plant", "state": "Running", "reason": "", "findings": [], "tables": []}],
-        "targets": [{"name": "out", "reason": "Down", "remedy": "", "lagSeconds": 50, "setAsideValues": 0}],
+        "targets": [{"name": "out", "state": "Failing", "reason": "Down", "remedy": "", "lagSeconds": 50, "setAsideValues": 0}],
     }
     assert [alert[:2] for alert in alerts_of(report, trends)] == [
         ("fault", "Down"),

@@ -24,7 +24,7 @@ def shown(handler, set_aside, only_pushed=False):
         "sources": [{"name": "plant", "state": "Running", "reason": "", "tables": []}],
         "targets": [{"name": name, "setAsideValues": count} for name, count in set_aside.items()],
     }
-    configuration = SimpleNamespace(sources={"plant": SimpleNamespace(targets=["cloud"])}, disabled=[])
+    configuration = SimpleNamespace(sources={"plant": SimpleNamespace(targets=["cloud"])}, disabled=[], file="agent.json")
     agent = SimpleNamespace(configuration=configuration, report=lambda: report, web=SimpleNamespace(report=dict))
     console = Console(agent, SimpleNamespace(site_name="north", calendars=answer), None)
     request = Request({"type": "http", "path": "/", "headers": [], "query_string": b"alias=plant&table=1"})
@@ -34,7 +34,7 @@ def shown(handler, set_aside, only_pushed=False):
 def test_values_that_its_own_target_refused_are_counted_beside_delivered(handler):
     page = shown(handler, {"cloud": 1200, "other": 7})
     assert "It refused 1,200 values" in page
-    assert "headrace spool retry cloud" in page
+    assert "headrace spool --config agent.json retry cloud" in page
     assert "It refused" not in shown(handler, {"cloud": 0, "other": 7})
 
 

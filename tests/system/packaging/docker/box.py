@@ -6,8 +6,10 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 from testcontainers.compose import DockerCompose
 
+from tests.support.console import token_in
 from tests.support.databases import PASSWORD
 from tests.support.kafka import POM, fetched_jars, read_topic
 from tests.support.samples import PLANT, SAMPLES, readings
@@ -32,6 +34,20 @@ class Box:
         """What `docker inspect` says of the agent."""
         identifier = self.compose("ps", "--all", "--quiet", "agent").strip()
         return json.loads(output_of(["docker", "inspect", identifier]))[0]
+
+    def overview(self, url, password):
+        """The console's first page, from the box itself."""
+        with httpx.Client(base_url=url, verify=False, trust_env=False, timeout=60) as http:
+            form = {"csrf": token_in(http.get("/sign-in")), "password": password}
+            return http.post("/sign-in", data=form, follow_redirects=True).text
+
+    def demo_overview(self, port):
+        """By the steps of docs/operating/docker.md."""
+        assert self.container()["HostConfig"]["PortBindings"] == {f"{port}/tcp": [{"HostIp": LOOPBACK, "HostPort": port}]}
+        assert f"Console https://{LOOPBACK}:{port} " in self.log()
+        password = self.compose("exec", "agent", "sh", "-c", "cat /tmp/headrace-demo-*/data/console-password").strip()
+        assert password not in self.log()
+        return self.overview(f"https://{LOOPBACK}:{port}", password)
 
     def set_up_from_samples(self):
         """The steps of docs/operating/docker.md."""

@@ -1,13 +1,13 @@
 """The image, run by the project's own docker-compose.yml."""
 
 import json
+import os
 import shutil
 
 import httpx
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from tests.support.console import token_in
 from tests.support.samples import PLANT_READINGS, SAMPLES, reading
 from tests.support.waiting import wait_until
 from tests.system.packaging.docker.box import DB_PASSWORD, TOPIC, plant_around
@@ -43,7 +43,7 @@ def test_a_fresh_clone_shows_data_flowing_each_time_it_is_started(box):
         box.compose("up", "--wait", "--force-recreate")
         wait_until(lambda: DEMO_VALUE in box.log(), 60, "the demo's first value")
         assert box.container()["State"]["Health"]["Status"] == "healthy"
-        assert not box.container()["HostConfig"]["PortBindings"]
+        assert "wind-farm" in box.demo_overview(os.environ["DEMO_PORT"])
         assert_stops_cleanly(box)
 
 
@@ -56,9 +56,7 @@ def test_a_box_can_begin_empty_with_its_console(box):
         shown = json.loads(box.compose("exec", "agent", "headrace", "console", "--json"))
         passwords.add(shown["password"])
         assert shown["password"] not in box.log()
-        with httpx.Client(base_url=shown["url"], verify=False, trust_env=False, timeout=60) as http:
-            form = {"csrf": token_in(http.get("/sign-in")), "password": shown["password"]}
-            assert "No source yet" in http.post("/sign-in", data=form, follow_redirects=True).text
+        assert "No source yet" in box.overview(shown["url"], shown["password"])
     box.compose("exec", "agent", "test", "-w", "/data/config/agent.json")
     assert len(passwords) == 1
 
@@ -69,6 +67,8 @@ def test_rows_reach_the_broker_and_a_new_container_sends_only_new_ones(box, plan
     assert "plant" in box.compose("exec", "agent", "headrace", "status")
     assert "plant" in box.compose("exec", "agent", "headrace", "check")
     assert DB_PASSWORD not in box.log()
+    with pytest.raises(httpx.TransportError):
+        httpx.get(f"http://127.0.0.1:{os.environ['DEMO_PORT']}/healthz", trust_env=False)
     assert_stops_cleanly(box)
 
     plant.execute("INSERT INTO alarms VALUES ('2025-08-01 02:00', 'T2', 'Stopped', 7)")

@@ -33,5 +33,6 @@ def test_the_demos_values_reach_postgresql_through_two_workers(monkeypatch, box)
     wait_until(lambda: int(query(live)), 120, "live values to land")
     assert int(query("SELECT count(*) FROM headrace.atlas_five_minutes"))
     assert query("SELECT count(*) FROM headrace.set_aside") == "0"
+    assert "wind-farm" in box.demo_overview(os.environ["FULL_DEMO_PORT"])
     box.compose("stop", "ingest")
     assert box.compose("ps", "--all", "--format", "{{.ExitCode}}", "ingest").split() == ["0", "0"]

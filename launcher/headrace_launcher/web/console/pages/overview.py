@@ -9,10 +9,7 @@ from starlette.responses import Response
 from headrace.site_config.load import Configuration
 from headrace_launcher.runtime.status import Report
 from headrace_launcher.runtime.trends import Observation, Rate, Trends
-from headrace_launcher.web.console.alerts import (
-    alerts_of,
-    backlog_age,
-)
+from headrace_launcher.web.console.alerts import alerts_of, backlog_age
 from headrace_launcher.web.console.page_request import PageRequest, Routes
 
 MAX_ALERTS = 50
@@ -54,7 +51,6 @@ def _target(target: Report, configuration: Configuration, trends: Trends) -> Rep
     configured = configuration.targets.get(target["name"])
     return target | {
         "type": configured.type if configured else "",
-        "state": "Removed" if not target["configured"] else "Failing" if target["reason"] else "Working",
         "rate": _rate(trends.targets, target["name"]),
     }
 

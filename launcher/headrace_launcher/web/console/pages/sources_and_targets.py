@@ -10,7 +10,6 @@ from starlette.responses import Response
 from headrace.errors import Fault
 from headrace.site_config.load import Configuration
 from headrace_launcher.runtime.status import Report
-from headrace_launcher.terminal.backlog import BRING_BACK, LEFT_BEHIND
 from headrace_launcher.web.console.forms.config_file import Document, Edit, Section, value_of
 from headrace_launcher.web.console.forms.entry_types import title_of, type_in
 from headrace_launcher.web.console.page_request import PageRequest, Routes
@@ -48,12 +47,7 @@ def _targets(entries: dict[str, Document], report: Report, configuration: Config
     for name in entries | states:
         status = states.get(name, {})
         row = {"name": name, "status": status, "reason": status.get("reason"), "remedy": status.get("remedy")}
-        if status and not status["configured"]:
-            row |= {"state": "Removed", "reason": LEFT_BEHIND, "remedy": BRING_BACK}
-        elif name not in configuration.targets:
-            row["state"] = "Not in force"
-        else:
-            row["state"] = "Fault" if row["reason"] else "Working" if status else "Starting"
+        row["state"] = status.get("state", "Starting" if name in configuration.targets else "Not in force")
         last = status.get("lastDelivery")
         row["age"] = max(0, time.time() - last / 1e6) if last else None
         row["type"] = title_of("targets", type_in(entries[name])).name if name in entries else ""

@@ -50,7 +50,7 @@ export async function ask(address, options = {}, lost = LOST) {
   return response;
 }
 
-/** Changes only what differs, so focus, scrolling, open details and typed text stay. Ids tell siblings apart. */
+/** Changes only what differs, so focus, scrolling, selection, open details and typed text stay. Ids tell siblings apart. */
 export function swap(element, html) {
   const fresh = document.createElement("template");
   fresh.innerHTML = html;
@@ -106,11 +106,6 @@ function merge(old, fresh) {
   if (!old.hasAttribute("data-live")) mergeChildren(old, fresh);
 }
 
-function holdsSelection(element) {
-  const selection = getSelection();
-  return !selection.isCollapsed && selection.containsNode(element, true);
-}
-
 const followed = new WeakSet();
 const pause = (seconds) => new Promise((resume) => setTimeout(resume, seconds * 1000));
 const textOf = async (response) => (await response?.text().catch(() => tell(LOST))) ?? null;
@@ -124,7 +119,7 @@ async function follow(element) {
       const address = element.dataset.live;
       const html = await textOf(await ask(address, { signal: AbortSignal.timeout(PATIENCE) }));
       element.classList.toggle("stale", html === null);
-      if (html !== null && address === element.dataset.live && !holdsSelection(element)) swap(element, html);
+      if (html !== null && address === element.dataset.live) swap(element, html);
     }
     await rest();
   }
