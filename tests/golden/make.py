@@ -359,6 +359,52 @@ def fingerprints(agent):
     (FROZEN / "fingerprints.json").write_text(f"{{\n{lines}\n}}\n")
 
 
+def late(agent):
+    """First loads of several pages, which this release called late, and then rows that really are.
+
+    It did so only for a table with a row in the last hour, whose load had to wait for another's.
+    """
+    plant, columns = agent.folder / "plant.db", [f"c{number}" for number in range(40)]
+
+    def insert(table, last, step, count):
+        execute(
+            plant,
+            f"""WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < {count})
+            INSERT INTO {table} (ts) SELECT datetime('{last}', (-i * {step}) || ' seconds') FROM n""",
+        )
+
+    def read(clock, *tables):
+        set_clock(agent, clock)
+        source = sql_source(timeseries=[mapping(table, columns) for table in tables], backFillPeriod=600)
+        agent.configure({"plant": source}, {})
+        process = agent.start()
+        wait_until(
+            lambda: sum(each["last_pass"] > micros(clock) for each in progress(agent, "plant")) == len(tables), 300
+        )
+        stop(process)
+
+    at_first = "first", "dense", "sparse", "small"
+    later = *at_first, "first_added", "added"
+    for table in later:
+        execute(plant, f"CREATE TABLE {table} (ts TEXT, {', '.join(f'{name} INTEGER' for name in columns)})")
+    execute(plant, "CREATE INDEX by_time ON sparse (ts)")
+    insert("dense", "2025-11-05 12:50:00", 30, 6000)  # more a day than are listed
+    insert("sparse", "2025-11-05 12:50:00", 600, 5000)  # across the repeated hour
+    insert("added", "2025-11-20 12:50:00", 600, 4000)
+    insert("first", "2025-11-05 12:50:00", 600, 3000)
+    insert("first_added", "2025-11-20 12:50:00", 600, 3000)
+    insert("small", "2025-11-05 12:50:00", 86400, 4)
+    read("2025-11-05 12:00", *at_first)
+    insert("dense", "2025-10-20 12:00:00", 60, 2)
+    insert("sparse", "2025-10-28 12:05:00", 600, 3)
+    insert("small", "2025-11-03 11:00:00", 60, 300)  # a gap that is filled
+    read("2025-11-05 12:20", *at_first)
+    read("2025-11-20 12:00", *later)
+    insert("added", "2025-11-10 12:05:00", 600, 1)
+    read("2025-11-20 13:00", *later)
+    pack(agent, "late")
+
+
 def new_agent(name, program):
     agent = Agent(WORK / name, program)
     agent.env["PYTHONPATH"] = str(WORK)
@@ -408,7 +454,9 @@ def pack(agent, name):
 
 
 def main(checkout, *names):
-    makers = {each.__name__: each for each in (fingerprints, plant, recovering, feeds, exports, historian, opcua, cloud)}
+    makers = {
+        each.__name__: each for each in (fingerprints, plant, recovering, feeds, exports, historian, opcua, cloud, late)
+    }
     FROZEN.mkdir(exist_ok=True)
     for name in names or makers:
         WORK.mkdir()

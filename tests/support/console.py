@@ -1,5 +1,7 @@
 """A real agent's console, by httpx and by Chromium."""
 
+import csv
+import io
 import json
 import re
 from contextlib import contextmanager, suppress
@@ -27,6 +29,10 @@ def fill(page, fields):
     for label, text in fields.items():
         box(page, label).fill(text)
         box(page, label).blur()
+
+
+def csv_rows(content):
+    return list(csv.reader(io.StringIO(content.decode("utf-8-sig"))))
 
 
 class Console:

@@ -2,7 +2,7 @@
 
 import errno
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -13,6 +13,9 @@ from headrace.errors import Fault
 
 # What a full disk causes besides SQLITE_FULL. A quota is reported as a failed write.
 _NO_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_WRITE)
+
+Change = str | Callable[[sqlite3.Connection], None]
+"""A statement, or what cannot be said in one."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,12 @@ def open_store(file: Path | None, stored: Format) -> sqlite3.Connection:
     return connection
 
 
-def migrate(connection: sqlite3.Connection, steps: Sequence[Sequence[str]]) -> None:
-    """`steps` has the statements that lead from each version to the next. The caller holds a transaction."""
+def migrate(connection: sqlite3.Connection, steps: Sequence[Sequence[Change]]) -> None:
+    """`steps` has the changes that lead from each version to the next. The caller holds a transaction."""
     (version,) = connection.execute("PRAGMA user_version").fetchone()
-    for reached, statements in enumerate(steps[version - 1 :], version + 1):
-        for statement in (*statements, f"PRAGMA user_version = {reached}"):
-            connection.execute(statement)
+    for reached, changes in enumerate(steps[version - 1 :], version + 1):
+        for change in (*changes, f"PRAGMA user_version = {reached}"):
+            connection.execute(change) if isinstance(change, str) else change(connection)
 
 
 def connect_as(file: Path, how: str) -> sqlite3.Connection:

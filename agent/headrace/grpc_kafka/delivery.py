@@ -31,7 +31,9 @@ log = logging.getLogger(__name__)
 
 
 class TargetWorker:
-    def __init__(self, name: str, settings: TargetSettings, site_name: str, spool: Spool, progress: Progress = NONE_YET) -> None:
+    def __init__(
+        self, name: str, settings: TargetSettings, site_name: str, spool: Spool, progress: Progress = NONE_YET
+    ) -> None:
         self._name = name
         self._settings = settings
         self._site_name = site_name

@@ -61,6 +61,8 @@ def main() -> None:
     deadline = time.monotonic() + STOP_GRACE / 2
     for worker in workers.values():
         worker.stop()
+    # Now too, since waiting for a target that is down takes most of the time before the process is killed.
+    progress_file.leave({name: worker.progress for name, worker in workers.items()})
     for worker in workers.values():
         worker.thread.join(max(0, deadline - time.monotonic()))
     progress_file.leave({name: worker.progress for name, worker in workers.items()})

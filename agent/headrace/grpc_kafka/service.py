@@ -24,7 +24,7 @@ from headrace_proto.v1.spool_pb2_grpc import SpoolServiceServicer
 def _gone(name: str) -> Fault:
     return Fault(
         "This target has left the configuration, and batches still wait for it",
-        f"Add a target of this name again to have them delivered, or discard them with {command('spool release', name)}.",
+        f"Add a target of this name again to deliver them, or discard them with {command('spool release', name)}.",
     )
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
+from headrace.base.clock import wall_clock
 from headrace.connector.rows import BEGINNING, END
 from headrace.connector.time_parser import TIME_SETTINGS, TimeParser
-from headrace.ledger.store.daily_counts import DailyCounts
+from headrace.ledger.store.daily_counts import DailyCounts, instants_of
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.receipts import Receipts
 from headrace.ledger.store.state import TableState
@@ -40,35 +41,41 @@ def _fill(calendar: Calendar, file: LedgerFile, state: TableState, request: Cale
         setattr(calendar.totals, field.name, sum(getattr(figures, field.name) for figures in counts.values()))
     if counts:
         calendar.first_day, calendar.last_day = min(counts), max(counts)
-        calendar.empty_days = calendar.last_day - calendar.first_day + 1 - len(counts)
-    calendar.set_aside = sum(count for count, _ in state.stats.set_aside.values())
-    calendar.set_aside_rows.extend(state.stats.set_aside_rows)
+    # A row that states its offset may be a day ahead of the table's clock.
+    tomorrow = zone.local_time(wall_clock()) // DAY + 1
+    if past := [day for day in counts if day <= tomorrow]:
+        calendar.last_past_day = max(past)
+        calendar.empty_days = calendar.last_past_day - calendar.first_day + 1 - len(past)
+    calendar.future = sum(figures.sent + figures.waiting for day, figures in counts.items() if day > tomorrow)
+    stats, gone = state.stats, state.gone
+    calendar.outstanding, calendar.outstanding_at = sum(stats.outstanding.values()), stats.outstanding_at
+    calendar.has_unretracted = bool(stats.unretracted or gone.unconfirmed or gone.void or state.mapping.names_moved)
+    calendar.set_aside = sum(count for count, _ in stats.set_aside.values())
+    calendar.set_aside_rows.extend(stats.set_aside_rows)
     calendar.verified_at, calendar.whole_verified_at = scan.ended_at, scan.whole_ended_at
     reached = scan.reached if scan.ended_at else scan.done_from
     if BEGINNING < reached < END:
-        calendar.verified_from = _instant(zone, reached)
+        calendar.verified_from = reached - zone.offset(reached)
     spans = _days_under_way([*state.backlog.lost_ranges, *Receipts(file).under_way(state.id)], zone)
     under_way = {day for day in counts for first, last in spans if first <= day <= last}
     calendar.under_way = sum(counts[day].sent for day in under_way)
     asked = range(request.first_day, request.first_day + request.day_count)
     calendar.rows_asked_for = sum(figures.sent + figures.waiting for day, figures in counts.items() if day in asked)
-    for day in islice(_listed(asked, counts, request), MOST_DAYS):
-        start, end = _instant(zone, day * DAY), _instant(zone, (day + 1) * DAY) - 1
-        calendar.days.add(day=day, start=start, end=end, figures=counts.get(day), under_way=day in under_way)
+    for day in islice(_listed(asked, counts, past, request), MOST_DAYS):
+        listed = calendar.days.add(day=day, figures=counts.get(day), under_way=day in under_way)
+        (listed.start, listed.end), listed.outstanding = instants_of(day, zone), stats.outstanding.get(day, 0)
 
 
-def _listed(asked: range, counts: Mapping[int, Figures], request: CalendarsRequest) -> Iterable[int]:
+def _listed(
+    asked: range, counts: Mapping[int, Figures], past: Sequence[int], request: CalendarsRequest
+) -> Iterable[int]:
     if request.having:
         name = Figure.Name(request.having).removeprefix("FIGURE_").lower()
         return sorted((day for day, figures in counts.items() if day in asked and getattr(figures, name)), reverse=True)
     if request.only_empty:
-        between = range(max(asked.start, min(counts, default=0)), min(asked.stop, max(counts, default=0)))
+        between = range(max(asked.start, min(past, default=0)), min(asked.stop, max(past, default=0)))
         return (day for day in reversed(between) if day not in counts)
     return asked
-
-
-def _instant(zone: Zone, local_time: int) -> int:
-    return local_time - zone.offset(local_time)
 
 
 def _days_under_way(instants: Sequence[Range], zone: Zone) -> list[Range]:

@@ -31,7 +31,6 @@ from headrace.ledger.jobs.recover import resend_lost
 from headrace.ledger.jobs.withdraw import withdraw
 from headrace.ledger.source import Result, Step, Steps
 from headrace.ledger.table import TableLedger
-from headrace.timestamps.ranges import Range
 from headrace.timestamps.results import END_OF_TIME, FIRST_TIME
 from headrace.timestamps.units import DAY
 from headrace_proto.v1.source_pb2 import (
@@ -108,9 +107,8 @@ def _chosen(session: Session, number: int) -> tuple[list[ScheduledTable], list[B
 
 def verify(session: Session, request: VerifyRequest) -> Steps[VerifyResponse]:
     response, (tables, broken) = VerifyResponse(), _chosen(session, request.table)
-    instants = (request.start, request.end) if request.HasField("start") else None
     for table in tables:
-        outcome = yield from _attempt(table, partial(_verify, table, instants))
+        outcome = yield from _attempt(table, partial(_verify, table, request))
         name = table.ledger.shape.origin
         response.tables.append(
             Tally(name=name, findings=[as_finding(outcome)]) if isinstance(outcome, Fault) else outcome
@@ -119,11 +117,15 @@ def verify(session: Session, request: VerifyRequest) -> Steps[VerifyResponse]:
     return response
 
 
-def _verify(table: ScheduledTable, instants: Range | None) -> Steps[Tally]:
+def _verify(table: ScheduledTable, request: VerifyRequest) -> Steps[Tally]:
+    instants = (request.start, request.end) if request.HasField("start") else None
     poller, ledger = table.poller, table.ledger
     can_send = poller.caught_up and ledger.source.outbox.has_room(LANE_LIVE)
-    tally, aside = yield from verify_resend.verify(ledger, poller.recheck() if can_send else None, instants)
-    none_readable = tally.set_aside == tally.in_source and aside.blames_settings(ledger.start == BEGINNING)
+    catch_up = poller.recheck() if can_send else None
+    tally, aside = yield from verify_resend.verify(ledger, catch_up, instants, request.with_set_aside)
+    none_readable = (
+        not instants and tally.set_aside == tally.in_source and aside.blames_settings(ledger.start == BEGINNING)
+    )
     tally.findings.extend(
         [*of_set_aside(aside.summary(), none_readable, ledger.shape.timestamp_setting), *of_stranded(ledger)]
     )
@@ -135,8 +137,9 @@ def _verify(table: ScheduledTable, instants: Range | None) -> Steps[Tally]:
 def resend(session: Session, request: ResendRequest) -> Steps[ResendResponse]:
     response, (tables, broken) = ResendResponse(), _chosen(session, request.table)
     faults = [(table.name, table.fault) for table in broken]
+    send = verify_resend.send_outstanding if request.only_outstanding else verify_resend.resend
     for table in tables:
-        outcome = yield from _attempt(table, partial(verify_resend.resend, table.ledger, request.start, request.end))
+        outcome = yield from _attempt(table, partial(send, table.ledger, request.start, request.end))
         if isinstance(outcome, Fault):
             faults.append((table.ledger.shape.origin, outcome))
         else:

@@ -1,9 +1,8 @@
 """What the host tells users about its tables."""
 
-import shlex
 from collections.abc import Mapping
 
-from headrace.base.text import counted
+from headrace.base.text import command, counted, shell_word
 from headrace.connector.contract import BrokenTable, Note, Table
 from headrace.connector.rows import BEGINNING
 from headrace.errors import Fault
@@ -96,17 +95,20 @@ def of_unconfirmed(ledger: TableLedger, as_fault: bool) -> list[Finding]:
     if not (rows := ledger.state.gone.unconfirmed):
         return []
     reason = f"{counted(rows, 'row')} were deleted, which is too many to retract without confirmation"
-    command = f"headrace retract {shlex.quote(ledger.source.header.source)} --deleted"
-    remedy = f"If that was meant, run `{command}`. If not, put the rows back: consumers still have them."
+    confirm = f"`headrace retract {shell_word(ledger.source.header.source)} --deleted`"
+    remedy = f"If that was meant, run {confirm}. If not, put the rows back: consumers still have them."
     return [as_finding(Fault(reason, remedy)) if as_fault else of_note(Note(reason, remedy, warning=True))]
 
 
 def of_withdrawals(ledger: TableLedger) -> list[Finding]:
+    alias = ledger.source.header.source
     return [
         of_note(
             Note(
                 f"{each.pattern} was retracted by hand from {iso(each.first)} to {iso(each.last)}, and is still mapped",
-                "Consumers lack those values. `headrace resend` with that range sends them again.",
+                "Consumers lack those values. To send them again, run "
+                + command(f"resend --from {iso(each.first)} --to {iso(each.last)}", alias)
+                + ".",
                 warning=True,
             )
         )
@@ -138,6 +140,7 @@ def table_status(table: ScheduledTable, is_once: bool = False) -> TableStatus:
         name=ledger.shape.origin,
         findings=findings,
         rows_read=ledger.rows_fetched,
+        rows_revised=ledger.days.revised,
         values_sent=ledger.batcher.values_sent,
         rows_waiting=sum(hour.rows for hour in ledger.waiting.hours) + sum(ledger.unnamed.counts.values()),
         rows_set_aside=sum(count for count, _ in state.stats.set_aside.values()),

@@ -182,6 +182,7 @@ class Comparer:
         order = difference.rows[self._shape.order_column] if self._shape.messages and self._shape.order_column else ()
         for group, candidates in known.items():
             pairing = self._pairing(group, seen[group], candidates, since, order)
+            difference.still_gone += pairing.gone
             if group[0] in overtaken:
                 difference.same += [(row.row, entry) for row, entry in pairing.pairs if row.equals(entry)]
                 continue
@@ -192,7 +193,6 @@ class Comparer:
                 kind.append((row.row, entry))
             new += [row.row for row in pairing.rows]
             difference.vanished += pairing.present
-            difference.still_gone += pairing.gone
         difference.new = sorted(new)
 
     def fingerprints(self, rows: Rows, entries: Iterable[Entry]) -> dict[int, Sequence[int | None]]:

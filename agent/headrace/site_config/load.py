@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -155,7 +156,7 @@ def _load(file: Path, environ: Mapping[str, str]) -> Configuration:
     document = read_document(file)
     inside_config = []
     for keys, text in overrides(environ):
-        if len(keys) > 3 and (keys[0].casefold(), keys[2].casefold()) == ("sources", "config"):
+        if _is_inside_config(keys):
             inside_config.append((keys[1], keys[3:], text))
         else:
             override(document, keys, text)
@@ -232,10 +233,30 @@ def _source(
     except ConfigError as error:
         raise place.below("type").error(error.reason, error.remedy) from None
     settings = with_identity(validate(model, entry.config, config_place), entry.config, agent.pulse, config_place)
-    records = settings.records_file() or agent.data_dir / "sources" / f"{quote(alias, safe='')}.db"
+    records = settings.records_file() or usual_ledger(agent, alias)
     # A variable's name marks a secret too, as in "Server=db;Pwd=${{ DB_PASSWORD }}".
     secrets = tuple(secrets_in(filled | {"environment": variables_in([given, config], place, environ)}))
     return Source(alias, entry, settings, config_place.file, _chosen_targets(entry, agent, place), records, secrets)
+
+
+def as_if_enabled(configuration: Configuration, alias: str, environ: Mapping[str, str] = os.environ) -> Source:
+    """A disabled source. Nothing has checked its settings, so this may raise a `ConfigError`."""
+    agent, place = configuration.agent, Place(configuration.file).below("sources", alias)
+    given = deepcopy(agent.sources[alias])
+    given[key_in(given, "enabled")] = True
+    inside = ((keys, text) for keys, text in overrides(environ) if _is_inside_config(keys))
+    own = [(keys[3:], text) for keys, text in inside if overridden_key(agent.sources, keys[1]) == alias]
+    source = _source(alias, given, agent, place, own, environ)
+    assert source
+    return source
+
+
+def usual_ledger(agent: AgentSettings, alias: str) -> Path:
+    return agent.data_dir / "sources" / f"{quote(alias, safe='')}.db"
+
+
+def _is_inside_config(keys: list[str]) -> bool:
+    return len(keys) > 3 and (keys[0].casefold(), keys[2].casefold()) == ("sources", "config")
 
 
 def _chosen_targets(entry: SourceEntry, agent: AgentSettings, place: Place) -> list[str]:

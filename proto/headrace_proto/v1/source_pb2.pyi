@@ -239,6 +239,7 @@ class TableStatus(_message.Message):
     REQUEST_ROWS_FIELD_NUMBER: _builtins.int
     TABLE_FIELD_NUMBER: _builtins.int
     HAS_WORK_FIELD_NUMBER: _builtins.int
+    ROWS_REVISED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     rows_read: _builtins.int
     values_sent: _builtins.int
@@ -259,6 +260,8 @@ class TableStatus(_message.Message):
     """As in Calendar."""
     has_work: _builtins.bool
     """A full scan, or what follows from one, is due or under way, or some batch of the source is not yet in the spool."""
+    rows_revised: _builtins.int
+    """Rows that were found to be late, changed or deleted."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]: ...
     def __init__(
@@ -277,10 +280,11 @@ class TableStatus(_message.Message):
         request_rows: _builtins.int = ...,
         table: _builtins.int = ...,
         has_work: _builtins.bool = ...,
+        rows_revised: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "has_work", b"has_work", "last_pass", b"last_pass", "name", b"name", "newest", b"newest", "pass_rows", b"pass_rows", "pass_rows_expected", b"pass_rows_expected", "request_rows", b"request_rows", "rows_read", b"rows_read", "rows_set_aside", b"rows_set_aside", "rows_waiting", b"rows_waiting", "table", b"table", "values_sent", b"values_sent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "has_work", b"has_work", "last_pass", b"last_pass", "name", b"name", "newest", b"newest", "pass_rows", b"pass_rows", "pass_rows_expected", b"pass_rows_expected", "request_rows", b"request_rows", "rows_read", b"rows_read", "rows_revised", b"rows_revised", "rows_set_aside", b"rows_set_aside", "rows_waiting", b"rows_waiting", "table", b"table", "values_sent", b"values_sent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -912,6 +916,11 @@ class Calendar(_message.Message):
     UNDER_WAY_FIELD_NUMBER: _builtins.int
     ROWS_ASKED_FOR_FIELD_NUMBER: _builtins.int
     ONLY_PUSHED_FIELD_NUMBER: _builtins.int
+    LAST_PAST_DAY_FIELD_NUMBER: _builtins.int
+    FUTURE_FIELD_NUMBER: _builtins.int
+    OUTSTANDING_FIELD_NUMBER: _builtins.int
+    OUTSTANDING_AT_FIELD_NUMBER: _builtins.int
+    HAS_UNRETRACTED_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     """Its number in the ledger."""
     origin: _builtins.str
@@ -931,13 +940,21 @@ class Calendar(_message.Message):
     whole_verified_at: _builtins.int
     """When a full scan last covered all that `startFrom` asks for."""
     empty_days: _builtins.int
-    """Days without a row between `first_day` and `last_day`."""
+    """Days without a row between `first_day` and `last_past_day`."""
     under_way: _builtins.int
     """Those of `totals.sent` that are of days under way."""
     rows_asked_for: _builtins.int
     """The rows sent or waiting on all the days asked for, listed or not."""
     only_pushed: _builtins.bool
     """The source is known to keep no history, so there is nothing to verify against."""
+    last_past_day: _builtins.int
+    """The last day with a row that is not in the future, and the rows of the days after it."""
+    future: _builtins.int
+    outstanding: _builtins.int
+    """Rows that a Verify has found missing or changed since the last full scan began, and when one last did."""
+    outstanding_at: _builtins.int
+    has_unretracted: _builtins.bool
+    """Consumers are known to hold rows that they should not."""
     @_builtins.property
     def totals(self) -> Global___Figures: ...
     @_builtins.property
@@ -966,21 +983,30 @@ class Calendar(_message.Message):
         under_way: _builtins.int = ...,
         rows_asked_for: _builtins.int = ...,
         only_pushed: _builtins.bool = ...,
+        last_past_day: _builtins.int | None = ...,
+        future: _builtins.int = ...,
+        outstanding: _builtins.int = ...,
+        outstanding_at: _builtins.int = ...,
+        has_unretracted: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_first_day", b"_first_day", "_last_day", b"_last_day", "_verified_from", b"_verified_from", "first_day", b"first_day", "last_day", b"last_day", "totals", b"totals", "verified_from", b"verified_from"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_first_day", b"_first_day", "_last_day", b"_last_day", "_last_past_day", b"_last_past_day", "_verified_from", b"_verified_from", "first_day", b"first_day", "last_day", b"last_day", "last_past_day", b"last_past_day", "totals", b"totals", "verified_from", b"verified_from"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_day", b"_first_day", "_last_day", b"_last_day", "_verified_from", b"_verified_from", "days", b"days", "empty_days", b"empty_days", "first_day", b"first_day", "last_day", b"last_day", "name", b"name", "only_pushed", b"only_pushed", "origin", b"origin", "rows_asked_for", b"rows_asked_for", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "table", b"table", "totals", b"totals", "under_way", b"under_way", "verified_at", b"verified_at", "verified_from", b"verified_from", "whole_verified_at", b"whole_verified_at", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_day", b"_first_day", "_last_day", b"_last_day", "_last_past_day", b"_last_past_day", "_verified_from", b"_verified_from", "days", b"days", "empty_days", b"empty_days", "first_day", b"first_day", "future", b"future", "has_unretracted", b"has_unretracted", "last_day", b"last_day", "last_past_day", b"last_past_day", "name", b"name", "only_pushed", b"only_pushed", "origin", b"origin", "outstanding", b"outstanding", "outstanding_at", b"outstanding_at", "rows_asked_for", b"rows_asked_for", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "table", b"table", "totals", b"totals", "under_way", b"under_way", "verified_at", b"verified_at", "verified_from", b"verified_from", "whole_verified_at", b"whole_verified_at", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__first_day: _TypeAlias = _typing.Literal["first_day"]  # noqa: Y015
     _WhichOneofArgType__first_day: _TypeAlias = _typing.Literal["_first_day", b"_first_day"]  # noqa: Y015
     _WhichOneofReturnType__last_day: _TypeAlias = _typing.Literal["last_day"]  # noqa: Y015
     _WhichOneofArgType__last_day: _TypeAlias = _typing.Literal["_last_day", b"_last_day"]  # noqa: Y015
+    _WhichOneofReturnType__last_past_day: _TypeAlias = _typing.Literal["last_past_day"]  # noqa: Y015
+    _WhichOneofArgType__last_past_day: _TypeAlias = _typing.Literal["_last_past_day", b"_last_past_day"]  # noqa: Y015
     _WhichOneofReturnType__verified_from: _TypeAlias = _typing.Literal["verified_from"]  # noqa: Y015
     _WhichOneofArgType__verified_from: _TypeAlias = _typing.Literal["_verified_from", b"_verified_from"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__first_day) -> _WhichOneofReturnType__first_day | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__last_day) -> _WhichOneofReturnType__last_day | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__last_past_day) -> _WhichOneofReturnType__last_past_day | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__verified_from) -> _WhichOneofReturnType__verified_from | None: ...
 
@@ -997,12 +1023,15 @@ class Day(_message.Message):
     END_FIELD_NUMBER: _builtins.int
     FIGURES_FIELD_NUMBER: _builtins.int
     UNDER_WAY_FIELD_NUMBER: _builtins.int
+    OUTSTANDING_FIELD_NUMBER: _builtins.int
     day: _builtins.int
     start: _builtins.int
     """Its first and last instant."""
     end: _builtins.int
     under_way: _builtins.bool
     """Some of its rows may still be in the spool. Otherwise every target has them all."""
+    outstanding: _builtins.int
+    """As in Calendar."""
     @_builtins.property
     def figures(self) -> Global___Figures: ...
     def __init__(
@@ -1013,10 +1042,11 @@ class Day(_message.Message):
         end: _builtins.int = ...,
         figures: Global___Figures | None = ...,
         under_way: _builtins.bool = ...,
+        outstanding: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["figures", b"figures"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["day", b"day", "end", b"end", "figures", b"figures", "start", b"start", "under_way", b"under_way"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["day", b"day", "end", b"end", "figures", b"figures", "outstanding", b"outstanding", "start", b"start", "under_way", b"under_way"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1076,14 +1106,23 @@ class RowsRequest(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     NEWEST_LOCAL_TIME_FIELD_NUMBER: _builtins.int
+    OLDEST_LOCAL_TIME_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
+    LONGEST_VALUE_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     day: _builtins.int
     figure: Global___Figure.ValueType
     offset: _builtins.int
     limit: _builtins.int
-    """Up to 10,000."""
+    """Up to 10,000. Wide or long rows come fewer at a time."""
     newest_local_time: _builtins.int
     """Leaves out rows with a later local time, before `offset` counts. New rows then cannot shift the pages."""
+    oldest_local_time: _builtins.int
+    """Leaves out rows with an earlier local time."""
+    series: _builtins.str
+    """Only the series of this name or, if there is none, those whose names hold it in any letter case."""
+    longest_value: _builtins.int
+    """A longer value is cut to so many characters, and ends in "…". 0 cuts none."""
     def __init__(
         self,
         *,
@@ -1093,20 +1132,28 @@ class RowsRequest(_message.Message):
         offset: _builtins.int = ...,
         limit: _builtins.int = ...,
         newest_local_time: _builtins.int | None = ...,
+        oldest_local_time: _builtins.int | None = ...,
+        series: _builtins.str = ...,
+        longest_value: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_newest_local_time", b"_newest_local_time", "newest_local_time", b"newest_local_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_newest_local_time", b"_newest_local_time", "_oldest_local_time", b"_oldest_local_time", "newest_local_time", b"newest_local_time", "oldest_local_time", b"oldest_local_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_newest_local_time", b"_newest_local_time", "day", b"day", "figure", b"figure", "limit", b"limit", "newest_local_time", b"newest_local_time", "offset", b"offset", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_newest_local_time", b"_newest_local_time", "_oldest_local_time", b"_oldest_local_time", "day", b"day", "figure", b"figure", "limit", b"limit", "longest_value", b"longest_value", "newest_local_time", b"newest_local_time", "offset", b"offset", "oldest_local_time", b"oldest_local_time", "series", b"series", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__newest_local_time: _TypeAlias = _typing.Literal["newest_local_time"]  # noqa: Y015
     _WhichOneofArgType__newest_local_time: _TypeAlias = _typing.Literal["_newest_local_time", b"_newest_local_time"]  # noqa: Y015
+    _WhichOneofReturnType__oldest_local_time: _TypeAlias = _typing.Literal["oldest_local_time"]  # noqa: Y015
+    _WhichOneofArgType__oldest_local_time: _TypeAlias = _typing.Literal["_oldest_local_time", b"_oldest_local_time"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__newest_local_time) -> _WhichOneofReturnType__newest_local_time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__oldest_local_time) -> _WhichOneofReturnType__oldest_local_time | None: ...
 
 Global___RowsRequest: _TypeAlias = RowsRequest  # noqa: Y015
 
 @_typing.final
 class RowsResponse(_message.Message):
-    """Newest first. Only the first 1,000 late and 1,000 corrected rows of a day are listed, and no row that the ledger
+    """Newest first. Only the first 1,000 late, corrected and deleted rows of a day are listed, and no row that the ledger
     has let go.
     """
 
@@ -1116,14 +1163,23 @@ class RowsResponse(_message.Message):
     POINTS_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    IS_CUT_FIELD_NUMBER: _builtins.int
+    HAS_SERIES_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
+    total: _builtins.int
+    """How many rows the request chooses, whatever its offset and limit."""
+    is_cut: _builtins.bool
+    """Some value was cut."""
+    has_series: _builtins.bool
+    """The table's rows have series."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
         """A fault means that the source could not be asked."""
 
     @_builtins.property
     def points(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The names of the first 20 points."""
+        """The names of the points."""
 
     @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListedRow]: ...
@@ -1134,10 +1190,13 @@ class RowsResponse(_message.Message):
         points: _abc.Iterable[_builtins.str] | None = ...,
         rows: _abc.Iterable[Global___ListedRow] | None = ...,
         more: _builtins.bool = ...,
+        total: _builtins.int = ...,
+        is_cut: _builtins.bool = ...,
+        has_series: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "more", b"more", "points", b"points", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "has_series", b"has_series", "is_cut", b"is_cut", "more", b"more", "points", b"points", "rows", b"rows", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1165,7 +1224,7 @@ class ListedRow(_message.Message):
     seq: _builtins.int
     time_quality: _batch_pb2.TimeQuality.ValueType
     noticed: _builtins.int
-    """When it was found to be late or changed; else 0."""
+    """When it was found to be late, changed or deleted; else 0."""
     stored: _builtins.str
     """Its timestamp as the source holds it, and a value for each point. Both are empty if the source cannot give the row."""
     @_builtins.property
@@ -1280,21 +1339,25 @@ class VerifyRequest(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
     TABLE_FIELD_NUMBER: _builtins.int
+    WITH_SET_ASIDE_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     """The instants from `start` up to, and including, `end`. Give both or neither."""
     end: _builtins.int
     table: _builtins.int
     """As in Calendar; 0 for all."""
+    with_set_aside: _builtins.bool
+    """With a range, also counts the rows without a readable timestamp, which are in none."""
     def __init__(
         self,
         *,
         start: _builtins.int | None = ...,
         end: _builtins.int | None = ...,
         table: _builtins.int = ...,
+        with_set_aside: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_end", b"_end", "_start", b"_start", "end", b"end", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end", b"_end", "_start", b"_start", "end", b"end", "start", b"start", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end", b"_end", "_start", b"_start", "end", b"end", "start", b"start", "table", b"table", "with_set_aside", b"with_set_aside"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__end: _TypeAlias = _typing.Literal["end"]  # noqa: Y015
     _WhichOneofArgType__end: _TypeAlias = _typing.Literal["_end", b"_end"]  # noqa: Y015
@@ -1353,6 +1416,8 @@ class Tally(_message.Message):
     SET_ASIDE_ROWS_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
     UNRETRACTED_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
+    DAYS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     in_source: _builtins.int
     sent: _builtins.int
@@ -1366,11 +1431,17 @@ class Tally(_message.Message):
     """Rows that were sent and have since been deleted, other than by a purge. They are not among `in_source`."""
     unretracted: _builtins.int
     """Rows that consumers hold and should not: deleted ones where deletes are sent, and ones under another tag's name."""
+    table: _builtins.int
+    """As in Calendar."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]: ...
     @_builtins.property
     def set_aside_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first rows set aside, each with its cause."""
+
+    @_builtins.property
+    def days(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutstandingDay]:
+        """The newest 1,000 days with a missing or changed row, newest first."""
 
     def __init__(
         self,
@@ -1387,14 +1458,51 @@ class Tally(_message.Message):
         set_aside_rows: _abc.Iterable[_builtins.str] | None = ...,
         deleted: _builtins.int = ...,
         unretracted: _builtins.int = ...,
+        table: _builtins.int = ...,
+        days: _abc.Iterable[Global___OutstandingDay] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "deleted", b"deleted", "findings", b"findings", "flagged", b"flagged", "in_source", b"in_source", "missing", b"missing", "name", b"name", "sent", b"sent", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "unretracted", b"unretracted", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "days", b"days", "deleted", b"deleted", "findings", b"findings", "flagged", b"flagged", "in_source", b"in_source", "missing", b"missing", "name", b"name", "sent", b"sent", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "table", b"table", "unretracted", b"unretracted", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Tally: _TypeAlias = Tally  # noqa: Y015
+
+@_typing.final
+class OutstandingDay(_message.Message):
+    """A day of a table's own clock that has rows still to be sent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATE_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    date: _builtins.str
+    """Such as "2026-01-31"."""
+    start: _builtins.int
+    """Its first and last instant."""
+    end: _builtins.int
+    missing: _builtins.int
+    changed: _builtins.int
+    def __init__(
+        self,
+        *,
+        date: _builtins.str = ...,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+        missing: _builtins.int = ...,
+        changed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "date", b"date", "end", b"end", "missing", b"missing", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutstandingDay: _TypeAlias = OutstandingDay  # noqa: Y015
 
 @_typing.final
 class ResendRequest(_message.Message):
@@ -1405,20 +1513,24 @@ class ResendRequest(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
     TABLE_FIELD_NUMBER: _builtins.int
+    ONLY_OUTSTANDING_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     end: _builtins.int
     table: _builtins.int
     """As in Calendar; 0 for all."""
+    only_outstanding: _builtins.bool
+    """Sends only the rows that Verify would call missing or changed."""
     def __init__(
         self,
         *,
         start: _builtins.int = ...,
         end: _builtins.int = ...,
         table: _builtins.int = ...,
+        only_outstanding: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "only_outstanding", b"only_outstanding", "start", b"start", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

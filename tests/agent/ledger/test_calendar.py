@@ -1,7 +1,10 @@
+from collections import deque
+from datetime import datetime, timedelta
+
 import pytest
 
 from headrace.host.calendar import calendars
-from headrace.ledger.jobs import verify_resend
+from headrace.ledger.jobs import query, verify_resend
 from headrace.ledger.jobs.query import rows_behind
 from headrace.timestamps.units import DAY
 from headrace_proto.v1 import source_pb2
@@ -146,3 +149,93 @@ def test_a_range_is_verified_alone_and_a_shallow_pass_says_how_far_it_reached(ri
     assert (found.verified_from, found.whole_verified_at) == (at("2026-06-01T10:59Z"), loaded)
     tallies = [rig.ask(verify_resend.verify(rig.ledger, instants=(day.start, day.end)))[0] for day in found.days[:2]]
     assert [(tally.in_source, tally.missing) for tally in tallies] == [(2, 1), (1, 0)]
+
+
+def many_pages(access, zone="UTC", rows=None):
+    """A row every 10 minutes for two days, up to the rig's present."""
+    table = MemoryTable(shape(zone=zone), rows, chunk=20, **access)
+    for number in range(0 if rows else 288):
+        table.add(f"{datetime(2026, 5, 30, 12) + timedelta(minutes=10 * number)}", number)
+    return table
+
+
+def load(rig, table, mode, **settings):
+    """In fits: the agent is restarted, and rechecks, between the pages. Returns the rows counted, and the late ones."""
+    for _ in range(3):
+        rig.start(table, mode=mode, **settings)
+        for _ in range(25):
+            rig.turn()
+            rig.pass_time(7)
+    rig.start(table, mode=mode, **settings).work()
+    totals = calendar(rig).totals
+    return totals.sent, totals.late
+
+
+@pytest.mark.parametrize("mode", ["run", "once"])
+def test_no_row_of_a_first_load_is_late_nor_after_a_wider_start_or_another_zone(rig, access, mode):
+    table = many_pages(access)
+    assert load(rig, table, mode, startFrom="2026-05-31T12:00:00") == (144, 0)
+    assert load(rig, table, mode) == (288, 0)
+    assert load(rig, many_pages(access, "Europe/Oslo", table.rows), mode) == (288, 0)
+    table.add("2026-05-30 12:05:00", -1)
+    rig.pass_time(86400)
+    assert load(rig, many_pages(access, "Europe/Oslo", table.rows), mode) == (289, 1)
+
+
+def test_a_row_that_comes_behind_a_first_load_is_late(rig):
+    table = many_pages({})
+    rig.start(table).work()
+    rig.start(MemoryTable(shape("kw", "ts"), table.rows, chunk=20))  # a new column is loaded like a new table
+    while rig.ledger.state.scan.done_from > at("2026-05-31T12:00Z"):
+        rig.turn()
+    table.add("2026-06-01 11:25:00", -1)
+    rig.work(after=1)
+    assert [row.stored for row in behind(rig, "2026-06-01", "late").rows] == ["2026-06-01 11:25:00"]
+    assert calendar(rig).totals.late == 1
+
+
+def test_what_verify_finds_stays_on_the_calendar_until_it_is_dealt_with(rig):
+    table = many_pages({})
+    table.shape = shape(sends_deletes=True)
+    rig.start(table).work()
+    table.add("2026-05-30 12:05:00", -1)
+    table.rows[100]["kw"] = -2
+    del table.rows[50]
+
+    def verified(day=None):
+        instants = day and (at(f"{day}T00:00Z"), at(f"{day}T23:59:59.999999Z"))
+        tally, _ = rig.ask(verify_resend.verify(rig.ledger, instants=instants))
+        return [(day.date, day.missing, day.changed) for day in tally.days]
+
+    def known():
+        return calendar(rig).outstanding, calendar(rig).has_unretracted
+
+    assert verified() == [("2026-05-31", 0, 1), ("2026-05-30", 1, 0)]
+    assert (verified("2026-06-01"), known()) == ([], (2, True))
+    rig.start(table).work()
+    assert rig.ask(verify_resend.send_outstanding(rig.ledger, at("2026-05-31T00:00Z"), at("2026-06-01T00:00Z"))) == 1
+    assert (known(), verified("2026-05-31")) == ((1, True), [])
+    for seconds in 86400, 61:
+        rig.work(after=seconds)
+    assert (known(), calendar(rig).totals.deleted) == ((0, False), 1)
+
+
+def test_rows_that_a_first_load_had_yet_to_reach_are_not_outstanding_after_it(rig):
+    rig.start(many_pages({}))
+    while rig.ledger.state.scan.done_from > at("2026-06-01T12:00Z"):
+        rig.turn()
+    rig.pass_time(1)
+    deque(verify_resend.verify(rig.ledger), maxlen=0)
+    rig.work()
+    assert (calendar(rig).totals.sent, calendar(rig).outstanding) == (288, 0)
+
+
+def test_long_rows_are_listed_fewer_at_a_time(rig, monkeypatch):
+    monkeypatch.setattr(query, "MOST_CHARACTERS", 500)
+    rig.once(many_pages({}))
+    listed, answers = [], 0
+    while len(listed) < 144:
+        answer, answers = behind(rig, "2026-05-31", "sent", offset=len(listed)), answers + 1
+        listed += [int(row.values[0]) for row in answer.rows]
+        assert (answer.total, answer.more) == (144, len(listed) < 144)
+    assert (listed, answers > 1) == (list(range(215, 71, -1)), True)

@@ -61,6 +61,8 @@ class FullScan:
             self.under_way = None
         was_whole = low == start and (low == BEGINNING or low != state.retention.forgotten_before)
         cursor.end(self._source.now(), low, was_whole)
+        if read.plan.began >= state.stats.outstanding_at:  # it has dealt with what `verify` found
+            state.stats.verified((BEGINNING if low == start else low, plan.high), {}, False, read.plan.began)
         if was_whole and not cursor.wanted:
             state.mapping.settle_names()
         ledger.settle(low, live_from=state.live.recheck_from)

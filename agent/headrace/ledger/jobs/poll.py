@@ -133,7 +133,8 @@ class Poller:
             live.lose_newest()
             self._state.scan.restart()
             self._state.scan.want()
-        live.recheck_next_from(self._window_low(newest))
+        # A first load takes the rows from there on for read, and would call any other among them late.
+        live.recheck_next_from(max(self._window_low(newest), BEGINNING if self._state.scan.ended_at else low))
         local_now = ledger.zone.local_time(began)
         is_evidence = any(shift.repeated for shift in ledger.zone.shifts(local_now - CONTEXT, local_now))
         live.rechecked(began, newest_instant, is_evidence)

@@ -1,6 +1,8 @@
 """`verify` and `resend` for one table."""
 
 from collections import Counter
+from dataclasses import replace
+from heapq import nlargest
 
 from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, whole_second
 from headrace.connector.time_parser import SetAside
@@ -12,28 +14,33 @@ from headrace.ledger.jobs.full_scan import undated_rows
 from headrace.ledger.reader import Page, ReadPlan
 from headrace.ledger.recorder import identified
 from headrace.ledger.source import Steps
+from headrace.ledger.store.daily_counts import instants_of
 from headrace.ledger.store.entries import CUT, DELETED, FATE, SUPERSEDED, SUSPECT, VOID
 from headrace.ledger.table import TableLedger
 from headrace.timestamps.ranges import Range
-from headrace.timestamps.units import SECOND
+from headrace.timestamps.results import END_OF_TIME, FIRST_TIME
+from headrace.timestamps.units import DAY, SECOND, to_datetime
 from headrace_proto.v1.batch_pb2 import TRIGGER_TYPE_BACKFILL
 from headrace_proto.v1.source_pb2 import Tally
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL
 
+MOST_DAYS = 1000
+
 
 def verify(
-    ledger: TableLedger, catch_up: Steps[object] | None = None, instants: Range | None = None
+    ledger: TableLedger,
+    catch_up: Steps[object] | None = None,
+    instants: Range | None = None,
+    with_set_aside: bool = False,
 ) -> Steps[tuple[Tally, SetAside]]:
     """`catch_up` is a running agent's recheck. It follows the first page, so that the newest rows are not 'missing'."""
-    tally = Tally(name=ledger.shape.origin)
-    first, last = (whole_second(ledger.zone.local_time(end)) for end in instants) if instants else (BEGINNING, END)
-    # A range is verified by the table's clock, as its calendar is kept.
-    read = ledger.new_read(
-        ReadPlan(max(first, ledger.start), max(min(last + SECOND, END), ledger.start), complete=True)
-    )
+    tally = Tally(name=ledger.shape.origin, table=ledger.state.id)
+    low, high = _by_its_clock(ledger, *instants) if instants else (BEGINNING, END)
+    read = ledger.new_read(ReadPlan(max(low, ledger.start), max(high, ledger.start), complete=True))
     lacking: dict[int, bool] = {}
+    missing, changed = Counter[int](), Counter[int]()  # by day
     deletes, oldest, doubtful = DeleteCounter(), dict[int, int](), Counter[tuple[int, int]]()
-    tally.deleted, returned = ledger.days.deleted(first, last + SECOND), 0
+    tally.deleted, returned = ledger.days.deleted(low, high), 0
 
     def count(_page: Page, difference: Difference) -> None:
         nonlocal returned
@@ -48,21 +55,27 @@ def verify(
         tally.unretracted += len(difference.misplaced) + sum(
             bool(entry.flags & VOID) for entry in difference.still_gone
         )
-        tally.missing += len(difference.new)
+        missing.update(local_time // DAY for local_time in map(rows[LOCAL_TIME].__getitem__, difference.new))
         tally.waiting += difference.unnamed.count if difference.unnamed else 0
-        tally.changed += sum(not entry.waiting for _, entry in difference.changed)
+        changed.update(entry.local_time // DAY for _, entry in difference.changed if not entry.waiting)
         tally.waiting += sum(entry.waiting for _, entry in difference.changed)
         for _, entry in difference.same + difference.outdated:
             if entry.layout not in lacking:
                 lacking[entry.layout] = bool(ledger.source.file.definition(LAYOUTS, entry.layout).lacks(ledger.shape))
             tally.waiting += entry.waiting
-            tally.missing += lacking[entry.layout] and not entry.waiting
+            if lacking[entry.layout] and not entry.waiting:
+                missing[entry.local_time // DAY] += 1
             tally.flagged += bool(entry.state) and not lacking[entry.layout]
 
     yield from ledger.reconcile(read, count, after_first_fetch=catch_up)
-    aside = SetAside() if instants else (yield from undated_rows(ledger, read)).aside
+    aside = SetAside()
+    if with_set_aside or not instants:
+        aside = (yield from undated_rows(ledger, read)).aside
+        if ledger.table.has_history:
+            ledger.state.stats.counted_set_aside(aside)
     # An aggregate that has shrunk is its series' oldest if a purge has cut it, which changes nothing.
-    tally.changed += sum(rows for (series, local_time), rows in doubtful.items() if oldest.get(series) != local_time)
+    changed.update(time // DAY for series, time in doubtful.elements() if oldest.get(series) != time)
+    tally.missing, tally.changed = missing.total(), changed.total()
     tally.deleted = max(0, tally.deleted + deletes.rows - returned)
     if ledger.shape.sends_deletes:
         tally.unretracted += deletes.rows + count_deleted(ledger) - returned
@@ -70,19 +83,48 @@ def verify(
     tally.set_aside = aside.counts.total()
     tally.in_source = read.rows + tally.set_aside
     tally.set_aside_rows.extend(aside.listed)
+    outstanding = dict(nlargest(MOST_DAYS, (missing + changed).items()))
+    for day in outstanding:
+        start, end = instants_of(day, ledger.zone)
+        date = to_datetime(day * DAY).date().isoformat()
+        tally.days.add(date=date, start=start, end=end, missing=missing[day], changed=changed[day])
+    if ledger.state.scan.ended_at:  # else the first load is at work on them
+        ledger.state.stats.verified((low, high), outstanding, tally.unretracted > 0, ledger.source.now())
     return tally, aside
+
+
+def _by_its_clock(ledger: TableLedger, first: int, last: int) -> Range:
+    """The local times from one instant to another, as the calendar is kept."""
+    low, high = (whole_second(ledger.zone.local_time(end)) for end in (first, last))
+    return _nameable(low, high + SECOND)
+
+
+def _nameable(low: int, high: int) -> Range:
+    """A source cannot be asked for a time near the years 1 or 9999, so the span is left open there."""
+    return (
+        BEGINNING if low < FIRST_TIME else min(low, END_OF_TIME),
+        END if high > END_OF_TIME else max(high, FIRST_TIME),
+    )
+
+
+def send_outstanding(ledger: TableLedger, first: int, last: int) -> Steps[int]:
+    """Sends the rows that `verify` would call missing or changed in this range. Returns how many values."""
+    low, high = (max(end, ledger.start) for end in _by_its_clock(ledger, first, last))
+    return (yield from _send(ledger, ReadPlan(ledger.with_context(low), high)))
 
 
 def resend(ledger: TableLedger, first: int, last: int) -> Steps[int]:
     """Sends the rows from one instant to another under the identities that they have. Returns how many values."""
-    plan = ReadPlan(
-        *ledger.local_span(first, last),
-        LANE_BACKFILL,
-        complete=True,
-        asked=(first, last),
-        late_before=ledger.state.live.complete_until,
-    )
-    read = ledger.new_read(plan)
+    plan = ReadPlan(*_nameable(*ledger.local_span(first, last)), complete=True, asked=(first, last))
+    sent = yield from _send(ledger, plan)
+    ledger.state.mapping.resent(first, last)
+    return sent
+
+
+def _send(ledger: TableLedger, plan: ReadPlan) -> Steps[int]:
+    """Sends what differs, and the unchanged rows that the plan asks for."""
+    read = ledger.new_read(replace(plan, lane=LANE_BACKFILL, late_before=ledger.state.live.complete_until))
+    first, last = plan.asked or (END, END)
     sent = 0
 
     def send(_page: Page, difference: Difference) -> None:
@@ -98,5 +140,5 @@ def resend(ledger: TableLedger, first: int, last: int) -> Steps[int]:
 
     yield from ledger.reconcile(read, send)
     ledger.settle(plan.low, live_from=END)
-    ledger.state.mapping.resent(first, last)
+    ledger.state.stats.verified((plan.low, plan.high), {}, False, read.plan.began)
     return sent

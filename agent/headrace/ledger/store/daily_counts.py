@@ -1,11 +1,16 @@
 """Counts a table's rows by the day on its own clock, and lists the rows behind each figure."""
 
+import json
+import sqlite3
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from datetime import datetime
+from typing import Literal, NamedTuple, get_args
 
 from headrace.ledger.store.file import LedgerFile
-from headrace.timestamps.units import DAY
+from headrace.timestamps.ranges import Range
+from headrace.timestamps.units import DAY, to_micros
+from headrace.timestamps.zones import Zone
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.source_pb2 import Figure, Figures
 
@@ -40,16 +45,29 @@ class CountedRow(NamedTuple):
     noticed: int
 
 
+class RowChoice(NamedTuple):
+    """The rows behind a figure with local times in [low, high)."""
+
+    figure: Figure.ValueType
+    time_settings: int
+    low: int
+    high: int
+    series: Sequence[int] | None = None
+
+
 class DailyCounts:
     def __init__(self, file: LedgerFile, table: int) -> None:
         self._table = table
         self._file = file
         self._db = file.db
+        self.revised = 0
+        """How many rows it has counted as late, corrected or deleted."""
 
     def count(self, figure: Literal["sent", "flagged"] | RowEvent, local_times: Sequence[int], each: int = 1) -> None:
         """`local_times` are in order."""
         days = ((self._table, day, each * len(rows)) for day, rows in _by_day(local_times))
         self._db.executemany(_ADD.format(figure), days)
+        self.revised += len(local_times) if figure in get_args(RowEvent) else 0
 
     def note(self, event: RowEvent, rows: Sequence[tuple[int, int, int, int]], now: int) -> None:
         """Takes each row's local time, instant, series and seq, in order of local time."""
@@ -89,6 +107,7 @@ class DailyCounts:
         figures = {
             day: Figures(sent=sent, late=late, corrected=corrected, flagged=flagged, deleted=deleted)
             for day, sent, late, corrected, flagged, deleted in self._db.execute(counted, [self._table])
+            if sent or deleted
         }
         for day, rows in self._db.execute(
             """SELECT (instant + utc_offset) / :day, count(*) FROM shelves JOIN held ON shelf = id
@@ -99,13 +118,25 @@ class DailyCounts:
             figures.setdefault(day, Figures()).waiting += rows
         return figures
 
-    def rows(
-        self, figure: Figure.ValueType, time_settings: int, span: tuple[int, int], page: range
-    ) -> list[CountedRow]:
-        """Those behind a figure in a span of local times, newest first."""
-        listing = f"{_LISTINGS[figure]} ORDER BY 1 DESC, 2 DESC, 3, 4, 6 LIMIT {len(page)} OFFSET {page.start}"
-        arguments = {"table": self._table, "time": time_settings, "low": span[0], "high": span[1]}
-        return list(map(CountedRow._make, self._db.execute(listing, arguments)))
+    def rows(self, choice: RowChoice, page: range) -> list[CountedRow]:
+        """Newest first."""
+        order = f"ORDER BY 1 DESC, 2 DESC, 3, 4, 6 LIMIT {len(page)} OFFSET {page.start}"
+        return list(map(CountedRow._make, self._select("*", choice, order)))
+
+    def total(self, choice: RowChoice) -> int:
+        return int(self._select("count(*)", choice).fetchone()[0])
+
+    def _select(self, columns: str, choice: RowChoice, order: str = "") -> sqlite3.Cursor:
+        among = "" if choice.series is None else "WHERE +series IN (SELECT value FROM json_each(:series))"
+        arguments = {"table": self._table, "time": choice.time_settings, "low": choice.low, "high": choice.high}
+        listing = f"SELECT {columns} FROM ({_LISTINGS[choice.figure]}) {among} {order}"
+        return self._db.execute(listing, arguments | {"series": json.dumps(choice.series)})
+
+
+def instants_of(day: int, zone: Zone) -> Range:
+    """The first and the last, within the years 1 to 9999."""
+    start, end = (midnight - zone.offset(midnight) for midnight in (day * DAY, (day + 1) * DAY))
+    return max(start, to_micros(datetime.min)), min(end - 1, to_micros(datetime.max))
 
 
 def _by_day(local_times: Sequence[int]) -> Iterator[tuple[int, range]]:

@@ -1,6 +1,7 @@
 """The tables of the ledger's file. Their names are stored, so the comments give the words that the code uses."""
 
-from headrace.base.sqlite import Format
+from headrace.base.sqlite import Change, Format
+from headrace.ledger.store.false_late_marks import clear_false_late_marks
 
 _NAMES = (
     "CREATE TABLE lookups (digest BLOB PRIMARY KEY, names BLOB)",
@@ -9,13 +10,14 @@ _NAMES = (
 )
 """Each lookup as it was last read, which one each table used, and the names that ids have had."""
 
-MIGRATIONS = [
+MIGRATIONS: list[tuple[Change, ...]] = [
     (
         "ALTER TABLE entries ADD weight INTEGER",
         "ALTER TABLE entries ADD arrived INTEGER",
         "ALTER TABLE days ADD deleted DEFAULT 0",
         "ALTER TABLE forgotten ADD misdated DEFAULT 0",
         *_NAMES,
+        clear_false_late_marks,
     ),
 ]
 

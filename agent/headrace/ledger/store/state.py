@@ -16,6 +16,7 @@ from headrace.connector.time_parser import MAX_LISTED, SetAside
 from headrace.errors import Fault
 from headrace.timestamps.arrivals import Arrivals
 from headrace.timestamps.ranges import Range, covering, without
+from headrace.timestamps.units import DAY
 from headrace.timestamps.zone_check import Verdict
 
 MOST_RANGES = 20
@@ -366,10 +367,29 @@ class Stats(_Record):
     set_aside: Mapping[str, tuple[int, str]] = stored_as("set_aside", factory=dict)
     """A count and an example for each cause."""
     set_aside_rows: list[str] = stored_as("set_aside_rows", factory=list)
+    outstanding: Mapping[int, int] = stored_as("outstanding", factory=dict)
+    """By day, the rows that `verify` found missing or changed."""
+    unretracted: tuple[Range, ...] = stored_as("unretracted", ())
+    """The local times in which it found that consumers hold rows that they should not."""
+    outstanding_at: int = stored_as("outstanding_at", 0)
+    """When it last found either."""
+
+    def verified(self, span: Range, outstanding: Mapping[int, int], has_unretracted: bool, now: int) -> None:
+        """Replaces what was known of the whole days in a span of local times."""
+        others = {day: rows for day, rows in self.outstanding.items() if not span[0] <= day * DAY <= span[1] - DAY}
+        unretracted = covering([*without(self.unretracted, span), *[span] * has_unretracted], MOST_RANGES)
+        self._set(outstanding={**others, **outstanding}, unretracted=tuple(unretracted))
+        if outstanding or has_unretracted:
+            self._set(outstanding_at=now)
+
+    def counted_set_aside(self, aside: SetAside) -> None:
+        """A read has seen all the rows that have no readable timestamp."""
+        self._set(set_aside=aside.summary(), set_aside_rows=aside.listed)
 
     def scanned(self, rows: int, aside: SetAside, none_readable: bool) -> None:
         """Only a read of the whole table has the true figures."""
-        self._set(rows=rows, none_readable=none_readable, set_aside=aside.summary(), set_aside_rows=aside.listed)
+        self._set(rows=rows, none_readable=none_readable)
+        self.counted_set_aside(aside)
 
     def polled(self, aside: SetAside, any_readable: bool) -> None:
         """A poll sees the same rows again and again, so it adds only causes that are new."""

@@ -24,11 +24,15 @@ class ShownValue(NamedTuple):
 
     @classmethod
     def of(cls, value: Value) -> Self:
+        whole = cls.whole(value)
+        return whole if len(whole.text) <= _LONGEST else whole._replace(text=f"{whole.text[:_LONGEST]}…")
+
+    @classmethod
+    def whole(cls, value: Value) -> Self:
         start = value.json[:1]
         if start in (b'"', b"{", b"["):
             kind, text = "text", output.safe(orjson.loads(value.json) if start == b'"' else value.json.decode())
         else:
             kind, text = {b"t": "boolean", b"f": "boolean", b"n": "null"}.get(start, "number"), value.json.decode()
         quality = "Good" if value.quality >= _GOOD else "Uncertain" if value.quality >= _UNCERTAIN else "Bad"
-        cut = text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
-        return cls(value.instant, cut, kind, quality, value.is_time_in_doubt)
+        return cls(value.instant, text, kind, quality, value.is_time_in_doubt)

@@ -1,5 +1,6 @@
 """Caps, budgets and outages, on a real broker behind a proxy that counts bytes."""
 
+import math
 import time
 from itertools import pairwise
 
@@ -178,6 +179,24 @@ def test_a_broker_that_vanishes_for_longer_than_every_time_out_loses_nothing(kaf
         proxy.mend()
         carrier.drain()
     assert set(lines_in(kafka.read(topic))) == set(lines_of(*batches))
+
+
+@pytest.mark.parametrize(
+    ("outage", "probe_after", "caps"), [("cut", math.inf, {}), ("hold", 0, {"bandwidth": "1 MB/s"})]
+)
+def test_a_target_with_nothing_to_send_notices_an_outage(kafka, tmp_path, monkeypatch, outage, probe_after, caps):
+    monkeypatch.setattr(producer, "_PROBE_AFTER", probe_after)
+    with (
+        BrokerProxy(kafka.port) as link,
+        carrying(tmp_path, kafka_target(link.brokers, kafka.new_topic(), **caps)) as carrier,
+    ):
+        carrier.start()
+        carrier.publish(make_batch(1))
+        carrier.drain()
+        getattr(link, outage)()
+        carrier.await_reason("does not answer")
+        link.mend()
+        wait_until(lambda: not carrier.status().reason, what="the recovery")
 
 
 def test_a_fatal_producer_error_is_recovered_from(kafka, tmp_path, caplog):

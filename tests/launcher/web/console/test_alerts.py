@@ -20,7 +20,9 @@ def test_rates_survive_a_restart_and_a_filling_spool_and_a_silent_source_are_ale
         "notes": [],
         "spool": {"running": True, "warnings": [], "heldBytes": 50_000, "maxBytes": 650_000},
         "sources": [{"name": "plant", "state": "Running", "reason": "", "findings": [], "tables": []}],
-        "targets": [{"name": "out", "state": "Failing", "reason": "Down", "remedy": "", "lagSeconds": 50, "setAsideValues": 0}],
+        "targets": [
+            {"name": "out", "state": "Failing", "reason": "Down", "remedy": "", "lagSeconds": 50, "setAsideValues": 0}
+        ],
     }
     assert [alert[:2] for alert in alerts_of(report, trends)] == [
         ("fault", "Down"),
@@ -28,3 +30,16 @@ def test_rates_survive_a_restart_and_a_filling_spool_and_a_silent_source_are_ale
         ("warning", "It is 8% full, and at this rate its room will last 10 min"),
         ("warning", "No new row for 100 s. One usually comes within 2 s."),
     ]
+
+
+def test_what_is_still_starting_is_not_called_well():
+    report = {
+        "configuration": {"reason": ""},
+        "web": {"warnings": []},
+        "notes": [],
+        "spool": {"running": False, "reason": ""},
+        "sources": [{"name": "plant", "state": "Connection Fault", "reason": "", "findings": [], "tables": []}],
+        "targets": [],
+    }
+    found = [(alert.severity, alert.about) for alert in alerts_of(report, Trends())]
+    assert found == [("fault", "plant"), ("warning", "Spool")]

@@ -1,11 +1,10 @@
 """A source's page and Completeness, on one agent that reads PostgreSQL. Each test has a table of its own."""
 
-import csv
-import io
 import re
 from concurrent.futures import Future
 from html import unescape
 from types import SimpleNamespace
+from urllib.parse import parse_qsl
 
 import pytest
 from playwright.sync_api import expect
@@ -17,7 +16,7 @@ from headrace_launcher.web.console.pages.completeness.sheets import Sheet
 from headrace_launcher.web.console.query import page_of
 from headrace_proto.v1.source_pb2 import Calendar, Day, Figures, TableStatus
 from tests.support.agent import Agent
-from tests.support.console import PATIENCE, Console
+from tests.support.console import PATIENCE, Console, csv_rows
 from tests.support.waiting import wait_until
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -30,6 +29,10 @@ INSERT INTO archive SELECT '2025-01-05'::timestamp + n * interval '1 hour', n FR
 CREATE TABLE pump (LIKE meter);
 INSERT INTO pump VALUES (now() - interval '2 hours', 7), (now() - interval '3 minutes', 10.5),
     (now() - interval '2 minutes', NULL), (now() - interval '1 minute', 12.25);
+CREATE TABLE flow (LIKE meter);
+INSERT INTO flow VALUES ('2025-03-01 10:00', 1), ('2025-03-01 10:20', 2), ('2025-03-01 10:40', 3);
+CREATE TABLE mixed (ts timestamp, kw text);
+INSERT INTO mixed VALUES ('2025-03-01 10:00', repeat('x', 400));
 CREATE TABLE tags (ts timestamp, tag text, kw numeric);
 INSERT INTO tags SELECT '2025-02-01'::timestamp + n / 7 * interval '1 second', 'Tag' || n % 60, n
     FROM generate_series(1, 5100) n;
@@ -54,7 +57,7 @@ def console(tmp_path_factory, plant):
 
     mappings = [
         mapping("meter", "archive", timeZone="America/Chicago"),
-        mapping("pump"),
+        mapping("pump", "flow", "mixed"),
         mapping("tags", "notes", dataPointColumns=["tag"]),
     ]
     on_demand = {"Note/[Tag]": {"sql": "SELECT kw FROM notes WHERE tag = @Tag"}}
@@ -62,8 +65,8 @@ def console(tmp_path_factory, plant):
         agent.configure_sql(plant, {"timeseries": mappings, "onDemand": on_demand, "pollPeriod": 0.25})
         running = Console(agent)
         with running.client() as http:
-            wait_until(lambda: http.get("/completeness").text.count("All, ") == 5, PATIENCE, "the first load")
-            wait_until(lambda: "65 paths" in http.get("/source?alias=plant").text, PATIENCE, "the paths")
+            wait_until(lambda: http.get("/completeness").text.count("All, ") == 7, PATIENCE, "the first load")
+            wait_until(lambda: "67 paths" in http.get("/source?alias=plant").text, PATIENCE, "the paths")
         yield running
         assert "Traceback" not in agent.log()
 
@@ -87,7 +90,7 @@ def query_of(http, table):
 
 def exported(response):
     assert response.headers["Content-Type"].startswith("text/csv")
-    return list(csv.reader(io.StringIO(response.content.decode("utf-8-sig"))))
+    return csv_rows(response.content)
 
 
 def open_calendar(page, table):
@@ -148,6 +151,50 @@ def test_values_and_the_chart_update_by_themselves(page, plant):
     expect(page.locator("#listing tbody tr")).to_have_count(5)
 
 
+def test_an_open_chart_takes_in_late_and_corrected_rows(page, plant, http):
+    page.goto("/source?alias=plant&q=flow")
+    page.get_by_text("Newest values").click()
+    listed = page.locator("#listing td:nth-child(2)")
+    expect(listed).to_have_text(["3", "2", "1"])
+    plant.execute("INSERT INTO flow VALUES ('2025-03-01 10:10', 4)")
+    expect(listed).to_have_text(["3", "2", "4", "1"])
+    plant.execute("UPDATE flow SET kw = kw + 10 WHERE kw IN (1, 3)")
+    http.post("/completeness/verify", data=dict(parse_qsl(query_of(http, "flow"))))  # which rechecks at once
+    expect(listed).to_have_text(["13", "2", "4", "11"])
+
+
+def test_a_reload_keeps_the_charts_range(page):
+    page.goto("/source?alias=plant&q=archive")
+    page.get_by_role("button", name="1 d").click()
+    readout = page.locator("#readout")
+    expect(readout).to_contain_text("71 · Good")
+    page.get_by_role("button", name="Earlier").click()
+    expect(readout).to_contain_text("47 · Good")
+    page.reload()
+    expect(readout).to_contain_text("47 · Good")
+    expect(page.get_by_role("button", name="1 d")).to_have_attribute("aria-pressed", "true")
+
+
+def test_one_text_value_leaves_a_chart_of_numbers(page):
+    def with_text(route):
+        answer = route.fetch().json()
+        answer["values"][-2][1:3] = "offline", "text"  # as a tag of a stream may give
+        route.fulfill(json=answer)
+
+    page.route("**/source/history?*", with_text, times=1)
+    page.goto("/source?alias=plant&q=archive&seconds=86400")
+    expect(page.locator("#chart-notes")).to_contain_text("Text is marked by a cross")
+    expect(page.locator("#plot .line")).to_be_visible()
+
+
+def test_the_export_of_paths_has_their_whole_values(http):
+    address = "/source/paths.csv?alias=plant&q=mixed"
+    assert wait_until(lambda: (rows := exported(http.get(address)))[1][3] and rows, PATIENCE) == [
+        ["path", "description", "unit", "value", "quality", "UTC", "timeQuality"],
+        ["plant/mixed/kw", "", "", "x" * 400, "Good", "2025-03-01T10:00:00Z", ""],
+    ]
+
+
 def test_booleans_are_drawn_as_steps(page):
     page.goto("/completeness")
     outline = page.evaluate("""async () => {
@@ -205,6 +252,8 @@ def test_exports_hold_every_row_once_and_start_no_formula(http):
         ("/completeness/table?alias=plant&table=1&day=31.1.2026", 400, "like 2026-01-31"),
         ("/completeness/table?alias=plant&table=1&day=9999-12-31", 200, "December 9999"),
         ("/completeness/rows?alias=plant&table=1&day=0001-01-02&figure=late", 200, "No row of this day is late"),
+        ("/completeness/rows?alias=plant&table=1&day=9999-12-31", 200, "No row of this day has been sent"),
+        ("/completeness/rows?alias=plant&table=1&day=2025-03-02&from=25:00", 400, "like 14:05"),
         ("/completeness/days?alias=plant&table=1&figure=lost", 400, "Choose one of"),
     ],
 )
@@ -213,7 +262,7 @@ def test_an_odd_address_is_explained(http, address, status, words):
     assert (response.status_code, words in unescape(response.text)) == (status, True)
 
 
-def test_the_calendar_is_shown_while_the_database_is_down(http, plant):
+def test_the_calendar_is_shown_while_the_database_is_down_and_a_chart_recovers(page, http, plant):
     query = query_of(http, "tags")
     plant.server.stop()
     try:
@@ -221,9 +270,13 @@ def test_the_calendar_is_shown_while_the_database_is_down(http, plant):
         wait_until(lambda: "Rows written since it last read" in http.get(table).text, PATIENCE, "the outage")
         assert "<b>5,100</b>" in http.get(table).text
         assert "Listing the rows needs the source" in http.get(f"/completeness/rows?{query}&day=2025-02-01").text
+        page.goto("/source?alias=plant&q=archive")
+        expect(page.locator("#chart-notes")).to_contain_text("could not be read")
     finally:
         plant.server.start()
     wait_until(lambda: "Tag1" in http.get(f"/completeness/rows?{query}&day=2025-02-01").text, PATIENCE, "the return")
+    expect(page.locator("#readout")).to_contain_text("71 · Good")
+    expect(page.locator("#chart-notes")).not_to_contain_text("could not be read")
 
 
 @pytest.mark.parametrize(
@@ -240,7 +293,7 @@ def test_jobs_are_bounded_and_count_the_tables_that_are_done():
     jobs, unanswering = Jobs(), SimpleNamespace(start=lambda *_, **__: Future())
 
     def begin(alias):
-        jobs.begin(Scope(alias, 0, alias, {1: 100, 2: 50}), unanswering, resends=False)
+        jobs.begin(Scope(alias, 0, alias, {1: 100, 2: 50}), unanswering)
 
     for number in range(MOST_RUNNING):
         begin(str(number))

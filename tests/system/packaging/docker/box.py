@@ -43,7 +43,9 @@ class Box:
 
     def demo_overview(self, port):
         """By the steps of docs/operating/docker.md."""
-        assert self.container()["HostConfig"]["PortBindings"] == {f"{port}/tcp": [{"HostIp": LOOPBACK, "HostPort": port}]}
+        assert self.container()["HostConfig"]["PortBindings"] == {
+            f"{port}/tcp": [{"HostIp": LOOPBACK, "HostPort": port}]
+        }
         assert f"Console https://{LOOPBACK}:{port} " in self.log()
         password = self.compose("exec", "agent", "sh", "-c", "cat /tmp/headrace-demo-*/data/console-password").strip()
         assert password not in self.log()

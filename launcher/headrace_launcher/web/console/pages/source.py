@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
+from headrace.base.text import instant
 from headrace.errors import Unreachable
 from headrace_launcher.runtime.points.catalog import Catalog, Listing, Point
+from headrace_launcher.runtime.points.values import Value
 from headrace_launcher.runtime.status import Report
 from headrace_launcher.web.console.csv_export import as_csv, download
 from headrace_launcher.web.console.page_request import PageError, PageRequest, Routes
@@ -20,6 +22,7 @@ PATHS_A_PAGE = 25
 MAX_SEARCH = 2000
 _MOST_FINDINGS = 10
 _MOST_TABLES = 200
+_HEADINGS = ["path", "description", "unit", "value", "quality", "UTC", "timeQuality"]
 
 
 class _Search(NamedTuple):
@@ -101,8 +104,17 @@ async def paths(request: PageRequest) -> Response:
 async def export(request: PageRequest) -> Response:
     alias = asked_alias(request, request.query)
     search = await _search(request, alias)
-    rows = ([point.path, *point.about] for point in search())
-    return download(f"{alias} paths", as_csv(chain([["path", "description", "unit"]], rows)))
+    points = await run_in_threadpool(lambda: list(search()))
+    values = await request.points.current(point.path for point in points)
+    rows = ([point.path, *point.about, *_cells(values.get(point.path))] for point in points)
+    return download(f"{alias} paths", as_csv(chain([_HEADINGS], rows)))
+
+
+def _cells(value: Value | None) -> list[str]:
+    if not (value and value.json):
+        return [""] * 4
+    shown = ShownValue.whole(value)
+    return [shown.text, shown.quality, instant(shown.instant), "flagged" * shown.is_time_in_doubt]
 
 
 ROUTES: Routes = {

@@ -1,9 +1,9 @@
 // A source's page: searching and paging its paths in place, and choosing one for the chart.
 
-import { chart } from "./chart.js";
+import { chart, outdate } from "./chart.js";
 import { ask, swap } from "./console.js";
 
-const [paths, search] = ["paths", "search"].map((id) => document.getElementById(id));
+const [state, paths, search, card] = ["state", "paths", "search", "chart"].map((id) => document.getElementById(id));
 const query = new URLSearchParams(location.search);
 let charted = null;
 let typing;
@@ -27,7 +27,7 @@ async function list(changes) {
 function mark() {
   const buttons = [...paths.querySelectorAll("[data-path]")];
   const chosen = query.get("path") ?? charted ?? buttons[0]?.dataset.path;
-  if (chosen && chosen !== charted) chart(query.get("alias"), (charted = chosen));
+  if (chosen && chosen !== charted) chart(query.get("alias"), (charted = chosen), query.get("seconds"), query.get("end"));
   for (const button of buttons) button.ariaCurrent = button.dataset.path === charted ? "true" : null;
 }
 
@@ -36,7 +36,7 @@ paths.addEventListener("click", (event) => {
   if (target?.dataset.path) {
     remember({ path: target.dataset.path });
     mark();
-    document.getElementById("chart").scrollIntoView({ block: "nearest" });
+    card.scrollIntoView({ block: "nearest" });
   } else if (target?.rel) {
     event.preventDefault();
     list({ page: new URL(target.href).searchParams.get("page") });
@@ -51,5 +51,14 @@ for (const name of ["input", "submit"]) {
   });
 }
 
+const revisedRows = () => state.querySelector("[data-revised]")?.dataset.revised;
+let revised = revisedRows();
+
+state.addEventListener("swapped", () => {
+  if (revised !== revisedRows()) outdate();
+  revised = revisedRows();
+});
+
+card.addEventListener("ranged", ({ detail }) => remember(detail));
 paths.addEventListener("swapped", mark);
 mark();

@@ -11,15 +11,17 @@ from starlette.responses import Response
 from headrace.errors import Fault, Unreachable
 from headrace_launcher.runtime.status import Report
 from headrace_launcher.web.console.page_request import PageRequest, Routes
-from headrace_launcher.web.console.pages.completeness.jobs import Jobs
+from headrace_launcher.web.console.pages.completeness.delivery import Delivery
+from headrace_launcher.web.console.pages.completeness.jobs import shown_jobs
 from headrace_launcher.web.console.pages.completeness.query import (
     asked_date,
+    asked_days,
     asked_figure,
     asked_sheet,
     days_between,
     sheets_of,
 )
-from headrace_launcher.web.console.pages.completeness.sheets import FIGURES, Sheet, ago, date_of, today, utc
+from headrace_launcher.web.console.pages.completeness.sheets import FIGURES, Sheet, ago, today, utc
 from headrace_launcher.web.console.query import asked_alias, asked_number, page_of
 from headrace_proto.v1.source_pb2 import CalendarsRequest
 
@@ -37,10 +39,13 @@ class _Source:
     """Why it has no sheets."""
 
     @property
+    def findings(self) -> list[tuple[Report, Report]]:
+        return [(table, finding) for table in self.status["tables"] for finding in table["findings"]]
+
+    @property
     def faults(self) -> list[tuple[Report, Report]]:
         """Each table that is not being read, with why."""
-        found = ((table, finding) for table in self.status["tables"] for finding in table["findings"])
-        return [(table, finding) for table, finding in found if finding["severity"] == "fault"]
+        return [(table, finding) for table, finding in self.findings if finding["severity"] == "fault"]
 
     @property
     def faulty(self) -> set[int]:
@@ -50,13 +55,6 @@ class _Source:
     def wanting_a_look(self) -> list[Sheet]:
         faulty = self.faulty
         return [sheet for sheet in self.sheets if sheet.wants_a_look or sheet.calendar.table in faulty]
-
-
-def _refusing(request: PageRequest, report: Report, aliases: Sequence[str]) -> list[Report]:
-    """Their targets that have set values aside. The spool does not say of which source, table or day."""
-    sources = request.agent.configuration.sources
-    names = {name for alias in aliases if alias in sources for name in sources[alias].targets}
-    return [target for target in report["targets"] if target["name"] in names and target["setAsideValues"]]
 
 
 async def _recent(request: PageRequest, status: Report) -> _Source:
@@ -87,38 +85,38 @@ async def overview(request: PageRequest) -> Response:
         sources=list(zip(sources, pages, strict=True)),
         sheets=[sheet for source in sources for sheet in source.sheets],
         wanting=sum(len(source.wanting_a_look) for source in sources),
-        refusing=_refusing(request, report, [status["name"] for status in statuses]),
+        delivery=Delivery.of((status["name"] for status in statuses), request.agent.configuration, report),
         recent=RECENT_DAYS,
-        jobs=request.console.shared(Jobs).shown(alias, 0),
+        jobs=shown_jobs(request, report, alias, 0),
     )
 
 
 async def table(request: PageRequest) -> Response:
-    chosen = asked_date(request.query, "day")
+    chosen, typed = asked_date(request.query, "day"), asked_days(request.query)
     if chosen is None:
-        now = date_of(today() + 1)
-        first, last = (await asked_sheet(request, request.query)).span or (date_of(today()),) * 2
-        chosen = last if last <= now else max(first, date_of(today()))
+        latest = (await asked_sheet(request, request.query)).latest
+        chosen = min(max(latest, typed[0]), typed[1]) if typed else latest
     sheet = await asked_sheet(request, request.query, days_between(date(chosen.year, 1, 1), date(chosen.year, 12, 31)))
     month = sheet.months[chosen.month - 1]
     first, last = sheet.span or (chosen, chosen)
     start, end = month.first, month.days[-1].date
     report = await request.report()
     source = _Source(next((s for s in report["sources"] if s["name"] == sheet.alias), {"tables": []}))
+    findings = (finding for table, finding in source.findings if table["table"] == sheet.calendar.table)
     return await _render(
         request,
         "table",
         sheet=sheet,
         month=month,
         source=source.status,
-        faults=[finding for table, finding in source.faults if table["table"] == sheet.calendar.table],
-        refusing=_refusing(request, report, [sheet.alias]),
+        findings=[finding for finding in findings if finding["severity"] != "note"],
+        delivery=Delivery.of([sheet.alias], request.agent.configuration, report),
         earlier=min(last, start - timedelta(1)) if first < start else None,
         later=max(first, end + timedelta(1)) if last > end else None,
         earlier_year=min(last, date(start.year - 1, 12, 31)) if first.year < start.year else None,
         later_year=max(first, date(start.year + 1, 1, 1)) if last.year > start.year else None,
-        offered=(max(start, first), min(end, last)) if first <= end and last >= start else (start, end),
-        jobs=request.console.shared(Jobs).shown(sheet.alias, sheet.calendar.table),
+        offered=typed or ((max(start, first), min(end, last)) if first <= end and last >= start else (start, end)),
+        jobs=shown_jobs(request, report, sheet.alias, sheet.calendar.table),
     )
 
 

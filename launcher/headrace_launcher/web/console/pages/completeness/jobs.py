@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
@@ -14,15 +14,19 @@ import grpc
 
 from headrace.errors import Unreachable
 from headrace.findings import as_finding, has_fault
+from headrace.timestamps.ranges import covering
 from headrace.timestamps.units import SECOND
 from headrace_launcher.runtime.points.clients import ChildClient, Method
+from headrace_launcher.runtime.status import Report
 from headrace_launcher.terminal.findings import plain
-from headrace_launcher.web.console.page_request import PageError
+from headrace_launcher.web.console.page_request import PageError, PageRequest
+from headrace_launcher.web.console.pages.completeness.delivery import Delivery
 from headrace_proto.v1.source_pb2 import (
     Finding,
     ResendRequest,
     ResendResponse,
     TableStatus,
+    Tally,
     VerifyRequest,
     VerifyResponse,
 )
@@ -32,7 +36,8 @@ MOST_RUNNING = 4
 MOST_KEPT = 20
 _MOST_SHOWN = 5
 _MOST_FINDINGS = 10
-_COUNTS = "in_source", "sent", "missing", "changed", "waiting", "set_aside"
+_COUNTS = "in_source", "sent", "missing", "changed", "deleted", "unretracted", "waiting", "set_aside"
+_READS_A_TABLE = 20
 
 
 @dataclass(frozen=True)
@@ -49,19 +54,19 @@ class Scope:
 
 @dataclass(eq=False)
 class Job:
-    """A resend ends by verifying its range. gRPC's thread changes it, and any may read it."""
+    """It sends whatever it is to send, and then verifies. gRPC's thread changes it, and any may read it."""
 
     number: int
     scope: Scope
-    resends: bool
     client: ChildClient
+    sends: Sequence[ResendRequest] = ()
     is_sending: bool = False
     rows_read: int = 0
     values_sent: int | None = None
     tally: dict[str, int] | None = None
     """Of all its tables together."""
-    differing: list[tuple[str, int, int]] = field(default_factory=list)
-    """Tables, with their rows missing and changed."""
+    differing: list[Tally] = field(default_factory=list)
+    """The tables with rows outstanding."""
     findings: list[dict[str, Any]] = field(default_factory=list)
     has_failed: bool = False
     is_cancelled: bool = False
@@ -69,13 +74,20 @@ class Job:
     _call: grpc.Future[Any] | None = None
 
     def begin(self) -> None:
-        if self.resends and self.scope.instants:
-            start, end = self.scope.instants
-            self.is_sending = True
-            request = ResendRequest(table=self.scope.table, start=start, end=end)
-            self._start(lambda channel: SourceServiceStub(channel).Resend, request, self._resent)
-        else:
-            self._verify()
+        self._send(self.sends)
+
+    @property
+    def is_resend(self) -> bool:
+        return any(not request.only_outstanding for request in self.sends)
+
+    @property
+    def outstanding(self) -> list[ResendRequest]:
+        """What would send the rows that it found missing or changed."""
+        return [
+            ResendRequest(table=table.table, start=start, end=end, only_outstanding=True)
+            for table in self.differing
+            for start, end in covering(((day.start, day.end) for day in table.days), _READS_A_TABLE)
+        ]
 
     def cancel(self) -> None:
         """A source's process finishes a resend whether or not anyone waits."""
@@ -95,10 +107,18 @@ class Job:
                 return
             before += self.scope.rows[table.table]
 
+    def _send(self, requests: Sequence[ResendRequest]) -> None:
+        if requests:
+            self.is_sending = True
+            then = partial(self._sent, requests[1:])
+            self._start(lambda channel: SourceServiceStub(channel).Resend, requests[0], then)
+        else:
+            self._verify()
+
     def _verify(self) -> None:
         start, end = self.scope.instants or (None, None)
         self.is_sending, self.rows_read = False, 0
-        request = VerifyRequest(table=self.scope.table, start=start, end=end)
+        request = VerifyRequest(table=self.scope.table, start=start, end=end, with_set_aside=True)
         self._start(lambda channel: SourceServiceStub(channel).Verify, request, self._verified)
 
     def _start(self, method: Method[Any], request: object, then: Callable[[Any], None]) -> None:
@@ -119,12 +139,12 @@ class Job:
         except Unreachable as fault:
             self._end([as_finding(fault)])
 
-    def _resent(self, answer: ResendResponse) -> None:
+    def _sent(self, rest: Sequence[ResendRequest], answer: ResendResponse) -> None:
         if has_fault(answer.findings):
             self._end(answer.findings)
         else:
-            self.values_sent = answer.values_sent
-            self._verify()
+            self.values_sent = (self.values_sent or 0) + answer.values_sent
+            self._send(rest)
 
     def _verified(self, answer: VerifyResponse) -> None:
         findings, tables = list(answer.findings), answer.tables
@@ -133,8 +153,7 @@ class Job:
             findings += (Finding(severity=f.severity, reason=about + f.reason, remedy=f.remedy) for f in table.findings)
         if tables:
             self.tally = {name: sum(getattr(table, name) for table in tables) for name in _COUNTS}
-        if len(tables) > 1:
-            self.differing = [(t.name, t.missing, t.changed) for t in tables if t.missing or t.changed]
+        self.differing = [table for table in tables if table.days]
         self._end(findings)
 
     def _end(self, findings: Iterable[Finding]) -> None:
@@ -150,7 +169,7 @@ class Jobs:
         self._all: list[Job] = []
         self._numbers = count(1)
 
-    def begin(self, scope: Scope, client: ChildClient, resends: bool) -> None:
+    def begin(self, scope: Scope, client: ChildClient, sends: Sequence[ResendRequest] = ()) -> None:
         running = self.running()
         if any(job.scope.alias == scope.alias for job in running):
             raise PageError(
@@ -160,9 +179,12 @@ class Jobs:
             raise PageError(
                 409, f"{MOST_RUNNING} sources are being verified or resent", "Try again when one has ended."
             )
-        job = Job(next(self._numbers), scope, resends, client)
+        job = Job(next(self._numbers), scope, client, sends)
         self._all = [job, *(old for place, old in enumerate(self._all, 1) if place < MOST_KEPT or not old.ended)]
         job.begin()
+
+    def numbered(self, number: int) -> Job | None:
+        return next((job for job in self._all if job.number == number), None)
 
     def running(self) -> list[Job]:
         return [job for job in self._all if not job.ended]
@@ -172,3 +194,11 @@ class Jobs:
         of_source = [job for job in self._all if alias in (None, job.scope.alias)]
         ended = [job for job in of_source if job.ended and job.scope.table == table]
         return [*(job for job in of_source if not job.ended), *ended[:_MOST_SHOWN]]
+
+
+def shown_jobs(request: PageRequest, report: Report, alias: str | None, table: int) -> list[tuple[Job, Delivery]]:
+    jobs = request.console.shared(Jobs).shown(alias, table)
+    for job in jobs:
+        if not job.ended and (host := request.agent.supervisor.hosts.get(job.scope.alias)) and (status := host.status):
+            job.note_progress(status.tables)
+    return [(job, Delivery.of([job.scope.alias], request.agent.configuration, report)) for job in jobs]

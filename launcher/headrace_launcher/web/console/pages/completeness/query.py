@@ -1,12 +1,17 @@
 """The table and the days that an address or a form names."""
 
+import re
 from datetime import date
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 
 from headrace.errors import Unreachable
+from headrace.timestamps.ranges import Range
+from headrace.timestamps.units import HOUR, MINUTE, SECOND
 from headrace_launcher.web.console.page_request import PageError, PageRequest
 from headrace_launcher.web.console.pages.completeness.sheets import FIGURES, Sheet, day_of
+from headrace_launcher.web.console.pages.completeness.stopped import sheets_of_stopped
 from headrace_launcher.web.console.query import asked_alias, asked_number
 from headrace_proto.v1.source_pb2 import CalendarsRequest
 
@@ -20,6 +25,22 @@ def asked_date(fields: QueryParams, name: str) -> date | None:
         raise PageError(400, f'"{text[:40]}" is not a date', "Write it like 2026-01-31.") from None
 
 
+def asked_days(fields: QueryParams) -> tuple[date, date] | None:
+    """One date alone means that day, and two in the wrong order the same range."""
+    given = [day for name in ("from", "to") if (day := asked_date(fields, name))]
+    return (min(given), max(given)) if given else None
+
+
+def asked_time(fields: QueryParams, name: str) -> Range | None:
+    """The first and the last microsecond of the day that a time such as 10:05 or 10:05:30 stands for."""
+    if not (text := fields.get(name, "").strip()):
+        return None
+    if not (found := re.fullmatch("([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?", text)):
+        raise PageError(400, f'"{text[:40]}" is not a time of day', "Write it like 14:05 or 14:05:30.")
+    first = int(found[1]) * HOUR + int(found[2]) * MINUTE + int(found[3] or 0) * SECOND
+    return first, first + (SECOND if found[3] else MINUTE) - 1
+
+
 def asked_figure(fields: QueryParams, *others: str) -> str:
     if (figure := fields.get("figure", "sent")) not in (known := [*FIGURES, *others]):
         raise PageError(400, f'There is no figure "{figure[:40]}"', f"Choose one of {', '.join(known)}.")
@@ -31,8 +52,11 @@ def days_between(first: date, last: date) -> CalendarsRequest:
 
 
 async def sheets_of(request: PageRequest, alias: str, call: CalendarsRequest) -> list[Sheet]:
-    if not (source := request.agent.configuration.sources.get(alias)):
-        raise Unreachable("The source is stopped", "Start it to see its calendar. Its records are kept meanwhile.")
+    configuration = request.agent.configuration
+    if alias in configuration.disabled:
+        return await run_in_threadpool(sheets_of_stopped, configuration, alias, call)
+    if not (source := configuration.sources.get(alias)):
+        raise Unreachable(f'"{alias}" has just left the configuration')
     return [Sheet(alias, calendar, bool(source.targets)) for calendar in await request.points.calendars(alias, call)]
 
 

@@ -18,6 +18,7 @@ FIGURES = {
     "sent": source_pb2.FIGURE_SENT,
     "late": source_pb2.FIGURE_LATE,
     "corrected": source_pb2.FIGURE_CORRECTED,
+    "deleted": source_pb2.FIGURE_DELETED,
     "waiting": source_pb2.FIGURE_WAITING,
     "flagged": source_pb2.FIGURE_FLAGGED,
 }
@@ -54,11 +55,13 @@ class Day:
     date: date
     figures: Figures
     state: str
-    """delivered, under-way, held (all its rows wait), gap, unread (by the first load) or outside."""
+    """delivered, under-way, held (all rows wait), emptied (by deletes), gap, unread (by the first load) or outside."""
     is_thin: bool
     """It has under half the rows of the usual day."""
     has_begun: bool
     has_targets: bool
+    outstanding: int
+    """Rows that Verify found missing or changed."""
 
     @property
     def sent_word(self) -> str:
@@ -74,13 +77,15 @@ class Day:
     def look(self) -> str:
         """Its CSS classes."""
         figures = self.figures
-        mark = "doubt" if figures.waiting or figures.flagged else "caught" if figures.late or figures.corrected else ""
+        is_in_doubt = figures.waiting or figures.flagged or self.outstanding
+        mark = "doubt" if is_in_doubt else "caught" if figures.late or figures.corrected or figures.deleted else ""
         return " ".join(filter(None, [self.state, "thin" * self.is_thin, mark]))
 
     @property
     def summary(self) -> str:
         sent = [f"{self.figures.sent:,} {self.sent_word}"] if self.figures.sent else []
-        said = ", ".join([*sent, *(f"{count:,} {name}" for name, count in self.remarks)])
+        counts = [*self.remarks, ("outstanding", self.outstanding)]
+        said = ", ".join([*sent, *(f"{count:,} {name}" for name, count in counts if count)])
         return f"{self.date}: {said or ('not read yet' if self.state == 'unread' else 'no rows')}"
 
 
@@ -118,6 +123,7 @@ class Sheet:
     alias: str
     calendar: Calendar
     has_targets: bool
+    is_stopped: bool = False
 
     @property
     def address(self) -> dict[str, object]:
@@ -138,6 +144,20 @@ class Sheet:
         return (date_of(calendar.first_day), date_of(calendar.last_day)) if calendar.HasField("first_day") else None
 
     @property
+    def latest(self) -> date:
+        """The last day with a row that is not in the future, or else today."""
+        return date_of(self.calendar.last_past_day if self.calendar.HasField("last_past_day") else today())
+
+    @property
+    def can_verify(self) -> bool:
+        return not (self.is_stopped or self.calendar.only_pushed)
+
+    @property
+    def differs(self) -> bool:
+        """Consumers are known to hold something other than the source does."""
+        return bool(self.calendar.outstanding or self.calendar.has_unretracted)
+
+    @property
     def is_loading(self) -> bool:
         return not (self.calendar.verified_at or self.calendar.only_pushed)
 
@@ -152,8 +172,8 @@ class Sheet:
 
     @property
     def wants_a_look(self) -> bool:
-        totals = self.calendar.totals
-        return bool(self.empty_days or totals.waiting or totals.flagged or self.calendar.set_aside)
+        calendar, totals = self.calendar, self.calendar.totals
+        return any([self.differs, self.empty_days, totals.waiting, totals.flagged, calendar.set_aside, calendar.future])
 
     @property
     def reach(self) -> str:
@@ -172,6 +192,7 @@ class Sheet:
                 0 < day.figures.sent < usual / 2,
                 day.start <= now,
                 self.has_targets,
+                day.outstanding,
             )
             for day in calendar.days
         ]
@@ -185,6 +206,8 @@ class Sheet:
             return "under-way" if day.under_way or not self.has_targets else "delivered"
         if day.figures.waiting:
             return "held"
-        if not self.calendar.first_day < day.day < self.calendar.last_day:
+        if day.figures.deleted:
+            return "emptied"
+        if not self.calendar.first_day < day.day < self.calendar.last_past_day:
             return "outside"
         return "unread" if self.is_loading else "gap"

@@ -1,28 +1,20 @@
 """The buttons that verify and resend, and their progress."""
 
-from datetime import date
+from collections.abc import Sequence
 
 from starlette.responses import Response
 
 from headrace_launcher.web.console.html import url
 from headrace_launcher.web.console.page_request import PageError, PageRequest, Routes
-from headrace_launcher.web.console.pages.completeness.jobs import Jobs, Scope
-from headrace_launcher.web.console.pages.completeness.query import asked_date, asked_sheet, days_between, sheets_of
+from headrace_launcher.web.console.pages.completeness.jobs import Jobs, Scope, shown_jobs
+from headrace_launcher.web.console.pages.completeness.query import asked_days, asked_sheet, days_between, sheets_of
 from headrace_launcher.web.console.pages.completeness.sheets import ago, utc
 from headrace_launcher.web.console.query import asked_alias, asked_number
-from headrace_proto.v1.source_pb2 import (
-    CalendarsRequest,
-)
-
-
-def _days(request: PageRequest) -> tuple[date, date] | None:
-    """One date alone means that day, and two in the wrong order the same range."""
-    given = [day for name in ("from", "to") if (day := asked_date(request.form, name))]
-    return (min(given), max(given)) if given else None
+from headrace_proto.v1.source_pb2 import CalendarsRequest, ResendRequest
 
 
 async def _scope(request: PageRequest) -> Scope:
-    if days := _days(request):
+    if days := asked_days(request.form):
         sheet = await asked_sheet(request, request.form, days_between(*days))
         last = await asked_sheet(request, request.form, days_between(days[1], days[1]))
         calendar, instants = sheet.calendar, (sheet.calendar.days[0].start, last.calendar.days[0].end)
@@ -42,12 +34,15 @@ async def _scope(request: PageRequest) -> Scope:
 def _home(scope: Scope) -> str:
     if not scope.table:
         return url("/completeness", alias=scope.alias)
-    return url("/completeness/table", alias=scope.alias, table=scope.table, day=scope.days and scope.days[1])
+    typed = dict(zip(("from", "to"), scope.days or (), strict=False))
+    return url("/completeness/table", alias=scope.alias, table=scope.table, **typed)
 
 
-def _begin(request: PageRequest, scope: Scope, resends: bool) -> Response:
+def _begin(request: PageRequest, scope: Scope, sends: Sequence[ResendRequest] = ()) -> Response:
     try:
-        request.console.shared(Jobs).begin(scope, request.points.source(scope.alias), resends)
+        if scope.alias not in request.agent.configuration.sources:
+            raise PageError(409, f'"{scope.alias}" is stopped', "Start it first.")
+        request.console.shared(Jobs).begin(scope, request.points.source(scope.alias), sends)
     except PageError as error:
         request.flash(str(error), "warning")
         return request.redirect(_home(scope))
@@ -55,43 +50,48 @@ def _begin(request: PageRequest, scope: Scope, resends: bool) -> Response:
 
 
 async def verify(request: PageRequest) -> Response:
-    return _begin(request, await _scope(request), resends=False)
+    return _begin(request, await _scope(request))
 
 
 async def resend(request: PageRequest) -> Response:
-    if not _days(request):
-        raise PageError(400, "A resend needs a day or a range", "Go back and fill in From and To.")
     scope = await _scope(request)
+    if not scope.instants:
+        raise PageError(400, "A resend needs a day or a range", "Go back and fill in From and To.")
     if "confirmed" in request.form:
-        return _begin(request, scope, resends=True)
+        start, end = scope.instants
+        return _begin(request, scope, [ResendRequest(table=scope.table, start=start, end=end)])
     source = request.agent.configuration.sources.get(scope.alias)
     return await request.render(
         "completeness/resend.html", scope=scope, targets=source.targets if source else [], home=_home(scope), utc=utc
     )
 
 
+async def send_outstanding(request: PageRequest) -> Response:
+    if job := request.console.shared(Jobs).numbered(asked_number(request.form, "number", 0)):
+        return _begin(request, job.scope, job.outstanding)
+    request.flash("That result is no longer kept. Verify again.", "note")
+    return request.redirect("/completeness")
+
+
 async def cancel(request: PageRequest) -> Response:
-    number = asked_number(request.form, "number", 0)
-    for job in request.console.shared(Jobs).running():
-        if job.number == number:
-            job.cancel()
-            return request.redirect(f"{_home(job.scope)}#jobs")
+    job = request.console.shared(Jobs).numbered(asked_number(request.form, "number", 0))
+    if job and not job.ended:
+        job.cancel()
+        return request.redirect(f"{_home(job.scope)}#jobs")
     request.flash("That had already ended.", "note")
     return request.redirect("/completeness")
 
 
 async def progress(request: PageRequest) -> Response:
     table = asked_number(request.query, "table", 0, digits=18)
-    jobs = request.console.shared(Jobs).shown(request.query.get("alias"), table)
-    for job in jobs:
-        if not job.ended and (host := request.agent.supervisor.hosts.get(job.scope.alias)) and (status := host.status):
-            job.note_progress(status.tables)
+    jobs = shown_jobs(request, await request.report(), request.query.get("alias"), table)
     return await request.render("completeness/jobs.html", jobs=jobs, ago=ago)
 
 
 ROUTES: Routes = {
     ("POST", "/completeness/verify"): verify,
     ("POST", "/completeness/resend"): resend,
+    ("POST", "/completeness/send"): send_outstanding,
     ("POST", "/completeness/cancel"): cancel,
     ("GET", "/completeness/jobs"): progress,
 }
