@@ -30,6 +30,10 @@ class Busy(Fault):
     """Seconds before which the source does not want to be asked again."""
 
 
+class Altered(Busy):
+    """A table is no longer as it was listed. It can be read once the tables have been listed again."""
+
+
 Keys = tuple[str | int, ...]
 """The way from the top of a JSON document to one of its values."""
 

@@ -22,6 +22,7 @@ class ScriptedOracle:
         leader = ("SYS_NC00004$", 'SYS_EXTRACT_UTC("TS")') if time_type == INSTANT else ("TS", None)
         self.answers = answers | {
             "DB_NAME": [("PLANT",)],
+            "MAX(o.object_id)": [("77",)],
             "uniqueness": [("PK", "ID", None)] if way == "key" else [],
             "all_objects": [("SCADA", "LOG M", "VIEW" if way == "view" else "TABLE", "READER")],
             "all_tab_columns": [("ID", "INTEGER"), ("TS", time_type), *((name, name) for name in ORACLE_TYPES)],
@@ -29,7 +30,7 @@ class ScriptedOracle:
             "all_indexes": [leader] if way == "index" else [("ID", None)],
             "all_tables": [("12",)],
             "COUNT(*)": [(0, 0, None, None)],
-            """*/ TO_CHAR(t."ID", 'TM9') AS c0 FROM""": [("1",)],
+            """*/ TO_CHAR(t."ID", 'TM9') AS c0 FROM""": [("1", "1")],
         }
 
     def info(self, what):
@@ -72,6 +73,7 @@ class ScriptedSqlServer:
         key = 1 if way == "key" else None
         self._answers = {
             "SERVERPROPERTY": [("16.0.1000.6", "plant", snapshots)],
+            "BINARY_CHECKSUM": [(77,)],
             "is_unique": [(1, "id", 0)] if key else [],
             "sys.objects": [("dbo", "a]b", way == "view", 1, 7)],
             "sys.columns": [
@@ -87,7 +89,7 @@ class ScriptedSqlServer:
             "COL_NAME": [(1,)] if way in ("index", "view") else [],
             "sys.partitions": [(1,)],
             "COUNT_BIG": [(0, 0, None, None)],
-            "SELECT TOP (1) t.[id]": [(1,)],
+            "SELECT TOP (1) t.[id]": [(1, 1)],
         }
 
     def time_out_in_driver(self):

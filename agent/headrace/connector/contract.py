@@ -5,6 +5,7 @@ reports a failure by raising from `headrace.errors`:
 
 - `Unreachable`, or any OSError: the host closes the connector, waits, makes a new one, and carries on where it was;
 - `Busy`: the host repeats the call, or the whole read, shortly;
+- `Altered`, from a table: the host calls `catalog` at once, and then reads the table as it now is;
 - any other `Fault`: from a table it is that table's alone, and otherwise the source's. Both are tried again later.
 
 Any other exception counts as such a `Fault`, and its traceback is logged.
@@ -107,6 +108,14 @@ class Quality:
 
 
 @dataclass(frozen=True)
+class LocalValues:
+    """Columns whose values may be a local date and time. Those are sent with their UTC offset, and compared without."""
+
+    columns: tuple[str, ...]
+    zone: str
+
+
+@dataclass(frozen=True)
 class Schedule:
     """In seconds. None leaves a thing to the source's settings."""
 
@@ -160,6 +169,7 @@ class Shape:
     """Each row sums up others, as under GROUP BY, so a purge can change a series' oldest row. That is not sent."""
     count_column: str | None = None
     """With `aggregates`: how many rows went into each. An oldest row is then corrected unless its count has fallen."""
+    local_values: LocalValues | None = None
     unset_zone: str = ""
     """Where `time.zone` is UTC only because the user set none: the name of that setting.
 
@@ -232,6 +242,8 @@ class Changes(NamedTuple):
     """Kept in the ledger, and given back with the next call."""
     columns: Sequence[Sequence[Any]] | None
     """The `time.columns` of the rows that changed. None if there are too many to list, which brings on a full scan."""
+    may_lag: bool = False
+    """An earlier mark would still list these rows, so this one is not worth a write of its own."""
 
 
 Purpose = Literal["catalog", "poll", "new rows", "recheck", "pass", "lookup"]

@@ -25,7 +25,7 @@ from headrace.ledger.fingerprint import Layout, columns_of, fingerprints
 from headrace.ledger.jobs.zone import ZoneJudge
 from headrace.ledger.series import with_series
 from headrace.ledger.store.tables import peek_state
-from headrace.timestamps.units import DAY, SECOND, iso, to_micros
+from headrace.timestamps.units import DAY, HOUR, SECOND, iso, to_micros
 from headrace.timestamps.zone_check import dates_to_sample, diagnose_zone
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.batch_pb2 import Batch
@@ -99,6 +99,7 @@ def _spelled(seconds: float) -> str:
 PREVIEW_VALUES = 4
 _SAMPLE_ROWS = 100_000
 _LEAST_ZONE_SECONDS = 2.0
+_LEAST_SEARCH_SECONDS = 2.0
 
 
 def check_table(
@@ -112,7 +113,11 @@ def check_table(
             table = _Peeked(table, present or {})
         sampler = _Sampler(table, time.monotonic() + seconds)
         sample, is_whole = sampler.local_times(Span())
-        report.rows.extend(_preview(table, sampler, sample, now))
+        newest, is_newest = (sample, True) if is_whole or table.ordered else sampler.newest(sample, now, seconds)
+        report.rows.extend(_preview(table, sampler, newest, now))
+        if not is_newest:
+            reason = "It is too slow to search for its newest rows, so the preview may show older ones"
+            report.findings.append(Finding(severity=SEVERITY_NOTE, reason=reason))
         none_readable = bool(sampler.aside.counts) and not sample.count and (is_whole or not table.ordered)
         report.findings.extend(of_set_aside(sampler.aside.summary(), none_readable, table.shape.timestamp_setting))
         report.findings.extend(of_unnamed(sampler.unnamed))
@@ -188,15 +193,37 @@ class _Sampler:
         self.names = table.lookup(60) if table.lookup else {}
         self.unnamed: Counter[str] = Counter()
 
-    def local_times(self, span: Span) -> tuple[Rows, bool]:
+    def local_times(self, span: Span, deadline: float | None = None) -> tuple[Rows, bool]:
         shape = self._table.shape
         names = (*shape.time.all_columns, *shape.series_columns) if shape.time.columns else columns_of(shape)
-        rows, is_whole = _read(self._table, span, names, _SAMPLE_ROWS, self._deadline)
+        rows, is_whole = _read(self._table, span, names, _SAMPLE_ROWS, deadline or self._deadline)
         rows = self.time_parser.date(rows, self.aside if span.low is None else SetAside()).by_time()
         rows, unnamed = with_series(rows, shape, self.names)
         if shape.lookup_column and span.low is None:
             self.unnamed.update(map(as_name, unnamed[shape.lookup_column]))
         return rows, is_whole
+
+    def newest(self, sample: Rows, now: int, seconds: float) -> tuple[Rows, bool]:
+        """For a large table that comes in any order: its newest rows, found by halving, and whether time sufficed."""
+        past = sample.indexes_between(BEGINNING, now + DAY)
+        if not past or not self._table.shape.time.columns:
+            return sample, True
+        deadline = time.monotonic() + max(seconds, _LEAST_SEARCH_SECONDS)
+        seen, high = whole_second(sample[LOCAL_TIME][past[-1]]), whole_second(now + DAY) + SECOND
+        low = max(seen, whole_second(self.time_parser.zone.local_time(now) - HOUR))
+        while time.monotonic() < deadline:
+            rows, is_whole = self.local_times(Span(low, high), deadline)
+            rows = rows.take(rows.indexes_between(low, high))
+            if rows.count:
+                sample, seen = rows, whole_second(rows[LOCAL_TIME][-1])
+            elif is_whole:
+                high = low
+            else:  # the table cannot keep to a span
+                break
+            if (rows.count and is_whole) or high - seen <= SECOND:
+                return sample, True
+            low = seen + max(SECOND, whole_second((high - seen) // 2))
+        return sample, False
 
     def zone_warnings(self, sample: Rows, is_whole: bool, now: int) -> list[str]:
         if not sample.count or self.time_parser.is_absolute or sample[STATED_OFFSET].count(None) < sample.count:

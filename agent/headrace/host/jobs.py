@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from headrace.connector.contract import THROTTLED_PATIENCE, Mode
 from headrace.connector.rows import BEGINNING, whole_second
 from headrace.connector.unset_zone import zone_fault
-from headrace.errors import Busy, Fault
+from headrace.errors import Altered, Busy, Fault
 from headrace.ledger.jobs.deletes import settle_gone_rows
 from headrace.ledger.jobs.doubts import resolve_doubts
 from headrace.ledger.jobs.full_scan import FullScan
@@ -120,6 +120,8 @@ class Job(ABC):
         self.completed, self.failure, self._losses = True, None, None
 
     def failed(self, fault: Fault, now: float) -> None:
+        if isinstance(fault, Altered):  # it may now have any rows
+            self._ledger.state.scan.want()
         since = self.failure.since if self.failure else now
         asked = fault.retry_after if isinstance(fault, Busy) else 0
         passing = isinstance(fault, Busy) and now + asked - since < (THROTTLED_PATIENCE if asked else _BUSY_PATIENCE)

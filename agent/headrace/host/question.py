@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.errors import Fault
+from headrace.errors import Altered, Fault
 from headrace.host.connector_handle import ConnectorHandle
 from headrace.host.session import Session
 from headrace.ledger.source import Step, Steps
@@ -36,7 +36,7 @@ class Question:
             if self.of_connector:
                 self.answer.set_result((yield from self.of_connector(handle)))
             elif self.of_session and session:
-                result = yield from self.of_session(session)
+                result = yield from _of_current_tables(self.of_session, session)
                 if self.before_answer:
                     self.before_answer()
                 self.answer.set_result(result)
@@ -46,3 +46,12 @@ class Question:
         except Exception as error:
             self.answer.set_exception(error)
             raise
+
+
+def _of_current_tables(ask: Callable[[Session], Steps[Any]], session: Session) -> Steps[Any]:
+    try:
+        return (yield from ask(session))
+    except Altered:
+        session.relist()
+        session.refresh()
+    return (yield from ask(session))

@@ -8,7 +8,7 @@ from pathlib import Path
 from headrace.base.clock import pause
 from headrace.connector.contract import BrokenTable, Schedule
 from headrace.connector.rows import BEGINNING
-from headrace.errors import Busy, Fault, Unreachable
+from headrace.errors import Altered, Busy, Fault, Unreachable
 from headrace.findings import as_finding
 from headrace.host.check import check_table, with_frequency
 from headrace.host.connector_handle import ConnectorHandle
@@ -223,7 +223,7 @@ def patiently(start: Callable[[], Steps[Result]], tries: int = _TRIES_WHEN_BUSY)
     """One table's fault is part of the answer, and does not end it."""
     try:
         return (yield from start())
-    except Unreachable:
+    except (Unreachable, Altered):
         raise
     except Fault as fault:
         if not isinstance(fault, Busy) or tries == 1:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.connector.contract import BrokenTable, Mode, Table
-from headrace.errors import Busy, Fault, Unreachable
+from headrace.errors import Altered, Busy, Fault, Unreachable
 from headrace.host.jobs import FullScanJob, Job, RetractJob, SourceLoad, ZoneJob
 from headrace.host.scheduled_table import ScheduledTable
 from headrace.ledger.jobs.retention import prune_dropped_tables
@@ -48,7 +48,7 @@ class Scheduler:
         self._zone = Zone(source.settings.zone())
         self.tables: list[ScheduledTable] = []
         self.broken: list[BrokenTable] = []
-        self.catalog_in_doubt = False
+        self.catalog_in_doubt = self.catalog_is_stale = False
 
     def refresh(self, catalog: Sequence[Table | BrokenTable]) -> None:
         """Takes up the tables as they are now. Those whose shape is unchanged carry on."""
@@ -72,7 +72,7 @@ class Scheduler:
         for table in listed:
             kept[table.shape].poller.adopt(table)
         self._lost -= {table.shape.origin for table in added}
-        self.catalog_in_doubt = False
+        self.catalog_in_doubt = self.catalog_is_stale = False
         if self._load.mode != "answer" and not self.broken:
             prune_dropped_tables(source, [each.ledger.state for each in self.tables])
         source.file.flush()
@@ -207,6 +207,7 @@ class Scheduler:
         except Fault as fault:
             self._end(run)
             self.catalog_in_doubt |= not isinstance(fault, Busy)
+            self.catalog_is_stale |= isinstance(fault, Altered)
             for job in run.tables.values():
                 job.failed(fault, clock())
         except Exception as error:  # a flaw of ours must not stop the other tables

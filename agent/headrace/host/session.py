@@ -69,6 +69,8 @@ class Session:
 
     def refresh(self) -> bool:
         """Connects and lists the tables, if that is due. Returns whether it was."""
+        if self.scheduler.catalog_is_stale:
+            self.relist()
         in_doubt = self.scheduler.catalog_in_doubt or self.scheduler.broken
         period = _CATALOG_PERIOD_IN_DOUBT if in_doubt else CATALOG_PERIOD
         is_due = self._cataloged is None or (self._mode == "run" and time.monotonic() - self._cataloged >= period)

@@ -9,6 +9,7 @@ from headrace.batches.by_path import BAD, GOOD, UNCERTAIN
 from headrace.batches.values import pack
 from headrace.connector.contract import Label, Point, Quality, Shape, as_name
 from headrace.connector.rows import INSTANT, LOCAL_TIME, SEQ, SERIES, STATE, Rows
+from headrace.ledger.local_values import with_offsets
 from headrace.ledger.store.entries import AMBIGUOUS
 from headrace.timestamps.zones import Zone
 from headrace_proto.v1 import batch_pb2
@@ -29,6 +30,9 @@ def packed(header: Batch, rows: Rows, points: Sequence[Point], shape: Shape, zon
         batch.descriptions.extend(map(_description, cells))
     if shape.quality and set(codes := _opc_codes(rows[shape.quality.column], shape.quality)) != {GOOD}:
         batch.quality.extend(codes)
+    if shape.local_values:
+        sent = {name for point in points for name in (*point.columns, *(column for _, column in point.meta))}
+        rows = with_offsets(rows, shape.local_values, shape.time, sent)
     for point in points:
         into = batch.points.add(name=point.name, description=point.description, unit=point.unit)
         if len(point.columns) > 1 and not point.first_of:

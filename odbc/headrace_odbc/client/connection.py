@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import stat
 import threading
 import time
@@ -185,7 +186,7 @@ def _connect(login: Login) -> pyodbc.Connection:
     before = {name: os.environ[name] for name in login.environment if name in os.environ}
     os.environ.update(login.environment)
     try:
-        return pyodbc.connect(login.connection_string(), autocommit=True, timeout=login.timeout)
+        return _log_in(login)
     except pyodbc.Error as error:
         fault = known_fault(error, login) or Fault(reason(error, login), "Check the settings in `driver`.")
         raise fault from None
@@ -193,6 +194,18 @@ def _connect(login: Login) -> pyodbc.Connection:
         for name in login.environment:
             del os.environ[name]
         os.environ.update(before)
+
+
+def _log_in(login: Login) -> pyodbc.Connection:
+    try:
+        return pyodbc.connect(login.connection_string(), autocommit=True, timeout=login.timeout)
+    except pyodbc.Error as error:
+        if not (login.tls and login.tls.refusal and re.search(login.tls.refusal, str(error.args[-1]), re.DOTALL)):
+            raise
+    for keyword in login.tls.keywords:
+        del login.keywords[keyword]
+    login.tls = None
+    return _log_in(login)
 
 
 def _identify(file: Path) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from headrace.base.secrets import SECRET_WORDS, secrets_in
 from headrace.connector.contract import Context
 from headrace.errors import Fault
 from headrace_odbc.client.drivers import Family, dsn_setting, freetds_version, locate, missing_driver, names_of
+from headrace_odbc.client.tls import TlsRequest, tls_request
 
 APPLICATION = "headrace"
 _LOGIN_TIMEOUT = 10
@@ -54,6 +55,8 @@ class Login:
     file: Path | None = None
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     """Variables that the driver must see while it connects."""
+    tls: TlsRequest | None = None
+    """Those of the keywords that were added to ask for TLS."""
 
     @property
     def library(self) -> str:
@@ -121,6 +124,8 @@ def make_login(driver: Mapping[str, str], context: Context, command_timeout: flo
     else:
         _address_server(login, context.address)
         _tune(login, command_timeout)
+        login.tls = tls_request(family, login.library, login.setting)
+        login.keywords |= login.tls.keywords
     return login
 
 

@@ -80,6 +80,8 @@ class Relation(NamedTuple):
     """Whether each row is known to sum up others."""
     count_column: Column | None = None
     """Was added to a query that groups, and is outside `columns`."""
+    signature: object = None
+    """What `Dialect.signature` gave just before it was described."""
 
     @property
     def integer_key(self) -> Column | None:

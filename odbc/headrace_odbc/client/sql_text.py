@@ -39,6 +39,11 @@ def select_list(*expressions: str, first: int = 0) -> str:
     return ", ".join(f"{expression} AS c{place}" for place, expression in enumerate(expressions, first))
 
 
+def subqueries(statements: Iterable[Sql]) -> Sql:
+    """A select list of statements that each give one value."""
+    return _joined(", ", (sql("(", statement, f") AS q{place}") for place, statement in enumerate(statements)))
+
+
 def all_of(*conditions: Sql) -> Sql:
     return _joined(" AND ", [condition for condition in conditions if condition != ALWAYS] or [ALWAYS])
 

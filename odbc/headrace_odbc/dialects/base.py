@@ -11,7 +11,7 @@ from headrace.errors import Fault
 from headrace.timestamps.results import FIRST_TIME
 from headrace_odbc.client.connection import Connection, Rows
 from headrace_odbc.client.schema import Column, Entry, Kind, Relation
-from headrace_odbc.client.sql_text import Sql, sql
+from headrace_odbc.client.sql_text import Sql, sql, subqueries
 from headrace_odbc.client.values import Bundle, Selected
 
 _LONGEST_LOCK_WAIT = 5
@@ -47,6 +47,10 @@ class Dialect(ABC):
     """By a placeholder's type, what to cast its value to, where the database does not go by the value."""
     order_keeper: ClassVar[str] = ""
     """A row limit, with {} for its size, where a subquery's ORDER BY counts only with one."""
+    asks_beside_aggregates: ClassVar[bool] = True
+    """Whether a select list may hold both aggregates and subqueries."""
+    from_nothing: ClassVar[str] = ""
+    """What must end a SELECT that reads no table."""
     tells_instants = True
     """Whether `query_columns` can tell an instant from a local time."""
 
@@ -81,6 +85,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def estimate_rows(self, relation: Relation) -> int | None: ...
+
+    @abstractmethod
+    def signature(self, entry: Entry) -> object:
+        """Differs once a column is added, dropped or retyped, or another table has the name. False if none has."""
 
     def definition(self, entry: Entry) -> str:
         """A view's SQL, if this account may see it."""
@@ -191,6 +199,12 @@ class Dialect(ABC):
     def fetch(self, relation: Relation, statement: Sql) -> Rows:
         """Runs a statement on a table or a query."""
         return self.connection.rows(sql(relation.prelude, statement), patiently=True)
+
+    def answers(self, relation: Relation, questions: Sequence[Sql]) -> Sequence[Any]:
+        """The one value of each statement, or None where it gives no row."""
+        if self.conservative or len(questions) == 1:
+            return [found[0][0] if (found := self.fetch(relation, each)) else None for each in questions]
+        return tuple(self.fetch(relation, sql("SELECT ", subqueries(questions), self.from_nothing))[0])
 
     def stream(self, statement: Sql, size: int) -> Generator[Rows, None, None]:
         """The rows of a statement that may have very many."""

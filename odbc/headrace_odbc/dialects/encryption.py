@@ -8,6 +8,7 @@ from collections.abc import Callable
 from headrace.connector.contract import Note
 from headrace_odbc.client.connection_string import Login
 from headrace_odbc.client.drivers import Family
+from headrace_odbc.client.tls import encrypts_unasked
 from headrace_odbc.dialects.base import Dialect
 
 _VERIFIED = "The driver settings verify the server's certificate."
@@ -78,9 +79,7 @@ def _mariadb(login: Login) -> str:
 
 
 def _microsoft(login: Login) -> str:
-    # Version 18 is the first to encrypt unasked.
-    by_default = re.search(r"(driver |msodbcsql-?)(1[89]|[2-9]\d)", login.library, re.IGNORECASE)
-    encrypt = login.setting("encrypt").casefold() or ("yes" if by_default else "no")
+    encrypt = login.setting("encrypt").casefold() or ("yes" if encrypts_unasked(login.library) else "no")
     trusting = login.setting("trustservercertificate").casefold() in _YES
     return _VERIFIED if encrypt == "strict" or (encrypt in _YES and not trusting) else _UNVERIFIED
 

@@ -55,6 +55,11 @@ _ENTRIES = """
 SELECT table_schema, table_name, table_type = 'VIEW', table_schema <=> DATABASE() FROM information_schema.tables
 WHERE table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys')"""
 _OF_TABLE = "WHERE table_schema = ? AND table_name = ?"
+# A table has no number. Other engines than these need not keep the time at which it was made.
+_SIGNATURE = f"""
+SELECT CONCAT(SUM(CRC32(CONCAT(column_name, ' ', column_type))), ' ', COALESCE((
+  SELECT IF(engine IN ('InnoDB', 'MyISAM', 'Aria'), create_time, NULL) FROM information_schema.tables {_OF_TABLE}
+), '')) AS c0 FROM information_schema.columns {_OF_TABLE}"""
 _SORTS = "SHOW SESSION STATUS WHERE Variable_name IN ('Sort_scan', 'Sort_range')"
 
 
@@ -76,7 +81,8 @@ class Mariadb(Dialect):
         rows = self.connection.rows
         self.connection.label_statements = True
         version, database = rows("SELECT VERSION(), DATABASE()")[0]
-        self._is_mariadb = self.tells_instants = "mariadb" in version.casefold()
+        self._is_mariadb = "mariadb" in version.casefold()
+        self.tells_instants = self._is_mariadb or tuple(map(int, re.findall(r"\d+", version)[:3])) >= (8, 0, 22)
         self.server = f"{'MariaDB' if self._is_mariadb else 'MySQL'} {version.partition('-')[0]}"
         self.database = f'the database "{database}"' if database else "the server, as `driver` names no Database"
         rows("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY")
@@ -114,6 +120,9 @@ class Mariadb(Dialect):
         unique = unique_keys(((p.name, p.column, p.nullable) for p in parts if p.unique), columns.values())
         return Relation(entry, source, tuple(columns.values()), primary_key, unique_keys=unique)
 
+    def signature(self, entry: Entry) -> object:
+        return self.connection.rows(Sql(_SIGNATURE, (entry.schema, entry.name) * 2))[0][0]
+
     def definition(self, entry: Entry) -> str:
         what = _TEXT.expression.format("view_definition")  # empty without the right to SHOW VIEW
         statement = Sql(f"SELECT {what} AS c0 FROM information_schema.views {_OF_TABLE}", (entry.schema, entry.name))
@@ -123,13 +132,45 @@ class Mariadb(Dialect):
     def described_column(self, query: Relation, described: Any) -> Column:
         column = super().described_column(query, described)
         if described[1] is datetime:
-            return Column(column.name, *_kind_and_type(self._type_named(query, column) or "datetime"))
+            named = self._type_named(query, column) if self._is_mariadb else self._time_type(query, column)
+            return Column(column.name, *_kind_and_type(named or "datetime"))
         if described[1] in (bytes, bytearray):
             named = self._type_named(query, column)
             return column._replace(type=named if named in ("bit", *_SHAPES) else "blob")
         # ODBC does not say whether an integer has a sign.
         renamed = {"integer": "unsigned", "real": "float", "other": "bit(1)" if described[1] is bool else "other"}
         return column._replace(type=renamed.get(column.type, column.type))
+
+    def _time_type(self, query: Relation, column: Column) -> str:
+        """MySQL takes AT TIME ZONE only after a TIMESTAMP, and not at all before 8.0.22."""
+        if not self.tells_instants:
+            return self._stored_type(query, column)
+        in_utc = f"CAST({self.ref(column)} AT TIME ZONE '+00:00' AS DATETIME)"
+        try:
+            self.connection.rows(f"SELECT {in_utc} AS c0 FROM {query.sql} t WHERE 1 = 0")
+        except Fault as fault:
+            if "TIMESTAMP WITH TIME ZONE" not in fault.reason:
+                raise
+            return "datetime"
+        return "timestamp"
+
+    def _stored_type(self, query: Relation, column: Column) -> str:
+        """EXPLAIN leaves a note that spells the query out, with the stored column behind each one that is passed on."""
+        rows = self.connection.rows
+        try:
+            rows(f"EXPLAIN SELECT * FROM {query.sql} t")
+        except Fault as fault:
+            if "EXPLAIN/SHOW" not in fault.reason:  # it reads a view, and may not see into it
+                raise
+            return "datetime"
+        spelled = " ".join(row[2] for row in rows("SHOW WARNINGS"))
+        passed_on = rf"(?:select |,)(?:max\(|min\()?`([^`]+)`\.`([^`]+)`\.`([^`]+)`\)? AS {re.escape(self.quote(column.name))}"
+        if not (found := re.search(passed_on, spelled)):
+            return "datetime"
+        schema, alias, name = found.groups()
+        aliased = re.search(rf"`([^`]+)` `{re.escape(alias)}`", spelled)
+        statement = f"SELECT 1 FROM information_schema.columns {_OF_TABLE} AND column_name = ? AND data_type = 'timestamp'"
+        return "timestamp" if rows(Sql(statement, (schema, aliased[1] if aliased else alias, name))) else "datetime"
 
     def _type_named(self, query: Relation, column: Column) -> str | None:
         """ODBC shows TIMESTAMP and DATETIME alike. MariaDB names the type when it refuses a comparison."""

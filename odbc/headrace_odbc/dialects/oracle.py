@@ -116,6 +116,10 @@ SELECT i.index_name, c.column_name, NULLIF(a.nullable, 'N') FROM all_indexes i
 JOIN all_ind_columns c ON c.index_owner = i.owner AND c.index_name = i.index_name
 LEFT JOIN all_tab_columns a ON a.owner = i.table_owner AND a.table_name = i.table_name AND a.column_name = c.column_name
 WHERE i.uniqueness = 'UNIQUE' AND i.table_owner = TO_CHAR(?) AND i.table_name = TO_CHAR(?)"""
+_SIGNATURE = """
+SELECT TO_CHAR(MAX(o.object_id) + SUM(ORA_HASH(c.column_name || c.data_type))) FROM all_objects o
+JOIN all_tab_columns c ON c.owner = o.owner AND c.table_name = o.object_name
+WHERE o.object_type IN ('TABLE', 'VIEW') AND o.owner = TO_CHAR(?) AND o.object_name = TO_CHAR(?)"""
 _DEFINITION = "SELECT text FROM all_views WHERE owner = TO_CHAR(?) AND view_name = TO_CHAR(?)"
 # Bitmap and reverse-key indexes give no order. One on a time with a zone, or a descending one, is on an expression.
 _INDEX_LEADERS = """
@@ -131,6 +135,8 @@ SELECT network_service_banner FROM v$session_connect_info WHERE sid = SYS_CONTEX
 
 class Oracle(Dialect):
     grammar = "oracle"
+    asks_beside_aggregates = False
+    from_nothing = " FROM dual"
 
     def start_session(self) -> None:
         connection = self.connection
@@ -176,6 +182,9 @@ class Oracle(Dialect):
         primary_key = tuple(columns[name] for name in key) if columns.keys() >= set(key) else ()
         unique = unique_keys(self.connection.rows(Sql(_UNIQUE_KEYS, table)), columns.values())
         return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key, unique_keys=unique)
+
+    def signature(self, entry: Entry) -> object:
+        return self.connection.rows(Sql(_SIGNATURE, (entry.schema, entry.name)))[0][0]
 
     def definition(self, entry: Entry) -> str:
         found = self.connection.rows(Sql(_DEFINITION, (entry.schema, entry.name))) if entry.view else []

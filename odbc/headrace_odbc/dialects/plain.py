@@ -51,7 +51,7 @@ _SECOND = timedelta(seconds=1)
 class Plain(Dialect):
     conservative = True
     streams_exclusively = True
-    nests_with = False
+    nests_with = asks_beside_aggregates = False
 
     def start_session(self) -> None:
         connection = self.connection
@@ -76,9 +76,7 @@ class Plain(Dialect):
         return [Entry(schema or "", name, _LISTED[kind], uses[name] == 1) for _, schema, name, kind in listed]
 
     def describe(self, entry: Entry) -> Relation:
-        table = self._arguments(entry)
-        # These names are patterns, in which _ matches any character.
-        listed = [row for row in self.connection.catalog(lambda cursor: cursor.columns(**table)) if _is_of(row, entry)]
+        table, listed = self._arguments(entry), self._columns(entry)
         columns = {row[3]: Column(row[3], *_TYPES.get(row[4], _OTHER)) for row in listed}
         if not columns:
             raise Fault(f'The driver lists no column of "{entry.name}"', "Grant the account SELECT on the table.")
@@ -89,6 +87,14 @@ class Plain(Dialect):
         whole = [row for row in self._statistics(entry) if row[3] == 0 and not row[12]]  # unique, with no filter
         unique = unique_keys(((row[5], row[8], nullable.get(row[8])) for row in whole), columns.values())
         return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key, unique_keys=unique)
+
+    def signature(self, entry: Entry) -> object:
+        return [tuple(row[3:6]) for row in self._columns(entry)]
+
+    def _columns(self, entry: Entry) -> Rows:
+        # These names are patterns, in which _ matches any character.
+        listed = self.connection.catalog(lambda cursor: cursor.columns(**self._arguments(entry)))
+        return [row for row in listed if _is_of(row, entry)]
 
     def seeks(self, relation: Relation, column: Column) -> bool:
         return any(row[7] == 1 and row[8] == column.name for row in self._statistics(relation.entry))

@@ -49,6 +49,11 @@ SELECT a.attnum, a.attname::text,
     ELSE coalesce(base.typname, y.typname)::text END
 FROM pg_attribute a JOIN pg_type y ON y.oid = a.atttypid LEFT JOIN pg_type base ON base.oid = y.typbasetype
 WHERE a.attrelid = CAST(? AS int8)::oid AND a.attnum > 0 AND NOT a.attisdropped"""
+_SIGNATURE = """
+SELECT sum(hashtext(concat(attnum, attname, atttypid)))::text FROM pg_attribute
+WHERE attrelid = CAST(? AS int8)::oid AND attnum > 0 AND EXISTS (
+  SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+  WHERE c.oid = CAST(? AS int8)::oid AND n.nspname = CAST(? AS name) AND c.relname = CAST(? AS name))"""
 # The outer join gives a row of typed NULLs without running the query.
 _QUERY_TYPES = """
 SELECT CASE WHEN y.typcategory = 'A' THEN 'array' ELSE coalesce(base.typname, y.typname)::text END
@@ -130,6 +135,9 @@ class Postgres(Dialect):
         primary_key = tuple(columns[number] for number in key) if columns.keys() >= set(key) else ()
         unique = unique_keys(self.connection.rows(Sql(_UNIQUE_KEYS, (entry.number,))), columns.values())
         return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key, unique_keys=unique)
+
+    def signature(self, entry: Entry) -> object:
+        return self.connection.rows(Sql(_SIGNATURE, (entry.number, entry.number, entry.schema, entry.name)))[0][0]
 
     def definition(self, entry: Entry) -> str:
         if not entry.view and entry.number not in self._materialized:

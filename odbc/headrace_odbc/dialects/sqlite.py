@@ -17,6 +17,9 @@ _LONG_LABEL = "c" * 290
 _UNIQUE_KEYS = """
 SELECT i.seq, x.name, NOT c."notnull" FROM pragma_index_list(?) i JOIN pragma_index_info(i.name) x
 LEFT JOIN pragma_table_xinfo(?) c ON c.cid = x.cid WHERE i."unique" AND NOT i.partial"""
+_SIGNATURE = """
+SELECT 'p' || rootpage || (SELECT group_concat(name || ' ' || type) FROM pragma_table_xinfo(?)) AS c0
+FROM sqlite_master WHERE name = ? AND type IN ('table', 'view')"""
 _UNSORTED = re.compile("TEMP B-TREE|MATERIALIZE|CO-ROUTINE|AUTOMATIC")
 
 
@@ -47,6 +50,10 @@ class Sqlite(Dialect):
         row_id = None if entry.view else self._row_id(entry, columns, key)
         unique = () if entry.view else unique_keys(rows(Sql(_UNIQUE_KEYS, (entry.name,) * 2)), columns)
         return Relation(entry, self.quote(entry.name), columns, key, row_id, unique_keys=unique)
+
+    def signature(self, entry: Entry) -> object:
+        found = self.connection.rows(Sql(_SIGNATURE, (entry.name,) * 2), patiently=True)
+        return found and hash(found[0][0])
 
     def definition(self, entry: Entry) -> str:
         statement = Sql("SELECT sql FROM sqlite_master WHERE type = 'view' AND name = ?", (entry.name,))

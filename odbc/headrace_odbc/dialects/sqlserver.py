@@ -77,6 +77,9 @@ SELECT i.index_id, c.name, CAST(c.is_nullable AS int) FROM sys.indexes i
 JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id AND k.key_ordinal > 0
 JOIN sys.columns c ON c.object_id = k.object_id AND c.column_id = k.column_id
 WHERE i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 AND i.is_hypothetical = 0 AND i.object_id = ?"""
+_SIGNATURE = """
+SELECT SUM(CAST(BINARY_CHECKSUM(name, system_type_id) AS bigint)) FROM sys.columns
+WHERE object_id = ? AND object_id = OBJECT_ID(?)"""
 _QUERY_COLUMNS = """
 SELECT name, COALESCE(TYPE_NAME(system_type_id), user_type_name)
 FROM sys.dm_exec_describe_first_result_set(CAST(? AS nvarchar(max)), NULL, 0)
@@ -138,6 +141,9 @@ class SqlServer(Dialect):
         key = sorted((row[2], column) for row, column in zip(listed, columns, strict=True) if row[2])
         unique = unique_keys(self.connection.rows(Sql(_UNIQUE_KEYS, (entry.number,))), columns)
         return Relation(entry, self.qualified(entry), columns, tuple(column for _, column in key), unique_keys=unique)
+
+    def signature(self, entry: Entry) -> object:
+        return self.connection.rows(Sql(_SIGNATURE, (entry.number, self.qualified(entry))))[0][0]
 
     def definition(self, entry: Entry) -> str:
         # NULL without the permission VIEW DEFINITION.

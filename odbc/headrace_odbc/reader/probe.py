@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.connector.contract import Probe
 from headrace_odbc.client.schema import Column
-from headrace_odbc.client.sql_text import Sql, all_of, select_list, sql
+from headrace_odbc.client.sql_text import Sql, all_of, select_list, sql, subqueries
 from headrace_odbc.reader.access_path import AccessPath
 from headrace_odbc.reader.where import Selection
 
@@ -23,18 +23,25 @@ class Prober:
         self._summary = select_list(*summary, first=2)
 
     def probe(self, low: int | None, split: int | None) -> Probe:
+        return self.probe_and_ask(low, split, ())[0]
+
+    def probe_and_ask(self, low: int | None, split: int | None, questions: Sequence[Sql]) -> tuple[Probe, list[Any]]:
+        """Also gives the one value of each of these statements, or none at all if the table took no statement."""
         access, count = self._access, self._access.dialect.count
         selection = access.filter.readable(low, None)
         older = Sql("0")
         if split is not None:
             older = sql(f"{count}(CASE WHEN ", access.filter.readable(low, split).where, " THEN 1 END)")
         rows = older_rows = checksum = 0
-        head = sql(f"SELECT {count}(*) AS c0, ", older, f" AS c1, {self._summary} FROM ")
+        answers: list[Any] = []
+        asked = sql(subqueries(questions), ", ") if questions else ""
+        head = sql(f"SELECT {count}(*) AS c0, ", older, " AS c1, ", asked, f"{self._summary} FROM ")
         for found in self._summaries(head, selection):
+            answers = answers or list(found[2 : 2 + len(questions)])
             if found[0]:
                 rows, older_rows = rows + int(found[0]), older_rows + int(found[1])
-                checksum = zlib.crc32(" ".join(map(str, found[2:])).encode(), checksum)
-        return Probe(older_rows, (rows, checksum))
+                checksum = zlib.crc32(" ".join(map(str, found[2 + len(questions) :])).encode(), checksum)
+        return Probe(older_rows, (rows, checksum)), answers
 
     def _summaries(self, head: Sql, selection: Selection) -> Iterator[Any]:
         access = self._access

@@ -48,6 +48,13 @@ class RangeRead:
         rows = self._if_few(among)
         yield from self._unordered(among) if rows is None else self._projection.chunks(rows)
 
+    def among_keys(self, keys: Sql, sieve: Sql) -> Generator[Chunk, None, None]:
+        """The rows that meet both. `keys` is a range of the slicer's key, where there is one."""
+        if self._slicer.key and not self._dialect.conservative:
+            yield from self._by_key(sieve, among=keys)
+        else:
+            yield from self._unordered(all_of(keys, sieve))
+
     def _by_index(self, selection: Selection) -> Iterator[Chunk]:
         for whole in selection.ranges:
             step = self._most_rows // 2 if whole.sparse else self._page

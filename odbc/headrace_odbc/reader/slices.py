@@ -51,7 +51,8 @@ class Slicer:
         """
         key, compare = self.key, self._dialect.compare
         assert key
-        start, last = (self._value_after(key, among, direction, 0) for direction in ("ASC", "DESC"))
+        ends = self._dialect.answers(self._relation, [self._nth(key, among, way, 0) for way in ("ASC", "DESC")])
+        start, last = map(self._dialect.raw(key, "").one, ends)
         if start is None or last is None:
             return
         lower, top = compare(key, ">=", start), compare(key, "<=", last)
@@ -64,9 +65,10 @@ class Slicer:
         yield Range(lower, top)
 
     def _value_after(self, column: Column, where: Sql, direction: str, skip: int) -> object:
+        (cell,) = self._dialect.answers(self._relation, [self._nth(column, where, direction, skip)])
+        return self._dialect.raw(column, "").one(cell)
+
+    def _nth(self, column: Column, where: Sql, direction: str, skip: int) -> Sql:
         dialect, ref = self._dialect, self._dialect.ref(column)
-        raw = dialect.raw(column, ref)
-        what, order = select_list(raw.expression), f"{ref} {direction}"
-        statement = dialect.select(what, self._relation.sql, where, order, limit=1, skip=skip)
-        found = dialect.fetch(self._relation, statement)
-        return raw.one(found[0][0]) if found else None
+        what = select_list(dialect.raw(column, ref).expression)
+        return dialect.select(what, self._relation.sql, where, f"{ref} {direction}", limit=1, skip=skip)

@@ -86,8 +86,11 @@ class Catalog:
 
     def _describe(self, entry: Entry) -> Relation:
         if entry not in self._described:
+            signature = self._dialect.signature(entry)
             relation = self._dialect.describe(entry)
-            self._described[entry] = relation._replace(columns=shared(relation.columns), aggregates=self._sums(entry))
+            self._described[entry] = relation._replace(
+                columns=shared(relation.columns), aggregates=self._sums(entry), signature=signature
+            )
         return self._described[entry]
 
     def _sums(self, entry: Entry) -> bool:
@@ -125,6 +128,7 @@ class Catalog:
             self._queries[number, reads_sums] = relation
         relation = self._queries[number, reads_sums]
         columns = dialect.query_columns(relation)
+        relation = relation._replace(signature=columns)
         if columns[-1].name == _COUNT_COLUMN:
             return relation._replace(columns=columns[:-1], count_column=columns[-1])
         return relation._replace(columns=columns)

@@ -1,13 +1,14 @@
 """Fits a mapping to the columns of one table."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from headrace.base.names import fill
 from headrace.connector.columns import Expansion
-from headrace.connector.contract import Note, Point, Quality, Schedule, Shape, TimeColumns, as_name
+from headrace.connector.contract import LocalValues, Note, Point, Quality, Schedule, Shape, TimeColumns, as_name
 from headrace_odbc.client.names import Names, column_names
-from headrace_odbc.client.schema import Column, Relation
+from headrace_odbc.client.schema import Column, Kind, Relation
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.sql.mapping_settings import EventMapping, EventSettings, SeriesMapping, SeriesSettings
 from headrace_odbc.sql.settings import SqlSettings
@@ -16,6 +17,7 @@ from headrace_odbc.sql.time_columns import time_selection
 
 ROW_ID = "$rowid"
 COUNT = "$count"
+_COUNTING = (Kind.INTEGER, Kind.NUMBER_OR_TEXT, Kind.ANY)
 
 
 class TableFit:
@@ -49,11 +51,17 @@ class TableFit:
         time = self.timestamps.time if self.timestamps else TimeColumns(())
         self.series = [mapped[spelling] for spelling in rows.series_columns]
         identifying = {*(mapped[spelling] for spelling in time.all_columns), *self.series}
-        self.named_key = tuple(map(self.column, rows.key_columns))
-        keys = (self.named_key, relation.primary_key, *(each.columns for each in relation.unique_keys))
+        named_key = tuple(map(self.column, rows.key_columns))
+        keys = (named_key, relation.primary_key, *(each.columns for each in relation.unique_keys))
         unique = any(identifying.issuperset(each) for each in keys if each)
-        key = () if unique else self.named_key or _declared_key(relation, self.time_columns)
+        key = () if unique else named_key or _declared_key(relation, self.time_columns)
         rising = next((each for each in (relation.integer_key, self._hidden) if each and each not in identifying), None)
+        self.declared_keys = {relation.row_id, *(each[0] for each in keys[1:] if len(each) == 1)}
+        """The columns that the database keeps unique, each by an index."""
+        self.unique_columns = self.declared_keys.union(named_key if len(named_key) == 1 else ())
+        named = [*map(self.column, filter(None, [rows.order_column])), *(named_key if len(named_key) == 1 else ())]
+        counters = (each for each in (relation.row_id, relation.integer_key, *named) if each and each.kind in _COUNTING)
+        self.rising_key = next((each for each in counters if each not in identifying), None)
         entry, part = relation.entry, listed.match or relation.entry.name
         codes = tuple((as_name(value), code) for value, code in rows.quality_map.items())
         self.shape = Shape(
@@ -80,6 +88,7 @@ class TableFit:
             sends_deletes=rows.deletes == "send",
             aggregates=relation.aggregates and bool(time.columns),
             count_column=COUNT if relation.count_column and time.columns else None,
+            local_values=self._local_values(points, mapped, rows.time_zone or source.db_time_zone),
         )
         vars(self).pop("_names", None)  # it is large, and needed again only for a name in another spelling
 
@@ -95,6 +104,20 @@ class TableFit:
         rows = self._rows
         yield from (*rows.timestamp_column, *rows.series_columns)
         yield from filter(None, (rows.milliseconds_column, rows.quality_column, rows.order_column))
+
+    def _local_values(self, points: tuple[Point, ...], mapped: Mapping[str, Column], zone: str) -> LocalValues | None:
+        """Text counts only where the timestamp is a local time in text too, as in SQLite, which has no type for one."""
+        time = self.timestamps.time if self.timestamps else None
+        as_text = bool(time and time.zone) and self.time_columns[0].kind in (Kind.TEXT, Kind.ANY, Kind.NUMBER_OR_TEXT)
+
+        def may_hold_one(column: Column) -> bool:
+            if column.kind is Kind.NUMBER_OR_TEXT:
+                return bool(re.search("DATE|TIME", column.type))
+            return column.kind is Kind.DATETIME or (as_text and column.kind in (Kind.TEXT, Kind.ANY))
+
+        sent = (name for point in points for name in (*point.columns, *(column for _, column in point.meta)))
+        names = tuple(dict.fromkeys(name for name in sent if may_hold_one(mapped[name])))
+        return LocalValues(names, zone) if names else None
 
     def _points(self, rows: SeriesSettings | EventSettings) -> tuple[Point, ...]:
         if isinstance(rows, EventSettings):

@@ -3,10 +3,10 @@
 import copy
 import time
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 
-from headrace.connector.contract import Chunk, Note, Probe, Purpose, Span, Statement, Table
-from headrace.errors import Fault, Unreachable
+from headrace.connector.contract import Changes, Chunk, Note, Probe, Purpose, Span, Statement, Table
+from headrace.errors import Altered, Busy, Fault, Unreachable
 from headrace.timestamps.units import SECOND
 from headrace_odbc.client.schema import DATED, Column, Kind, Relation
 from headrace_odbc.client.sql_text import ALWAYS, Sql, sql
@@ -17,8 +17,10 @@ from headrace_odbc.reader.range_read import RangeRead
 from headrace_odbc.reader.select import Projection
 from headrace_odbc.reader.series_filter import KINDS, among
 from headrace_odbc.reader.slices import Slicer
+from headrace_odbc.sql.change_list import ChangeList
 from headrace_odbc.sql.lookup import Lookup
 from headrace_odbc.sql.mapping_settings import EventMapping, SeriesMapping
+from headrace_odbc.sql.rising_key import RisingKey
 from headrace_odbc.sql.settings import SqlSettings
 from headrace_odbc.sql.shape import TableFit
 from headrace_odbc.sql.table_patterns import Listed
@@ -56,7 +58,14 @@ class SqlTable(Table):
         if fit.watermark:
             self._watermark = Watermark(dialect, relation, fit.watermark, self._time_columns, fit.mapped)
         self.lookup = lookup.names if lookup else None
-        self.changes = self._watermark.changes if self._watermark and timestamps else None
+        self._key_column = fit.rising_key if timestamps and not relation.aggregates else None
+        self._key_seeks = self._seeks_key()
+        self._key = self._rising_key()
+        self._change_list = None
+        if self._prober and (self._key or self._watermark):
+            parts = self._key, self._key_seeks, self._watermark, len(self._time_columns)
+            self._change_list = ChangeList(self._access, self._prober, *parts)
+        self.changes = self._changes if self._change_list else None
         self._projections: dict[tuple[str, ...], Projection] = {}
         self._wanted: frozenset[str] | None = None
         self._seeks_series = False
@@ -65,11 +74,30 @@ class SqlTable(Table):
 
     def is_current(self, relation: Relation, lookup: Lookup | None) -> bool:
         """Whether this still describes the table, which may have been altered, indexed, or made again."""
-        if relation != self.relation or lookup is not self._lookup:
+        if relation != self.relation or lookup is not self._lookup or self._seeks_key() != self._key_seeks:
             return False
         return self._prober is None or self._seeks(self._access.filter.column) == self._access.seeks
 
     def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
+        """The description is checked after each fetch, since the table may have been altered just before it."""
+        with self._blaming_alteration(), closing(self._chunks(span, columns)) as chunks:
+            if self._dialect.streams_exclusively:  # nothing can be asked in the middle of a stream
+                self._check_description()
+            held: list[Chunk] = []
+            is_checked = False
+            for chunk in chunks:
+                if chunk.exclusive:  # one chunk late, so that a short stream has ended, and is checked
+                    yield from held
+                    held, is_checked = [chunk], False
+                else:
+                    self._check_description()
+                    yield from (*held, chunk)
+                    held, is_checked = [], True
+            if not is_checked:
+                self._check_description()
+            yield from held
+
+    def _chunks(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
         names = tuple(columns)
         if names not in self._projections:
             if len(self._projections) == _KEPT_PROJECTIONS:
@@ -91,9 +119,46 @@ class SqlTable(Table):
         return narrowed
 
     def probe(self, low: int | None, split: int | None) -> Probe:
-        if self._prober:
-            return self._prober.probe(low, split)
-        return Probe(0, self._watermark.token() if self._watermark else object())
+        with self._blaming_alteration():
+            if prober := self._change_list or self._prober:
+                return prober.probe(low, split)
+            return Probe(0, self._watermark.token() if self._watermark else object())
+
+    def _changes(self, mark: str | None) -> Changes:
+        assert self._change_list
+        with self._blaming_alteration():
+            changes = self._change_list.changes(mark)
+        if changes.columns and changes.columns[0]:
+            self._check_description()
+        return changes
+
+    def _check_description(self) -> None:
+        dialect, relation = self._dialect, self.relation
+        present = dialect.query_columns(relation) if relation.is_query else dialect.signature(relation.entry)
+        if not present or present != relation.signature:
+            raise Altered(f'"{self.shape.origin}" has been altered or replaced', "It is described again shortly.")
+
+    @contextmanager
+    def _blaming_alteration(self) -> Iterator[None]:
+        """A statement that was made for the table as it was may well fail."""
+        try:
+            yield
+        except (Unreachable, Busy):
+            raise
+        except Fault:
+            self._check_description()
+            raise
+
+    def _seeks_key(self) -> bool:
+        column = self._key_column
+        return column is not None and (column in self._fit.declared_keys or self._seeks(column))
+
+    def _rising_key(self) -> RisingKey | None:
+        """Without an index each look is a scan, which only a small table can afford."""
+        column = self._key_column
+        if column and (self._key_seeks or ((rows := self.estimate_rows()) is not None and rows <= _LARGE_TABLE)):
+            return RisingKey(self._access, column, self._time_columns, column in self._fit.unique_columns)
+        return None
 
     def estimate_rows(self) -> int | None:
         estimate = None if self.relation.is_query else self._dialect.estimate_rows(self.relation)
@@ -105,6 +170,9 @@ class SqlTable(Table):
         if self._prober:
             notes += self._time_notes(self._access.filter.column)
             scans.append(self._scan_note(self._access.filter.column))
+            if self._key_column and not self._key:
+                text = f'No index leads with "{self._key_column.name}", so late rows wait for the next full scan.'
+                scans.append(self._index_note(self._key_column)._replace(text=text))
         elif not self._watermark:
             remedy = "Name a watermarkColumn, or give this mapping a longer pollPeriod."
             scans.append(Note("There is no timestamp, so each poll reads the whole table.", remedy))
@@ -144,7 +212,20 @@ class SqlTable(Table):
             yield "poll", lambda: self.probe(None, None)
             yield "new rows" if self._watermark else "poll", lambda: first_chunk(Span())
             return
-        yield "poll", lambda: self.probe(earlier, now if self.selective else None)
+        prober, split = self._prober, now if self.selective else None
+        if key := self._key:
+            dialect, relation = self._dialect, self.relation
+            last = key.advance(None, dialect.answers(relation, key.questions(None)))[0]
+            questions = key.questions(last)
+            if self._key_seeks and dialect.asks_beside_aggregates:
+                yield "poll", lambda: prober.probe_and_ask(earlier, split, questions)
+            else:
+                yield "poll", lambda: (prober.probe(earlier, split), dialect.answers(relation, questions))
+            if (top := last.top) is not None:
+                behind = last._replace(top=top - 1)
+                yield "new rows", lambda: key.advance(behind, (dialect.answers(relation, questions)[0], None))
+        else:
+            yield "poll", lambda: prober.probe(earlier, split)
         if watermark := self._watermark:
             mark = watermark.token()
             yield "poll", lambda: watermark.changes(mark)

@@ -1,8 +1,10 @@
 """What `check` says of a link on real servers, with and without TLS, by the settings of docs/sources/databases.md."""
 
 import json
+import os
 import re
 import shutil
+import sys
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +18,7 @@ from headrace_odbc.dialects.encryption import encryption_note
 from tests.support.certificates import certify
 from tests.support.databases import READER, MariadbServer, PostgresServer
 from tests.support.samples import ROOT
-from tests.support.servers import LOOPBACK
+from tests.support.servers import LOOPBACK, output_of
 from tests.support.sql_sources import make_connector, only_table, read_column, series
 
 MANUAL = (ROOT / "docs" / "sources" / "databases.md").read_text(encoding="utf-8")
@@ -107,9 +109,45 @@ def test_encrypted_but_not_verified(secured, connect):
     assert re.search("is encrypted with TLS.* do not verify", link(connect(secured, **settings)).text)
 
 
-def test_a_server_that_offers_tls_is_not_taken_for_a_link_that_uses_it(secured, connect):
-    settings = {"SSLmode": "disable"} if secured.kind == "postgres" else {}
-    assert "not encrypted" in link(connect(secured, **settings)).text
+def test_tls_is_used_unasked_with_a_certificate_that_nobody_vouches_for(secured, connect):
+    connector = connect(secured)
+    assert read_column(only_table(connector), "kw") == [7]
+    assert re.search("is encrypted with TLS.* do not verify", link(connector).text)
+
+
+def test_a_server_that_offers_tls_is_not_taken_for_a_link_that_uses_it(secured, connect, monkeypatch):
+    choices = [{"SSLmode": "disable"}, {"pqopt": "sslmode=disable"}] if secured.kind == "postgres" else [{"FORCETLS": "0"}]
+    for settings in choices:
+        assert "not encrypted" in link(connect(secured, **settings)).text
+    if secured.kind == "postgres":
+        monkeypatch.setenv("PGSSLMODE", "disable")
+        assert "not encrypted" in link(connect(secured)).text
+
+
+@pytest.mark.parametrize(
+    ("driver", "added"),
+    [
+        ({"DRIVER": "ODBC Driver 17 for SQL Server"}, {"encrypt": "yes", "trustservercertificate": "yes"}),
+        ({"DRIVER": "ODBC Driver 17 for SQL Server", "TrustServerCertificate": "no"}, {"encrypt": "yes"}),
+        ({"DRIVER": "ODBC Driver 17 for SQL Server", "Encrypt": "no"}, {}),
+        ({"DRIVER": "ODBC Driver 18 for SQL Server"}, {}),
+        ({"DRIVER": "FreeTDS"}, {"encryption": "require"}),
+        ({"DRIVER": "FreeTDS", "Encryption": "off"}, {}),
+        ({"DRIVER": "FreeTDS", "ServerName": "plant"}, {}),
+        ({"DRIVER": "MySQL ODBC 8.0 Unicode Driver"}, {}),
+    ],
+)
+def test_what_is_added_to_ask_for_tls(driver, added):
+    assert make_login(driver, Context("plant", "db.plant", Path(), Path()), 60).tls.keywords == added
+
+
+def test_a_dsn_has_its_say(tmp_path):
+    (tmp_path / "odbc.ini").write_text("[plant]\nDriver = psqlodbcw.so\nSSLmode = verify-full\n")
+    script = """from pathlib import Path
+from headrace.connector.contract import Context
+from headrace_odbc.client.connection_string import make_login
+print(make_login({"DSN": "plant"}, Context("plant", "", Path(), Path()), 60).tls.keywords)"""
+    assert output_of([sys.executable, "-c", script], env=os.environ | {"ODBCINI": str(tmp_path / "odbc.ini")}) == "{}\n"
 
 
 def test_an_open_link_is_a_warning_only_beyond_this_machine(unsecured, connect):

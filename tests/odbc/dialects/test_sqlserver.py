@@ -22,6 +22,7 @@ from headrace_odbc.client.schema import Column, Kind
 from headrace_odbc.dialects import sqlserver
 from headrace_odbc.dialects.sqlserver import SqlServer
 from headrace_odbc.sql.connector import SqlConnector
+from headrace_odbc.sql.rising_key import KeyMark
 from headrace_odbc.sql.settings import SqlSettings
 from headrace_odbc.sql.table import SqlTable
 from headrace_odbc.sql.table_patterns import Listed
@@ -36,7 +37,8 @@ def scripted_table(connection, format=None):
     dialect = SqlServer(connection)
     dialect.start_session()
     settings = SqlSettings.model_validate({"driver": FREETDS} | series("a]b", ["id"], timestampFormat=format))
-    relation = dialect.describe(dialect.entries()[0])
+    (entry,) = dialect.entries()
+    relation = dialect.describe(entry)._replace(signature=dialect.signature(entry))
     return SqlTable(dialect, relation, Listed(relation.entry, "a]b"), settings.timeseries[0], settings, None)
 
 
@@ -55,6 +57,12 @@ def test_every_statement_is_t_sql(kind, format, way):
     low, high = at("2026-01-05"), at("2026-01-06")
     table.notes()
     table.probe(low, high)
+    if way == "key":
+        key, ask = table._key, connection.rows
+        for question in key.questions(KeyMark("id", 9, holes=[(3, 4, 0)])):
+            ask(question)
+        assert key._few(key._between(1, 9), set()) == []
+        table._prober.probe_and_ask(low, high, key.questions(None))
     list(table.read(Span(low, high), table.columns))
     chunks = list(table.read(Span(None, high), ["id"]))
     assert any(chunk.exclusive for chunk in chunks) == (way == "neither")
@@ -131,14 +139,21 @@ def test_errors(message, kind):
 
 def refuse_login(listener):
     """Speaks TDS as far as the login, refuses it, and returns its user, password and application."""
+
+    def exchange(reply):
+        request = incoming.read(struct.unpack(">2xH4x", incoming.read(8))[0] - 8)
+        link.sendall(struct.pack(">BBH4x", 4, 1, len(reply) + 8) + reply)
+        return request
+
+    def wants_encryption():
+        greeting = exchange(bytes.fromhex("00 000b 0006 01 0011 0001 ff 100000000000 02"))  # version 16, no encryption
+        return greeting[struct.unpack(">H", greeting[6:8])[0]] == 1
+
     with listener.accept()[0] as link, link.makefile("rb") as incoming:
-
-        def exchange(reply):
-            request = incoming.read(struct.unpack(">2xH4x", incoming.read(8))[0] - 8)
-            link.sendall(struct.pack(">BBH4x", 4, 1, len(reply) + 8) + reply)
-            return request
-
-        exchange(bytes.fromhex("00 000b 0006 01 0011 0001 ff 100000000000 02"))  # version 16, no encryption
+        assert wants_encryption()
+        assert not incoming.read(), "it gives up, and comes again without"
+    with listener.accept()[0] as link, link.makefile("rb") as incoming:
+        assert not wants_encryption()
         words = "Login failed".encode("utf-16-le")
         error = struct.pack("<IBBH", 18456, 1, 14, len(words) // 2) + words + bytes(6)
         login = exchange(struct.pack("<BH", 0xAA, len(error)) + error + struct.pack("<BHHQ", 0xFD, 2, 0, 0))

@@ -189,7 +189,8 @@ def test_a_watermark_lists_each_change(database, connect, statements, monkeypatc
     declared = time_type(database) if as_time else "NUMERIC(20)"
     first, second = ("'2026-01-05 10:00:00'", "'2026-01-05 10:00:01'") if as_time else (9, 10)
     database.execute(f"CREATE TABLE m (ts VARCHAR(30), kw INTEGER, w {declared}, other INTEGER)")
-    table = only_table(connect(database, mapping(columns="kw", watermarkColumn="w")))
+    database.execute("CREATE VIEW v AS SELECT * FROM m")  # it has no rowid, which would list new rows too
+    table = only_table(connect(database, mapping("v", columns="kw", watermarkColumn="w")))
     mark = table.changes(None).mark
 
     def changed_by(script):
@@ -205,7 +206,7 @@ def test_a_watermark_lists_each_change(database, connect, statements, monkeypatc
     assert "c" in changed_by(f"INSERT INTO m VALUES ('c', 1, {second}, 1)")
     assert changed_by(f"INSERT INTO m VALUES ('d', 1, {second}, 1)") == ["c", "d"]
     assert changed_by("UPDATE m SET kw = 2 WHERE ts = 'd'") == ["c", "d"]
-    assert only_table(connect(database, mapping(watermarkColumn="other"))).changes(mark).columns == [()]
+    assert only_table(connect(database, mapping("v", watermarkColumn="other"))).changes(mark).columns == [()]
 
     monkeypatch.setattr(watermark, "MOST_LISTED", 3)
     monkeypatch.setattr(watermark, "_MOST_SIGNED_CELLS", 9)

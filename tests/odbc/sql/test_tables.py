@@ -213,7 +213,7 @@ def test_a_selective_read_takes_few_statements(database, open_table, statements,
     assert len(statements) <= 3
     statements.clear()
     assert table.probe(19_990 * SECOND, 19_995 * SECOND).older == 5
-    assert len(statements) == (3 if database.kind == "sqlite" and "index" not in layout else 1)
+    assert len(statements) == (2 if database.kind == "sqlite" and "index" not in layout else 1)
 
 
 def test_a_row_that_is_deleted_and_inserted_again_is_seen_once(database, open_table):

@@ -192,8 +192,8 @@ class LiveCursor(_Record):
     def polled(self) -> None:
         self._set(complete_until=self.newest_instant, urgent=False)
 
-    def followed_changes(self, cursor: str | None) -> None:
-        self._set(change_cursor=cursor)
+    def followed_changes(self, cursor: str | None, urgent: bool = True) -> None:
+        self._set(change_cursor=cursor, urgent=urgent)
 
     def recheck_next_from(self, local_time: int) -> None:
         self._set(recheck_from=local_time)
