@@ -82,6 +82,10 @@ class Relation(NamedTuple):
     """Was added to a query that groups, and is outside `columns`."""
     signature: object = None
     """What `Dialect.signature` gave just before it was described."""
+    in_utc: frozenset[str] = frozenset()
+    """The columns that have no zone by their type, and are computed from instants in the session's, which is UTC."""
+    bases: tuple[tuple[Entry, object], ...] = ()
+    """The tables by whose types that was decided, each with its signature."""
 
     @property
     def integer_key(self) -> Column | None:

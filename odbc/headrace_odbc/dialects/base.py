@@ -51,6 +51,8 @@ class Dialect(ABC):
     """Whether a select list may hold both aggregates and subqueries."""
     from_nothing: ClassVar[str] = ""
     """What must end a SELECT that reads no table."""
+    session_clock: ClassVar[frozenset[str]] = frozenset()
+    """Where whatever is computed from an instant loses its zone: the functions that give the session's time too."""
     tells_instants = True
     """Whether `query_columns` can tell an instant from a local time."""
 

@@ -76,6 +76,7 @@ class Mariadb(Dialect):
     buffer_cells = 1_000_000
     grammar = "mysql"
     order_keeper = " LIMIT {}"
+    session_clock = frozenset(("FROM_UNIXTIME", "NOW", "CURRENT_TIMESTAMP", "SYSDATE", "UTC_TIMESTAMP"))
 
     def start_session(self) -> None:
         rows = self.connection.rows
@@ -144,7 +145,7 @@ class Mariadb(Dialect):
     def _time_type(self, query: Relation, column: Column) -> str:
         """MySQL takes AT TIME ZONE only after a TIMESTAMP, and not at all before 8.0.22."""
         if not self.tells_instants:
-            return self._stored_type(query, column)
+            return "datetime"
         in_utc = f"CAST({self.ref(column)} AT TIME ZONE '+00:00' AS DATETIME)"
         try:
             self.connection.rows(f"SELECT {in_utc} AS c0 FROM {query.sql} t WHERE 1 = 0")
@@ -153,24 +154,6 @@ class Mariadb(Dialect):
                 raise
             return "datetime"
         return "timestamp"
-
-    def _stored_type(self, query: Relation, column: Column) -> str:
-        """EXPLAIN leaves a note that spells the query out, with the stored column behind each one that is passed on."""
-        rows = self.connection.rows
-        try:
-            rows(f"EXPLAIN SELECT * FROM {query.sql} t")
-        except Fault as fault:
-            if "EXPLAIN/SHOW" not in fault.reason:  # it reads a view, and may not see into it
-                raise
-            return "datetime"
-        spelled = " ".join(row[2] for row in rows("SHOW WARNINGS"))
-        passed_on = rf"(?:select |,)(?:max\(|min\()?`([^`]+)`\.`([^`]+)`\.`([^`]+)`\)? AS {re.escape(self.quote(column.name))}"
-        if not (found := re.search(passed_on, spelled)):
-            return "datetime"
-        schema, alias, name = found.groups()
-        aliased = re.search(rf"`([^`]+)` `{re.escape(alias)}`", spelled)
-        statement = f"SELECT 1 FROM information_schema.columns {_OF_TABLE} AND column_name = ? AND data_type = 'timestamp'"
-        return "timestamp" if rows(Sql(statement, (schema, aliased[1] if aliased else alias, name))) else "datetime"
 
     def _type_named(self, query: Relation, column: Column) -> str | None:
         """ODBC shows TIMESTAMP and DATETIME alike. MariaDB names the type when it refuses a comparison."""

@@ -8,7 +8,7 @@ from headrace.base.shared_values import shared
 from headrace.connector.contract import BrokenTable, Shape
 from headrace.errors import Busy, Fault, Unreachable
 from headrace_odbc.client.names import Names, table_names
-from headrace_odbc.client.schema import Entry, Relation
+from headrace_odbc.client.schema import Entry, Kind, Relation
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.sql.lookup import Lookup
 from headrace_odbc.sql.mapping_settings import LookupSettings, paths
@@ -30,6 +30,7 @@ class Catalog:
         # These last for one listing.
         self._described: dict[Entry, Relation] = {}
         self._by_name: dict[str, Entry] = {}
+        self._definitions: dict[Entry, str] = {}
         self._aggregating: dict[Entry, bool] = {}
         self._paths: dict[str, set[str]] = {}
         self._last_claim: dict[str, Shape] = {}
@@ -39,7 +40,7 @@ class Catalog:
         entries = dialect.entries()
         names = table_names(entries, dialect.database)
         self._by_name = {entry.name.casefold(): entry for entry in sorted(entries, key=lambda entry: entry.visible)}
-        self._described, self._aggregating, self._paths, self._last_claim = {}, {}, {}, {}
+        self._described, self._definitions, self._aggregating, self._paths, self._last_claim = {}, {}, {}, {}, {}
         found: list[SqlTable | BrokenTable] = []
         current, doubtful = {}, {}
         for number, each in self._listed(names):
@@ -68,6 +69,7 @@ class Catalog:
         mapping, known = self._settings.mappings[number], self._tables.get((number, each.spelling))
         try:
             relation = self._query(number, mapping.query, each.entry) if mapping.query else self._describe(each.entry)
+            relation = self._with_utc_columns(relation, mapping.query or self._definitions[each.entry])
             lookup = self._lookup(names, mapping.settings.lookup) if mapping.settings.lookup else None
             if known is None or not known.is_current(relation, lookup):
                 known = SqlTable(self._dialect, relation, each, mapping, self._settings, lookup)
@@ -97,7 +99,7 @@ class Catalog:
         """Whether it is a view that aggregates, or that reads one which does."""
         if entry not in self._aggregating:
             self._aggregating[entry] = False  # its own name may stand in it
-            text = self._dialect.definition(entry)
+            text = self._definitions[entry] = self._dialect.definition(entry)
             self._aggregating[entry] = self._aggregates(text) or self._reads_sums(text)
         return self._aggregating[entry]
 
@@ -109,8 +111,37 @@ class Catalog:
         return aggregates(text, self._dialect.grammar)
 
     def _reads_sums(self, text: str) -> bool:
+        return any(map(self._sums, self._read_by(text)))
+
+    def _read_by(self, text: str) -> list[Entry]:
         read = (self._by_name.get(name.casefold()) for name in _READ_FROM.findall(text))
-        return any(map(self._sums, filter(None, read)))
+        return list(dict.fromkeys(filter(None, read)))
+
+    def _with_utc_columns(self, relation: Relation, text: str) -> Relation:
+        """A MySQL query that rounds or formats a TIMESTAMP gives a time in UTC, of a type that does not say so."""
+        dialect = self._dialect
+        if not dialect.session_clock or not text:
+            return relation
+        from headrace_odbc.sql.lineage import ingredients
+
+        made_from = dict(ingredients(text, dialect.grammar))
+        if not dialect.tells_instants:  # not even of a column that is passed on unchanged
+            for name in (column.name.upper() for column in relation.columns if column.kind is Kind.DATETIME):
+                made_from[name] = made_from.get(name, frozenset()) | {name}
+        computed = [c.name for c in relation.columns if c.kind is not Kind.INSTANT and c.name.upper() in made_from]
+        bases = []
+        for entry in self._read_by(text) if computed else ():
+            try:
+                bases.append(self._describe(entry))
+            except (Unreachable, Busy):
+                raise
+            except Fault:  # a view may read what the account may not
+                return relation
+        stored = [column for base in bases for column in base.columns]
+        instants = dialect.session_clock.union(column.name.upper() for column in stored if column.kind is Kind.INSTANT)
+        local = {"CONVERT_TZ", *(column.name.upper() for column in stored if column.kind in (Kind.DATE, Kind.DATETIME))}
+        in_utc = (name for name in computed if (words := made_from[name.upper()]) & instants and not words & local)
+        return relation._replace(in_utc=frozenset(in_utc), bases=tuple((base.entry, base.signature) for base in bases))
 
     def _query(self, number: int, text: str, entry: Entry) -> Relation:
         from headrace_odbc.sql.user_query import subquery

@@ -38,7 +38,10 @@ class TableFit:
         self.notes: list[Note] = []
         self.watermark = self.column(options.watermark_column) if options.watermark_column else None
         self.time_columns = [self.column(name) for name in rows.timestamp_column]
-        self.timestamps = time_selection(dialect, self.time_columns, rows, source) if self.time_columns else None
+        in_utc = relation.in_utc.issuperset(column.name for column in self.time_columns)
+        self.timestamps = None
+        if self.time_columns:
+            self.timestamps = time_selection(dialect, self.time_columns, rows, source, in_utc)
         points = self._points(rows)
         descriptions = rows.description_columns if isinstance(rows, EventSettings) else []
         typed = [*self._roles(), *descriptions]
@@ -111,6 +114,8 @@ class TableFit:
         as_text = bool(time and time.zone) and self.time_columns[0].kind in (Kind.TEXT, Kind.ANY, Kind.NUMBER_OR_TEXT)
 
         def may_hold_one(column: Column) -> bool:
+            if column.name in self._relation.in_utc:
+                return False
             if column.kind is Kind.NUMBER_OR_TEXT:
                 return bool(re.search("DATE|TIME", column.type))
             return column.kind is Kind.DATETIME or (as_text and column.kind in (Kind.TEXT, Kind.ANY))

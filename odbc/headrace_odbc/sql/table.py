@@ -135,7 +135,8 @@ class SqlTable(Table):
     def _check_description(self) -> None:
         dialect, relation = self._dialect, self.relation
         present = dialect.query_columns(relation) if relation.is_query else dialect.signature(relation.entry)
-        if not present or present != relation.signature:
+        is_same = present and present == relation.signature
+        if not is_same or any(dialect.signature(entry) != signature for entry, signature in relation.bases):
             raise Altered(f'"{self.shape.origin}" has been altered or replaced', "It is described again shortly.")
 
     @contextmanager

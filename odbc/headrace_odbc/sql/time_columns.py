@@ -27,8 +27,9 @@ class TimeSelection(NamedTuple):
 
 
 def time_selection(
-    dialect: Dialect, columns: Sequence[Column], mapping: RowSettings, source: SqlSettings
+    dialect: Dialect, columns: Sequence[Column], mapping: RowSettings, source: SqlSettings, in_utc: bool = False
 ) -> TimeSelection:
+    """`in_utc` is whether the database computes the columns in UTC, which a mapping's own zone overrules."""
     first = columns[0]
     if first.kind is Kind.TIME:
         raise Fault(
@@ -40,7 +41,7 @@ def time_selection(
     format = TimestampFormat(spelling, locale)
     has_names = spelling is not None and not format.numeric and _MONTH_OR_PERIOD_NAME.search(spelling)
     instants = format.absolute or (first.kind is Kind.INSTANT and len(columns) == 1)
-    zone = None if instants else mapping.time_zone or source.zone()
+    zone = None if instants else mapping.time_zone or ("UTC" if in_utc else source.zone())
     time = TimeColumns(
         columns=tuple(mapping.timestamp_column),
         format=None if format.iso else spelling,

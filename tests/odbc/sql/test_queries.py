@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from headrace.connector.contract import Span
-from headrace.errors import Fault
+from headrace.errors import Altered, Fault
 from headrace_odbc.dialects.sqlite import Sqlite
 from headrace_odbc.sql.settings import SqlSettings
 from headrace_odbc.sql.user_query import subquery
@@ -104,6 +104,27 @@ def test_a_query_gives_what_its_table_does(database, open_table):
     database.execute(f"INSERT INTO m VALUES ('2026-01-05 10:00:00', {', '.join(types.values())})")
     assert queried.shape.time == table.shape.time
     assert repr(read_rows(queried, ["ts", *names])) == repr(read_rows(table, ["ts", *names]))
+
+
+COMPUTED = {
+    "SELECT DATE_FORMAT(ts, '%Y-%m-%d %H:00') AS timestamp, avg(kw) kw FROM m GROUP BY 1": "UTC",
+    "SELECT h timestamp, kw FROM (SELECT x.ts - INTERVAL SECOND(x.ts) SECOND AS h, kw FROM m x) y": "UTC",
+    "SELECT FROM_UNIXTIME(kw) AS timestamp, kw FROM m": "UTC",
+    "SELECT FROM_UNIXTIME(UNIX_TIMESTAMP(wall) DIV 600 * 600) AS timestamp, kw FROM m": "Europe/Paris",
+    "SELECT CONVERT_TZ(ts, '+00:00', 'Europe/Paris') AS timestamp, kw FROM m": "Europe/Paris",
+    "SELECT wall AS timestamp, kw FROM m WHERE ts < NOW()": "Europe/Paris",
+}
+
+
+def test_a_time_that_mariadb_computes_from_an_instant_is_in_utc(mariadb, open_table):
+    mariadb.execute("CREATE TABLE m (ts TIMESTAMP, wall DATETIME, kw INTEGER)")
+    zone, hourly = {"dbTimeZone": "Europe/Paris"}, next(iter(COMPUTED))
+    assert {text: open_table(mariadb, query(text) | zone).shape.time.zone for text in COMPUTED} == COMPUTED
+    assert open_table(mariadb, query(hourly, timeZone="Asia/Tokyo")).shape.time.zone == "Asia/Tokyo"
+    table = open_table(mariadb, query(hourly) | zone)
+    mariadb.execute("ALTER TABLE m MODIFY ts DATETIME")
+    with pytest.raises(Altered):
+        read_column(table, "kw")
 
 
 def test_a_name_that_the_sqlite_driver_cuts_is_explained(sqlite, open_table):
