@@ -18,7 +18,7 @@ _zone, _format = cache(Zone), cache(TimestampFormat)
 
 def with_offsets(rows: Rows, local: LocalValues, time: TimeColumns, wanted: Collection[str]) -> Rows:
     """A value whose offset is in doubt stays as it is stored, and so does any that is no local date and time."""
-    changed = {}
+    changed: dict[str, Sequence[Any]] = {}
     for name in (name for name in local.columns if name in wanted):
         if readings := _readings(rows[name], time):
             changed[name] = _spelled(rows, name, readings, _zone(local.zone), time)

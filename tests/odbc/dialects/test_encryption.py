@@ -116,7 +116,9 @@ def test_tls_is_used_unasked_with_a_certificate_that_nobody_vouches_for(secured,
 
 
 def test_a_server_that_offers_tls_is_not_taken_for_a_link_that_uses_it(secured, connect, monkeypatch):
-    choices = [{"SSLmode": "disable"}, {"pqopt": "sslmode=disable"}] if secured.kind == "postgres" else [{"FORCETLS": "0"}]
+    choices = (
+        [{"SSLmode": "disable"}, {"pqopt": "sslmode=disable"}] if secured.kind == "postgres" else [{"FORCETLS": "0"}]
+    )
     for settings in choices:
         assert "not encrypted" in link(connect(secured, **settings)).text
     if secured.kind == "postgres":

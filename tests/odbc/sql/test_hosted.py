@@ -140,7 +140,9 @@ def test_an_end_is_sent_with_its_offset(database, host):
     between = " " if database.kind == "sqlite" else "T"
     with host(database, alarms() | CHICAGO) as source:
         source.read_all()
-        assert [value for _, value in held(source)] == [sent or stored.replace(" ", between) for _, stored, sent in ENDS]
+        assert [value for _, value in held(source)] == [
+            sent or stored.replace(" ", between) for _, stored, sent in ENDS
+        ]
 
 
 def test_in_an_object_as_meta_and_in_the_format_of_the_timestamp(sqlite, host):
@@ -159,7 +161,9 @@ def test_in_an_object_as_meta_and_in_the_format_of_the_timestamp(sqlite, host):
 
 
 def test_history_that_was_sent_without_offsets_is_not_sent_again(sqlite, host, monkeypatch):
-    sqlite.execute("CREATE TABLE m (ts TEXT, ended TEXT); INSERT INTO m VALUES ('2025-07-01 10:00', '2025-07-01 11:30')")
+    sqlite.execute(
+        "CREATE TABLE m (ts TEXT, ended TEXT); INSERT INTO m VALUES ('2025-07-01 10:00', '2025-07-01 11:30')"
+    )
     with monkeypatch.context() as patch:
         patch.setattr("headrace_odbc.sql.shape.TableFit._local_values", lambda *_: None)
         with host(sqlite, alarms() | CHICAGO) as source:

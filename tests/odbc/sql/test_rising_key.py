@@ -101,7 +101,9 @@ def test_a_bulk_of_rows_that_the_poll_reads_brings_no_full_scan(database, follow
     fill(database)
     follower = follow(database)
     follower.poll()
-    database.execute(f"INSERT INTO m SELECT 3 + n, {NOW} + n, 0 FROM {numbers(database, 99)}; UPDATE m SET ts = 7 WHERE id = 50")
+    database.execute(
+        f"INSERT INTO m SELECT 3 + n, {NOW} + n, 0 FROM {numbers(database, 99)}; UPDATE m SET ts = 7 WHERE id = 50"
+    )
     follower = follow(database, mark=follower.mark) if stopped else follower
     assert (follower.listed if stopped else follower.poll()) == [7]
     database.execute(f"INSERT INTO m SELECT 200 + n, n, 0 FROM {numbers(database, 99)}")
