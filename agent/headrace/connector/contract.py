@@ -242,8 +242,6 @@ class Changes(NamedTuple):
     """Kept in the ledger, and given back with the next call."""
     columns: Sequence[Sequence[Any]] | None
     """The `time.columns` of the rows that changed. None if there are too many to list, which brings on a full scan."""
-    may_lag: bool = False
-    """An earlier mark would still list these rows, so this one is not worth a write of its own."""
 
 
 Purpose = Literal["catalog", "poll", "new rows", "recheck", "pass", "lookup"]
@@ -293,6 +291,8 @@ class Table:
     """Where changed rows can be found cheaply: gives those since a mark. Called with each poll.
 
     Given no mark, it lists no row and only takes the present mark. It never lists the same change for ever."""
+    mark_may_lag: bool = False
+    """An earlier mark still lists every change since, so a new one is not worth a write to disk of its own."""
 
     def read(self, span: Span, columns: Sequence[str]) -> Generator[Chunk, None, None]:
         """Each row in the span once. A span with no `low` also takes in the rows that have no readable timestamp.

@@ -30,7 +30,7 @@ def tls_request(family: Family, library: str, setting: Callable[..., str]) -> Tl
     elif family is Family.FREETDS:
         # Its default encrypts only the login. A ServerName has its own setting, in freetds.conf.
         if not setting("encryption", "encrypt", "servername"):
-            return TlsRequest({"encryption": "require"}, r"^(?!.*\(18456\)).*\(200(02|17)\)")
+            return TlsRequest({"encryption": "require"}, r"^\[08001\]|^\[\w+\][^()]*\(200(02|17)\)")
     elif family is Family.MICROSOFT and not setting("encrypt", "authentication") and not encrypts_unasked(library):
         trust = {} if setting("trustservercertificate") else {"trustservercertificate": "yes"}
         return TlsRequest({"encrypt": "yes"} | trust, r"SSL|[Ee]ncryption|certificate")

@@ -57,7 +57,6 @@ class ChangeList:
         return Changes(
             json.dumps({"watermark": changed.mark, "key": present}),
             None if rows is None else list(zip(*rows, strict=True)) or self._nothing,
-            may_lag=last is not None and changed.mark == marks["watermark"],
         )
 
     def _advance(self, key: RisingKey, last: KeyMark | None) -> tuple[KeyMark, Timestamps | None]:

@@ -20,7 +20,7 @@ from headrace_odbc.reader.slices import Slicer
 from headrace_odbc.sql.change_list import ChangeList
 from headrace_odbc.sql.lookup import Lookup
 from headrace_odbc.sql.mapping_settings import EventMapping, SeriesMapping
-from headrace_odbc.sql.rising_key import RisingKey
+from headrace_odbc.sql.rising_key import KeyMark, RisingKey
 from headrace_odbc.sql.settings import SqlSettings
 from headrace_odbc.sql.shape import TableFit
 from headrace_odbc.sql.table_patterns import Listed
@@ -66,6 +66,7 @@ class SqlTable(Table):
             parts = self._key, self._key_seeks, self._watermark, len(self._time_columns)
             self._change_list = ChangeList(self._access, self._prober, *parts)
         self.changes = self._changes if self._change_list else None
+        self.mark_may_lag = self._key is not None
         self._projections: dict[tuple[str, ...], Projection] = {}
         self._wanted: frozenset[str] | None = None
         self._seeks_series = False
@@ -216,8 +217,9 @@ class SqlTable(Table):
         prober, split = self._prober, now if self.selective else None
         if key := self._key:
             dialect, relation = self._dialect, self.relation
-            last = key.advance(None, dialect.answers(relation, key.questions(None)))[0]
-            questions = key.questions(last)
+            marks: list[KeyMark] = []
+            yield "catalog", lambda: marks.append(key.advance(None, dialect.answers(relation, key.questions(None)))[0])
+            questions = key.questions(last := marks[0])
             if self._key_seeks and dialect.asks_beside_aggregates:
                 yield "poll", lambda: prober.probe_and_ask(earlier, split, questions)
             else:

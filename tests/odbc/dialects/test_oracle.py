@@ -85,7 +85,7 @@ def test_a_query_is_described_and_watermarked(scripted):
     table.changes(None)
     assert 't."CHANGED" >= TO_DATE(' in connection.statements[-1]
     list(table.read(Span(at("2026-01-05")), table.columns))
-    assert 't."TS" >= FROM_TZ(' in connection.statements[-1]
+    assert 't."TS" >= FROM_TZ(' in connection.statements[-3]  # two more check the description
 
 
 @pytest.mark.parametrize(("version", "read_only"), [("12.01.0020", False), ("23.00.0000", True)])

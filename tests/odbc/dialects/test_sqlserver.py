@@ -84,7 +84,7 @@ def test_a_query_is_wrapped_and_watermarked_by_a_rowversion(monkeypatch):
     assert "00000000000007d1" in table.changes(None).mark
     assert "t.[version] >= CONVERT(binary(8)" in connection.statements[-1]
     list(table.read(EVERYTHING, table.columns))
-    assert re.match(r"WITH w AS .* FROM \(SELECT +\* FROM w WHERE", connection.statements[-1])
+    assert re.match(r"WITH w AS .* FROM \(SELECT +\* FROM w WHERE", connection.statements[-3])  # then it is checked
 
 
 @pytest.mark.parametrize(

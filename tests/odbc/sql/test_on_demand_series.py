@@ -76,4 +76,5 @@ def test_the_condition_parses_for_servers_that_cannot_be_had(server, column, mon
     monkeypatch.setattr(SqlConnector, "_session", lambda _: dialect)
     table = only_table(make_connector({"dsn": "x"}, "", series(name, ["id"], dataPointColumns=column)))
     list(table.only(["Süd", "9007199254740993"]).read(DAY, ["ts"]))
-    assert f"t.{dialect.quote(column)} " in connection.statements[-1].partition("WHERE")[2]
+    *_, read, _signature = connection.statements
+    assert f"t.{dialect.quote(column)} " in read.partition("WHERE")[2]

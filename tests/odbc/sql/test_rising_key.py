@@ -20,7 +20,7 @@ class Follower:
         self.listed = self.poll()
 
     def poll(self):
-        self.mark, columns, _ = self.table.changes(self.mark)
+        self.mark, columns = self.table.changes(self.mark)
         self.table.probe((NOW - 3600) * SECOND, NOW * SECOND)
         return None if columns is None else sorted(columns[0])
 

@@ -113,7 +113,7 @@ class Poller:
                 finds.append((yield from self._read_live(low, high)))
             if changes.columns is None:
                 self._state.scan.want(whole=True)
-            live.followed_changes(changes.mark, urgent=not changes.may_lag)
+            live.followed_changes(changes.mark, urgent=not (ledger.table.mark_may_lag and live.change_cursor))
         if self.caught_up and finds:
             live.polled()
         if self.caught_up:
