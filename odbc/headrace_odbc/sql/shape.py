@@ -67,6 +67,9 @@ class TableFit:
         self.rising_key = next((each for each in counters if each not in identifying), None)
         entry, part = relation.entry, listed.match or relation.entry.name
         codes = tuple((as_name(value), code) for value, code in rows.quality_map.items())
+        named_zone = rows.time_zone or source.db_time_zone
+        # A guess of UTC is checked against the timestamps only where those are in it too.
+        values_zone = named_zone or (None if in_utc else time.zone)
         self.shape = Shape(
             name=options.name or listed.spelling,
             origin=entry.name if entry.visible else f"{entry.schema}.{entry.name}",
@@ -79,7 +82,7 @@ class TableFit:
             order_column=rows.order_column or (spellings[rising] if rising else None),
             quality=Quality(rows.quality_column, codes) if rows.quality_column else None,
             lookup_column=rows.lookup_column,
-            unset_zone="" if rows.time_zone or source.db_time_zone else "dbTimeZone",
+            unset_zone="" if named_zone or in_utc else "dbTimeZone",
             device_id=options.device_id and fill(options.device_id, match=part, base=part, table=entry.name),
             schedule=Schedule(
                 options.poll_period,
@@ -91,7 +94,7 @@ class TableFit:
             sends_deletes=rows.deletes == "send",
             aggregates=relation.aggregates and bool(time.columns),
             count_column=COUNT if relation.count_column and time.columns else None,
-            local_values=self._local_values(points, mapped, rows.time_zone or source.db_time_zone),
+            local_values=self._local_values(points, mapped, values_zone) if values_zone else None,
         )
         vars(self).pop("_names", None)  # it is large, and needed again only for a name in another spelling
 

@@ -145,6 +145,12 @@ def test_an_end_is_sent_with_its_offset(database, host):
         ]
 
 
+def test_no_zone_is_guessed_for_a_local_end_beside_an_instant(postgres, open_table):
+    postgres.execute("CREATE TABLE m (ts TIMESTAMPTZ, ended TIMESTAMP)")
+    assert open_table(postgres, alarms()).shape.local_values is None
+    assert open_table(postgres, alarms() | CHICAGO).shape.local_values.zone == "America/Chicago"
+
+
 def test_in_an_object_as_meta_and_in_the_format_of_the_timestamp(sqlite, host):
     sqlite.execute(
         """CREATE TABLE m (ts TEXT, ended TEXT, remark TEXT, kw INTEGER);
@@ -178,5 +184,5 @@ def test_check_previews_the_newest_rows_of_a_large_table_without_an_index(sqlite
     newest = int(datetime.now(UTC).timestamp()) - age
     sqlite.execute(f"CREATE TABLE m AS SELECT {newest} - 600 * (1000 - n) ts, n kw FROM {numbers(sqlite, 1000)}")
     connector = connect(sqlite, series(timestampFormat="UnixSeconds") | {"chunkLimit": 50})
-    report = check.check_table(connector.catalog()[0], connector._settings, 30, with_statements=False)
+    report = check.check_table(connector.catalog()[0], connector._settings, None, 30, with_statements=False)
     assert report.rows[-1].values == ["kw = 1000"]
