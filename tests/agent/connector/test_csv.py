@@ -187,3 +187,7 @@ def test_units_come_from_their_own_row_of_a_stacked_header(header):
 
 def test_a_row_of_statistics_is_not_taken_for_units():
     assert read_csv(b"time,wind,temp\n,Avg,Min\n2024-03-05 10:00,5,6\n").units == {}
+
+
+def test_a_setting_takes_nul_bytes_for_padding():
+    assert column("RUN\0\0", "STOP\0", nulPadding=True) == ["RUN", "STOP"]

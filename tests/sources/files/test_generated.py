@@ -8,6 +8,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 from decimal import Decimal
 
+from headrace.sources.files.stores import store
 from tests.sources.files.source import read, write
 
 TABLES = 200
@@ -84,10 +85,11 @@ def table(rng):
     return text.getvalue(), sorted(values, key=lambda each: each[:2])
 
 
-def test_a_table_comes_back_the_same_or_is_refused(tmp_path):
+def test_a_table_comes_back_the_same_or_is_refused(tmp_path, monkeypatch):
     outcomes = Counter()
     for seed in range(TABLES):
         text, written = table(random.Random(seed))
+        monkeypatch.setattr(store, "PIECE", [100, 700, 100_000][seed % 3])  # as a file that grows is read
         write(tmp_path / "in/a.csv", text)
         values, troubles = read(tmp_path)
         refusal = SETTING.search(troubles)

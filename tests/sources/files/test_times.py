@@ -141,3 +141,9 @@ def test_a_later_line_that_changes_a_columns_type_corrects_the_earlier_ones(tmp_
     append(tmp_path / "in/a.csv", f"{ELEVEN},12A3\n")
     assert held(first) == [("batch", TEN, 4711)]
     assert held(first, once(tmp_path)) == [("batch", TEN, "4711"), ("batch", ELEVEN, "12A3")]
+
+
+def test_rows_above_the_date_that_settles_the_order_count_for_their_columns_type(tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.sources.files.stores.store.PIECE", 40)
+    write(tmp_path / "in/a.csv", "time,batch\n12/05/2024 10:00,12A3\n13/05/2024 10:00,4711\n")
+    assert read(tmp_path) == ([("batch", "2024-05-12 10:00", "12A3"), ("batch", "2024-05-13 10:00", "4711")], "")

@@ -153,6 +153,7 @@ class CsvReader:
             except UnicodeError as error:
                 before = piece[: getattr(error, "start", 0)].count(b"\n")
                 raise self._undecodable(before, settings) from None
+            text = text.replace("\0", "") if settings.nul_padding else text
             pending, flags = decoder.getstate()
             self.decoder = pending.hex(), flags
             lines = io.StringIO(text if self.lines_done else text.lstrip("\ufeff"), newline="").readlines()

@@ -11,7 +11,7 @@ from headrace.errors import Fault
 BLANKS = " \t\r\n\u00a0\u202f\u200b\ufeff\x1a"
 QUOTE_REMEDY = "Close the quote, or write it twice inside a quoted cell."
 OPEN_QUOTE = "opens a quote that is never closed"
-_NUL = "has NUL bytes, so its values may be cut"
+_NUL = "has NUL bytes, so its values may be cut (set nulPadding if they only pad cells)"
 
 
 def split_records(lines: Sequence[str], separator: str, before: int, final: bool) -> tuple[list[Record], int]:

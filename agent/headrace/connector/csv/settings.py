@@ -49,3 +49,5 @@ class CsvSettings(Settings):
     """What stands for a missing value, such as "-9999", besides an empty cell, NaN, NULL, N/A and Excel's errors."""
     text_columns: Names = Field(default_factory=list)
     """Names or patterns of columns that are text although their cells read as numbers, such as batch codes."""
+    nul_padding: bool = False
+    """NUL bytes only pad cells, and are dropped. By default they show a power cut, and their line is set aside."""

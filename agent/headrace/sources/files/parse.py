@@ -14,6 +14,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from headrace.connector.csv.column_types import ColumnTypes
+from headrace.connector.csv.header import has_values
 from headrace.connector.csv.reader import Block, CsvReader, Skipped
 from headrace.errors import Fault
 from headrace.sources.files import compressed, excel
@@ -150,8 +151,10 @@ class Loader:
             if is_alone or any(block.columns[column][row] for column in part.columns):  # tags differ in length
                 timestamp = f'"{timestamp_of(block, part, row)}" in {quoted_names(block, part)}'
                 progress.skipped.add(block.lines[row], f"has the timestamp {timestamp} ({cause})")
-        # A row without a time, such as a footer, says nothing of its columns' types.
-        rows = [row for row in range(len(block.lines)) if row not in parsed.unreadable]
+        # A row without a time, such as a footer, says nothing of its columns' types. One whose date is in doubt does.
+        undated, times = parsed.unreadable.keys(), block.columns[part.time[0]]
+        in_doubt = {row for row in undated if has_values([times[row]])} if progress.times.is_stale else set()
+        rows = [row for row in range(len(block.lines)) if row not in undated or row in in_doubt]
         lines, local_times = (_taken(each, rows) for each in (block.lines, parsed.local_times))
         texts = {column.name: _taken(block.columns[column.place], rows) for column in mapping.stored}
         typed = progress.types.typed(texts, lines, self.settings, progress.text.separator).values()
