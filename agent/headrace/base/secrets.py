@@ -38,7 +38,7 @@ _IN_ANY_TEXT = [
 _IN_AN_ADDRESS = re.compile(r"(?:^|,)\s*+[\w$#.-]{1,256}+[:/](?!//|\d{1,5},)([^\n]{1,512})@")
 """As in user:password@host, and Oracle's user/password@host."""
 _IN_A_USER_NAME = re.compile(r"^[\w$#]++/([^@\n]++)$")
-_VALUE = r"""(\$\{\{[^{}]*+\}\})|\{((?:[^}]|\}\})*+)\}|"([^"]*+)"|'([^']*+)'|((?:(?!\s++\w++=)[^;&\n])++)"""
+_VALUE = r"""(\$\{\{[^{}]*+\}\})|\{((?:[^}]|\}\}){0,512}+)\}|"([^"]*+)"|'([^']*+)'|((?:(?!\s++\w++=)[^;&\n])++)"""
 _PARAMETER = re.compile(r"""[?&]([\w.%$\[\]-]{1,256}+)=(\$\{\{[^{}]*+\}\}|[^\s&#"']++)""")
 _KEYWORD = re.compile(rf"(?:^|;)\s*+([\w.-]{{1,256}}+)\s*+=\s*+(?:{_VALUE})")
 _PASSWORD = re.compile(rf"""(pwd|pas+w\w{{0,4}}|passphrase|secret)\s*+(?:=\s*+|:\s*+(?=["']))(?:{_VALUE})""", re.I)

@@ -16,6 +16,7 @@ from headrace.base.secrets import (
     secrets_in,
 )
 from headrace.config.documents import key_in
+from headrace.config.settings import Name
 from headrace_launcher.terminal import output
 from headrace_launcher.web.console.forms.schema import Spec
 
@@ -26,10 +27,10 @@ _PLAIN_KEYWORDS = re.compile(
     re.IGNORECASE,
 )
 """Of drivers, headers and librdkafka, whose other names no model knows."""
-_KEYWORD = re.compile(r"([A-Za-z_ ]{1,32}+=(?=[^=;]))?(\{(?:[^}]|\}\})*+\}[^;]*+|[^;]++)")
+_KEYWORD = re.compile(r"([A-Za-z_ ]{1,32}+=(?=[^=;]))?(\{(?:[^}]|\}\}){0,512}+\}[^;]*+|[^;]++)")
 _PARAMETER = re.compile(r"([\w.$\[\]-]{1,32}+=(?=[^=&]))?([^&]++)")
 _ORIGIN = re.compile(r"\s*https?://[^/?#]*", re.IGNORECASE)
-_PLAIN_SEGMENT = re.compile(r"(?:(?:[A-Z]?[a-z]{1,12}(?:[A-Z][a-z]{2,12})*+|v?\d{1,4})(?:[._-]|$))++")
+_PLAIN_SEGMENT = re.compile(r"(?:(?:[A-Z]?[a-z]{1,12}(?:[A-Z][a-z]{2,12})*+|v?\d{1,4})(?:[._-]|$))++|\w{1,4}")
 _SQL_TEXT = re.compile(r"'(?:[^']|'')++'")
 
 
@@ -125,4 +126,6 @@ def _member(spec: Spec | None, key: str) -> Spec | None:
         return known
     if spec.kind != "map" or not spec.item:
         return None
-    return spec.item if spec.item.kind == "group" else _TEXT if _PLAIN_KEYWORDS.fullmatch(key.strip()) else None
+    if spec.item.kind == "group" or spec.item.annotation == Name:
+        return spec.item
+    return _TEXT if _PLAIN_KEYWORDS.fullmatch(key.strip()) else None

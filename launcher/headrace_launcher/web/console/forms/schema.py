@@ -13,7 +13,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, SecretStr, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, SecretStr, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from headrace.config.settings import seconds
@@ -112,7 +112,7 @@ def _of_type(key: str, annotation: Any, depth: int) -> Spec:
     if _is_a(kind, BaseModel):
         return Spec(key, "group", members=specs_of(kind, depth + 1))
     if _is_a(get_origin(kind), Mapping):
-        return Spec(key, "map", item=_of_type("", arguments[1], depth + 1))
+        return Spec(key, "map", item=replace(_of_type("", arguments[1], depth + 1), annotation=arguments[1]))
     if get_origin(kind) in (list, set, frozenset) or (get_origin(kind) is tuple and arguments[1:] == (...,)):
         item = _of_type("", arguments[0], depth + 1)
         if item.kind == "group":
@@ -155,7 +155,7 @@ def _is_a(kind: Any, base: Any) -> bool:
 def _accepts(adapter: TypeAdapter[Any], value: object) -> bool:
     try:
         adapter.validate_python(value, context={"folder": Path()})
-    except ValidationError:
+    except ValueError:  # also from half a surrogate pair
         return False
     return True
 
