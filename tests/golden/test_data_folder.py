@@ -74,7 +74,10 @@ def test_open_receipts_bring_back_a_lost_spool_and_revisions_rise_under_an_earli
     for file in agent.folder.glob("data/spool.db*"):
         file.unlink()
     set_clock(agent, "2025-10-26 02:26")
-    sent = once(agent)
+    done, sent = agent.run("run", "--once"), agent.new_records()
+    # One row was only in the spool, since the source has purged it.
+    assert (done.returncode, "turbine: The source no longer has 1 row" in done.stdout) == (1, True)
+    assert not list(agent.folder.rglob("*.damaged*"))
     assert values(sent) == Counter([("plant/alarms/T2", 102), ("plant/orders/tons", 103.5), ("plant/meter/wh", 104)])
     revisions = {record["value"]: record["revision"] for record in sent}
     assert revisions[102] > revisions[104] > max(record["revision"] for record in before)
