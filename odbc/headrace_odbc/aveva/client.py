@@ -84,7 +84,8 @@ def runtime_login(settings: AvevaSettings, context: Context) -> Login:
     own = {"database": settings.database, "uid": settings.username, "pwd": settings.password}
     given = {key.casefold(): value for key, value in settings.driver.items()}
     keywords = own | given | {"driver": given.get("driver") or _installed_driver()}
-    login = make_login(keywords, replace(context, address=settings.server or context.address), settings.command_timeout)
+    addressed = replace(context, address=settings.server or context.address)
+    login = make_login(keywords, addressed, settings.command_timeout, prefers_tls=False)
     if not login.host and not login.setting("dsn"):
         raise Fault("No server is named", "Set server.")
     if login.family is Family.FREETDS:

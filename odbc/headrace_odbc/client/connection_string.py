@@ -100,7 +100,8 @@ def parse_address(text: str) -> Address:
     return Address((match["v6"] or match["host"]).strip(), match["instance"] or "", match["port"] or "")
 
 
-def make_login(driver: Mapping[str, str], context: Context, command_timeout: float) -> Login:
+def make_login(driver: Mapping[str, str], context: Context, command_timeout: float, prefers_tls: bool = True) -> Login:
+    """A caller with TLS settings of its own turns `prefers_tls` off, since that would settle for a link in clear."""
     given = {key.casefold(): value for key, value in driver.items()}
     family, first = _find_driver(given)
     keywords = dict(first)
@@ -124,8 +125,9 @@ def make_login(driver: Mapping[str, str], context: Context, command_timeout: flo
     else:
         _address_server(login, context.address)
         _tune(login, command_timeout)
-        login.tls = tls_request(family, login.library, login.setting)
-        login.keywords |= login.tls.keywords
+        if prefers_tls:
+            login.tls = tls_request(family, login.library, login.setting)
+            login.keywords |= login.tls.keywords
     return login
 
 

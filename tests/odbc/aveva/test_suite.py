@@ -237,3 +237,10 @@ def test_microsofts_newest_driver_is_preferred_and_driver_overrides(tmp_path, mo
         "APP=headrace;TRUSTSERVERCERTIFICATE=no;"
     )
     assert (settings.poll_period, settings.overlap) == (5, 10)
+
+
+def test_an_older_driver_verifies_the_certificate_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(pyodbc, "drivers", lambda: ["ODBC Driver 17 for SQL Server"])
+    settings = AvevaSettings.model_validate({"Server": "hist", "Username": "u", "Password": "p"})
+    login = runtime_login(settings, Context("plant", "", tmp_path, tmp_path))
+    assert (login.keywords["encrypt"], login.keywords["trustservercertificate"], login.tls) == ("yes", "no", None)
