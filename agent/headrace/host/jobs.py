@@ -15,9 +15,9 @@ from headrace.errors import Altered, Busy, Fault
 from headrace.ledger.jobs.deletes import settle_gone_rows
 from headrace.ledger.jobs.doubts import resolve_doubts
 from headrace.ledger.jobs.full_scan import FullScan
+from headrace.ledger.jobs.misdated import retract_misdated
 from headrace.ledger.jobs.poll import Poller
 from headrace.ledger.jobs.recover import fill_gaps, resend_lost
-from headrace.ledger.jobs.retract import retract_misdated
 from headrace.ledger.jobs.zone import ZoneJudge
 from headrace.ledger.source import Steps
 from headrace.ledger.table import TableLedger
@@ -287,7 +287,7 @@ class GoneRowsJob(Job):
     def left_of_once(self) -> bool:
         """Deletes that wait for confirmation are counted again after each full scan, as their rows may be back."""
         state, gone = self._ledger.state, self._ledger.state.gone
-        if not state.scan.ended_at:  # the witnesses may not be in the ledger yet
+        if not (state.scan.ended_at and gone.knows_arrivals):  # the witnesses may not be in the ledger yet
             return False
         may_retract = gone.unconfirmed or (gone.deleted and self._ledger.shape.sends_deletes)
         return bool(gone.unexplained or gone.void or (may_retract and self._judged_after_scan != state.scan.ended_at))

@@ -12,8 +12,8 @@ from headrace.connector.contract import BrokenTable, Mode, Table
 from headrace.errors import Altered, Busy, Fault, Unreachable
 from headrace.host.jobs import FullScanJob, Job, RetractJob, SourceLoad, ZoneJob
 from headrace.host.scheduled_table import ScheduledTable
+from headrace.ledger.jobs.misdated import look_for_old_values
 from headrace.ledger.jobs.retention import prune_dropped_tables
-from headrace.ledger.jobs.retract import look_for_old_values
 from headrace.ledger.source import SourceLedger, Step, Steps
 from headrace.ledger.store.tables import find_states, stored_tables
 from headrace.ledger.table import TableLedger
@@ -62,12 +62,16 @@ class Scheduler:
         self.broken = [table for table in catalog if isinstance(table, BrokenTable)]
         with source.file.transaction():
             states = find_states(source.file, source.header.site_name, [table.shape for table in added], taken)
+            returned = {state for state in states if state.retention.missing_since}
             unseen = {state for state in states if not state.mapping.time_settings}
             for table, state in zip(added, states, strict=True):
                 kept[table.shape] = ScheduledTable(TableLedger(source, table, state), self._load)
                 if table.shape.origin in self._lost:
                     state.scan.want()
             self._take([kept[table.shape] for table in listed])
+            for ledger in (each.ledger for each in self.tables if each.ledger.state in returned):
+                if len(ledger.sharing_paths) == 1:  # the table that corrected its rows meanwhile is no longer read
+                    ledger.entries.mark_superseded_as_gone(source.now() // DAY)
             look_for_old_values([each.ledger for each in self.tables if each.ledger.state in unseen])
         for table in listed:
             kept[table.shape].poller.adopt(table)

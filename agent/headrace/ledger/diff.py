@@ -55,6 +55,10 @@ class Difference:
     more_unnamed: int = 0
 
     @property
+    def paired(self) -> dict[int, Entry]:
+        return dict(self.same + self.outdated + self.changed)
+
+    @property
     def growth(self) -> int:
         """By how much the count of rows has changed."""
         returned = sum(e.gone is not None or e.partition == UNPLACED for _, e in self.changed + self.outdated)
@@ -91,10 +95,10 @@ class Comparer:
         new = sorted({*found.new, *(row for row, _ in found.changed)}.difference(row for row, _ in keyed))
         return Difference(rows, new, keyed, found.outdated)
 
-    def entries_of(self, rows: Rows, since: tuple[int, int]) -> dict[int, Entry]:
+    def compare_at(self, rows: Rows, since: tuple[int, int] = (0, 0)) -> Difference:
+        """Completely, with the entries of just their local times and series."""
         rows = self.describe(rows)
-        found = self._compare(rows, self._entries.at(rows[LOCAL_TIME], rows[SERIES_ID]), since, (), complete=True)
-        return dict(found.same + found.outdated + found.changed)
+        return self._compare(rows, self._entries.at(rows[LOCAL_TIME], rows[SERIES_ID]), since, (), complete=True)
 
     def dated_when_read(self, rows: Rows, now: int) -> Rows:
         """For a table without a timestamp: each row keeps the time at which it was first read as it is now."""
@@ -236,8 +240,9 @@ class Comparer:
         due = entries if second <= now + CLOCK_SLACK else []
         overwritten = {e for e in due if e.offset == shift.before and looked <= last_write(e)}
         pairing.in_repeated_hour(overwritten)
-        may_replace = corrects_in_place(self._shape) and not overwritten
-        return pairing.where_both_occurrences_are_known() if may_replace else pairing
+        return (
+            pairing if overwritten else pairing.after_repeated_hour(corrects_in_place(self._shape), self._shape.unique)
+        )
 
 
 def _storable(position: Any) -> Any:

@@ -74,13 +74,20 @@ class Pairing:
         self._without_guessing().present += overwritten
         return self
 
-    def where_both_occurrences_are_known(self) -> "Pairing":
-        """A further row cannot be the second occurrence, so it corrects one that has gone, if there is no choice."""
+    def after_repeated_hour(self, in_place: bool, is_unique: bool) -> "Pairing":
+        """Once no row can be the second occurrence written over the first. Pairs only where there is no choice."""
+        lost = [
+            entry for entry in self.present + self.gone if self.rows and self.rows[0].fingerprints[entry.layout] is None
+        ]
+        for entries in (self.present, self.gone) if lost else ():
+            self._match(entries, _position, lambda entry: _position(entry) if entry in lost else None)
         left = self.present + self.gone
         instants = {entry.instant for entry in left + [entry for _, entry in self.pairs] if not entry.undecided}
-        if len(instants) == 2 and len({(entry.instant, entry.state) for entry in left}) == 1:
+        # Unless the table can hold only one, a further row may be an occurrence that was missing.
+        replaces = in_place and (is_unique or len(instants) == 2)
+        if (replaces or lost) and len({(entry.instant, entry.state) for entry in left}) == 1:
             for entries in self.present, self.gone:
-                self._match(entries, lambda _: True, lambda _: True)
+                self._match(entries, lambda _: True, lambda entry: replaces or entry in lost or None)
         return self
 
     def _without_guessing(self) -> "Pairing":
@@ -148,5 +155,9 @@ def _key_and_position(either: Sighting | Entry) -> Hashable:
 
 
 def _keyless_position(either: Sighting | Entry) -> Hashable:
+    return _position(either) if either.key is None else None
+
+
+def _position(either: Sighting | Entry) -> Hashable:
     position: Hashable = either.position
-    return position if either.key is None else None
+    return position

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -52,6 +52,8 @@ class ReadPlan:
     """Instants at which everything that could put a row in doubt has just been read."""
     oldest: Mapping[int, int] = field(default_factory=dict)
     """With `settled`, for aggregates: the local time of each series' oldest row."""
+    also_elsewhere: Container[tuple[int, int, int]] = ()
+    """With `settled`: the instant, series and fingerprint of the rows of tables that have these columns and more."""
     began: int = 0
 
 

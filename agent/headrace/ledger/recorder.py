@@ -13,6 +13,7 @@ from headrace.connector.rows import BEGINNING, INSTANT, LOCAL_TIME, SEQ, STATE, 
 from headrace.ledger.batcher import Batcher
 from headrace.ledger.diff import FINGERPRINT, KEY, POSITION, SERIES_ID, WEIGHT, Difference, corrects_in_place
 from headrace.ledger.fingerprint import LAYOUTS
+from headrace.ledger.insertion_order import InsertionOrder
 from headrace.ledger.store.daily_counts import DailyCounts
 from headrace.ledger.store.entries import (
     CERTAIN,
@@ -39,15 +40,18 @@ TRIGGERS = {LANE_LIVE: TRIGGER_TYPE_LIVE, LANE_BACKFILL: TRIGGER_TYPE_BACKFILL}
 
 
 class Counting(NamedTuple):
-    """How new rows count in the calendar."""
+    """How new rows count in the calendar, and when they are taken to have come."""
 
     since: int
     """A row with an older local time may have been counted and forgotten."""
     loaded_from: int
     """A row is late if its local time is no older than this, and its instant is before `late_before`."""
     late_before: int
-    began: int
-    """When the read did, which is when its late rows arrived."""
+    newest: int
+    """The newest instant that is not in the future. A row that is dated ahead came no sooner than this one."""
+    after_all: int
+    """A time at which every row of the read had come."""
+    order: InsertionOrder
 
 
 @dataclass
@@ -106,33 +110,21 @@ class Recorder:
         lowest = rows.columns.get(SEQ, ())  # only rows that came in messages have one yet
         seqs = self.path_set.free_seqs(instants, rows[SERIES_ID], corrects_in_place(self.shape), lowest)
         flagged = [state | UNHEARD for state in states] if self.shape.messages and not lowest else states
-        arrived = self._out_of_turn(rows, instants) if self.shape.sends_deletes else None
+        late = []
         if local_times and local_times[-1] >= counting.loaded_from and min(instants) < counting.late_before:
             identities = list(zip(local_times, instants, rows[SERIES_ID], seqs, strict=True))
-            late = [row[0] >= counting.loaded_from and row[1] < counting.late_before for row in identities]
-            self.days.note("late", list(compress(identities, late)), now)
-            others = arrived or [None] * rows.count
-            arrived = [counting.began if is_late else other for is_late, other in zip(late, others, strict=True)]
+            late = [
+                n
+                for n, row in enumerate(identities)
+                if row[0] >= counting.loaded_from and row[1] < counting.late_before
+            ]
+            self.days.note("late", [identities[n] for n in late], now)
+        arrived = _arrivals(instants, [*late, *counting.order.out_of_turn(rows)], counting, now)
         facts = rows[FINGERPRINT], rows[KEY], self.layout, rows[POSITION], rows[WEIGHT], flagged, arrived
         self.entries.add((partitions, instants, rows[SERIES_ID], seqs, *facts))
         rows = rows.plus({INSTANT: instants, SEQ: seqs, STATE: states})
         self.batcher.send(rows, TRIGGERS[lane], lane)
         self._count(rows[LOCAL_TIME], rows[STATE], counting.since)
-
-    def _out_of_turn(self, rows: Rows, instants: Sequence[int]) -> list[int | None] | None:
-        """An arrival for each row that was inserted after a newer one of this very read. A ring drops it later too."""
-        if self.shape.order_column is None or not rows.count:
-            return None
-        arrived: list[int | None] = [None] * rows.count
-        order, series, after_all = rows[self.shape.order_column], rows[SERIES_ID], max(instants) + 1
-        earliest: dict[tuple[int, bool], int] = {}
-        for row in (row for row in reversed(range(rows.count)) if order[row] is not None):
-            other = earliest.setdefault(kind := (series[row], isinstance(order[row], str)), row)
-            if order[row] < order[other]:
-                earliest[kind] = row
-            elif instants[row] < instants[other]:
-                arrived[row] = after_all
-        return arrived
 
     def release(self, released: Released, lane: Lane.ValueType) -> None:
         """Sends and counts rows that have left the waiting room."""
@@ -161,22 +153,18 @@ class Recorder:
         adopted = [entry for _, entry in paired if entry.partition == UNPLACED]
         self._count([entry.local_time for entry in adopted], [entry.state for entry in adopted])
         self.days.undelete(listed(entry for _, entry in paired if entry.flags & DELETED))
-        facts = rows[FINGERPRINT], rows[KEY], rows[POSITION], rows[WEIGHT]
         for pairs, kept in (difference.changed, 0), (difference.outdated, SUPERSEDED | CUT):
             self.entries.put(
-                Entry(
-                    *e[:3],
-                    facts[0][row],
-                    facts[1][row],
-                    self.layout,
-                    facts[2][row],
-                    facts[3][row],
-                    None,
-                    *e[9:13],
-                    e.flags & kept,
-                    e.arrived,
+                entry._replace(
+                    fingerprint=rows[FINGERPRINT][row],
+                    key=rows[KEY][row],
+                    layout=self.layout,
+                    position=rows[POSITION][row],
+                    weight=rows[WEIGHT][row],
+                    gone=None,
+                    flags=entry.flags & kept,
                 )
-                for row, e in pairs
+                for row, entry in pairs
             )
         if held := [(row, entry) for row, entry in paired if entry.waiting]:
             self.waiting.rewrite(rows.take([row for row, _ in held]), [entry for _, entry in held])
@@ -191,6 +179,16 @@ class Recorder:
         for shift, indexes in repeated.items():
             self.waiting.admit(rows.take(indexes), shift, now)
         return rows.take(others)
+
+
+def _arrivals(instants: Sequence[int], behind: Sequence[int], counting: Counting, now: int) -> list[int | None] | None:
+    """`Entry.arrived` for new rows, of which some came `behind` newer ones. None if all came in turn."""
+    if not behind and max(instants, default=now) <= now:
+        return None
+    arrived: list[int | None] = [counting.newest if instant > now else None for instant in instants]
+    for row in behind:
+        arrived[row] = counting.after_all
+    return arrived
 
 
 def listed(entries: Iterable[Entry]) -> list[tuple[int, int, int, int]]:

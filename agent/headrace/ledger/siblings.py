@@ -4,13 +4,13 @@ A reading is its path and its instant. Each table that holds it has an entry of 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from headrace.connector.contract import Shape
 from headrace.connector.rows import LOCAL_TIME, STATED_OFFSET, Rows
 from headrace.connector.time_parser import TimeParser
-from headrace.ledger.diff import KEY, SERIES_ID, Comparer, Difference, corrects_in_place
+from headrace.ledger.diff import FINGERPRINT, KEY, SERIES_ID, Comparer, Difference, corrects_in_place
 from headrace.ledger.source import SourceLedger
 from headrace.ledger.store.entries import CERTAIN, CUT, SUPERSEDED, UNPLACED, Entries, Entry
 from headrace.ledger.store.path_set import PathSet
@@ -62,7 +62,13 @@ class Siblings:
         self._comparer = comparer
         self._path_set = PathSet(source.file, state.path_set)
 
-    def identify(self, difference: Difference, is_settled: Callable[[int], bool], singly: bool = False) -> None:
+    def identify(
+        self,
+        difference: Difference,
+        is_settled: Callable[[int], bool],
+        singly: bool = False,
+        also_elsewhere: Container[tuple[int, int, int]] = (),
+    ) -> None:
         """Takes from the new and the changed rows those that consumers already hold, or that correct what they hold.
 
         A new row is in doubt if another stands at its instant and might have gone since. At an instant that
@@ -83,7 +89,14 @@ class Siblings:
         prints = self._comparer.fingerprints(rows, twins)
 
         def equals(row: int) -> Callable[[Entry], bool]:
-            return lambda entry: prints[entry.layout][row] == entry.fingerprint
+            def is_equal(entry: Entry) -> bool:
+                if (own := prints[entry.layout][row]) is None:
+                    return (
+                        entry.gone is None and (entry.instant, entry.series, rows[FINGERPRINT][row]) in also_elsewhere
+                    )
+                return own == entry.fingerprint
+
+            return is_equal
 
         def open_to(row: int) -> Iterator[Identity]:
             """Pairing has had its say on the entries of the row's own local time."""
@@ -128,7 +141,8 @@ class Siblings:
                 is_current = self._source.is_current(partition)
                 identity.twins.append(entry)
                 identity.own = entry if entry.partition in own else identity.own
-                identity.former += [entry] * (partition.table == self._state.id)
+                if partition.table == self._state.id:
+                    identity.former.append(entry)
                 identity.stands |= is_current and entry.gone is None
                 identity.is_dated_alike |= is_current or partition.time_settings in alike
         return found

@@ -1,10 +1,11 @@
 """One table's ledger, and the operation on it: read a range, compare, send the difference."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from weakref import WeakKeyDictionary
 
 from headrace.batches.records import folder_of
 from headrace.connector.contract import ENVELOPE, Gap, Table
@@ -15,6 +16,7 @@ from headrace.ledger.aggregates import spare_cut_aggregates
 from headrace.ledger.batcher import Batcher
 from headrace.ledger.diff import SERIES_ID, Comparer, Difference
 from headrace.ledger.fingerprint import LAYOUTS, Layout, columns_of
+from headrace.ledger.insertion_order import InsertionOrder
 from headrace.ledger.messages import judge
 from headrace.ledger.reader import OutOfOrder, Page, Read, ReadPlan
 from headrace.ledger.recorder import Counting, Recorder
@@ -83,6 +85,7 @@ class TableLedger:
         self._mapped_columns = columns_of(shape)
         self.names: Mapping[str, str] = {}
         self._last_unknown_id = source.monotonic()
+        self._orders = WeakKeyDictionary[Read, InsertionOrder]()
         self._trust_order = True
         self._written_since_weighing = False
 
@@ -141,9 +144,12 @@ class TableLedger:
             read.rows -= found - len(difference.new) - unnamed.count
         difference.unnamed = unnamed if unnamed.count else None
         first, end = read.plan.settled or (END, END)
-        self.siblings.identify(difference, lambda instant: first <= instant < end)
+        self.siblings.identify(
+            difference, lambda instant: first <= instant < end, also_elsewhere=read.plan.also_elsewhere
+        )
         if self.shape.aggregates:
-            spare_cut_aggregates(difference, read.plan, self.state.live.newest)
+            moved = self._renamed_series(lambda name, _: [name]) if self.state.mapping.names_moved else ()
+            spare_cut_aggregates(difference, read.plan, self.state.live.newest, moved)
         if self.state.mapping.names_moved:
             difference.misplaced = self._misplaced(difference)
         handle(page, difference)
@@ -171,7 +177,7 @@ class TableLedger:
             self._note_backlog(difference)
             return
         with self.source.outbox.transaction():
-            self.recorder.record(difference, lane, now, self._counting(read.plan))
+            self.recorder.record(difference, lane, now, self._counting(read))
             if self.shape.series_columns:
                 adopted = (row for row, e in difference.changed + difference.outdated if e.partition == UNPLACED)
                 self.known_series.add(map(difference.rows[SERIES].__getitem__, chain(difference.new, adopted)))
@@ -198,15 +204,17 @@ class TableLedger:
         """An entry is kept for as long as it may have to be retracted."""
         done = PURGED if self.shape.sends_deletes else PURGED | DELETED
         old = (entry for entry in gone if not entry.waiting and (entry.gone or 0) < now // DAY - KEEP_GONE_DAYS)
-        return [entry for entry in old if entry.flags & done or not self.tracks_deletes]
+        expired = [entry for entry in old if entry.flags & done or not self.tracks_deletes]
+        renamed = self._renamed_series(lambda _name, former: former) if expired else ()
+        return [entry for entry in expired if entry.series not in renamed]
 
     @property
     def tracks_deletes(self) -> bool:
         """A stream's source need not keep what it has pushed."""
         return bool(self.shape.time.columns) and not (self.table.pushed or self.shape.schedule.forgets)
 
-    def read_again(self, low: int, high: int, handle: Handler = lambda _page, _difference: None) -> Steps[None]:
-        """Brings the entries of some local times up to date. `handle` sees each difference first."""
+    def read_again(self, low: int, high: int, look: Callable[[Read, Difference], None] | None = None) -> Steps[None]:
+        """Brings the entries of some local times up to date. `look` sees each difference first, and may stop it."""
         if self.state.zone.verdict:  # a sibling's job must not send the rows of a table that is held
             return
         low = self.with_context(low)
@@ -215,8 +223,9 @@ class TableLedger:
         )
         read = self.new_read(plan)
 
-        def record(page: Page, difference: Difference) -> None:
-            handle(page, difference)
+        def record(_page: Page, difference: Difference) -> None:
+            if look:
+                look(read, difference)
             self.record(read, difference, LANE_BACKFILL)
 
         yield from self.reconcile(read, record)
@@ -277,11 +286,14 @@ class TableLedger:
                         self.recorder.release(released, lane)
             self.waiting.mark_weighed(shift)
 
-    def _counting(self, plan: ReadPlan) -> Counting:
-        state = self.state
-        if state.scan.ended_at:
-            return Counting(state.retention.forgotten_before, self.start, plan.late_before, plan.began)
-        return Counting(BEGINNING, min(state.scan.done_from, state.live.recheck_from), plan.late_before, plan.began)
+    def _counting(self, read: Read) -> Counting:
+        state, plan = self.state, read.plan
+        since, loaded_from = state.retention.forgotten_before, self.start
+        if not state.scan.ended_at:
+            since, loaded_from = BEGINNING, min(state.scan.done_from, state.live.recheck_from)
+        after_all = max(plan.began, plan.late_before)  # the clock may have been set back
+        order = self._orders.setdefault(read, InsertionOrder(self.shape.order_column if self.tracks_deletes else None))
+        return Counting(since, loaded_from, plan.late_before, state.live.newest_instant, after_all, order)
 
     def _overtake(self, writer: Read, local_times: Iterable[int]) -> None:
         if writer not in self.reads:  # rows from `add` do not stand for the other rows of their local times
@@ -353,6 +365,13 @@ class TableLedger:
     def named(self, rows: Rows) -> tuple[Rows, Rows]:
         return with_series(rows, self.shape, self.names)
 
+    def _renamed_series(self, choose: Callable[[str, list[str]], list[str]]) -> Container[int]:
+        """Those in which some names take part, chosen from the present and the former names of each renamed id."""
+        names = {name for raw, former in self.former_names.by_id.items() for name in choose(self.names[raw], former)}
+        if len(self.shape.series_columns) > 1:
+            names = {own for own in self.known_series.names if any(f".{name}." in f".{own}." for name in names)}
+        return set(self.source.file.series_ids(names))
+
     def formerly_named(self, rows: Rows, only_if_taken: bool = False) -> Iterator[Rows]:
         """The rows whose ids have had other names, with the series that those gave: one lot for each renaming."""
         taken = set(self.names.values()) if only_if_taken and self.former_names.by_id else None
@@ -382,7 +401,7 @@ class TableLedger:
 
     def entries_of(self, rows: Rows) -> dict[int, Entry]:
         """By index, for those in the ledger. The rows have their series, and are all of their local time and series."""
-        return self.comparer.entries_of(rows, (self.state.live.last_recheck_at, self.source.now()))
+        return self.comparer.compare_at(rows, (self.state.live.last_recheck_at, self.source.now())).paired
 
     @property
     def rows_fetched(self) -> int:

@@ -15,7 +15,9 @@ from headrace.ledger.jobs import verify_resend
 from headrace.timestamps.units import DAY, MINUTE
 from headrace_proto.v1.source_pb2 import CalendarsRequest, RetractRequest, VerifyRequest
 from tests.agent.ledger.test_completeness import NOON, stamp, table_of
-from tests.support.ledger_rig import MemoryTable, shape, values
+from headrace.ledger.store.entries import Entries
+from tests.agent.ledger.test_identity import CHICAGO, named, night, sensors
+from tests.support.ledger_rig import MemoryTable, Rig, shape, values
 
 SENDING = shape(sends_deletes=True, order_column="id")
 
@@ -240,3 +242,143 @@ def test_a_backfill_finds_an_old_change_at_once(rig):
     assert rig.scheduler.tables[0].has_work
     assert values(rig.work()) == [1]
     assert not rig.scheduler.tables[0].has_work
+
+
+def findings(rig):
+    return [f.reason for t in rig.ask(requests.verify(session(rig), VerifyRequest())).tables for f in t.findings]
+
+
+def test_a_purge_after_start_from_was_moved_forward_is_not_retracted(rig):
+    table = table_of(range(-300, 0), SENDING)
+    rig.once(table)
+    later = {"startFrom": "2026-06-01T10:00:00"}
+    rig.once(table, **later)
+    del table.rows[:195]
+    rig.once(table, **later)
+    assert len(rig.held()) == 300
+
+
+def test_a_purge_after_a_resend_from_before_start_from_is_not_retracted(rig):
+    table, start = table_of(range(-300, 0), SENDING), {"startFrom": "2026-06-01T10:00:00"}
+    rig.once(table, **start)
+    rig.ask(verify_resend.resend(rig.ledger, NOON - DAY, NOON))
+    del table.rows[:195]
+    rig.once(table, **start)
+    assert len(rig.held()) == 300
+
+
+def test_a_ring_buffer_whose_clock_was_ahead_for_a_while_is_not_retracted(rig):
+    table = MemoryTable(SENDING, deque(maxlen=30))
+    rig.start(table).work()
+    for n in range(80):
+        table.add(stamp(n + 60.5 * (10 <= n < 15)), n, id=n)
+        rig.work(after=60)
+    settle(rig)
+    assert held(rig) == list(range(80))
+
+
+def test_a_ring_buffer_with_a_backdated_row_at_the_first_load_is_not_retracted(rig):
+    table = table_of(range(-200, 0), SENDING)
+    table.rows[-5]["ts"] = "2000-01-01 00:00:00"
+    rig.once(table)
+    for _ in range(10):
+        del table.rows[:10]
+        rig.once(table)
+    assert len(rig.held()) == 200
+
+
+def test_turning_deletes_on_does_not_retract_what_a_ring_buffer_dropped(rig):
+    table = table_of([-10, -9, -8, -7, -6, -20, -5], shape(order_column="id"))
+    for n, row in enumerate(table.rows):
+        row["id"] = n
+    rig.once(table)
+    del table.rows[:3]
+    rig.once(table)
+    counted = tally(rig).deleted
+    rig.once(MemoryTable(SENDING, table.rows))
+    assert (counted, len(rig.held())) == (0, 7)
+
+
+def test_a_ring_slot_that_gets_a_late_row_with_the_same_value_is_no_edited_time(rig):
+    table = MemoryTable(shape(sends_deletes=True, key_columns=("id",)))
+    for slot in range(10):
+        table.add(stamp(slot - 10), 1, id=slot)
+    rig.once(table)
+    table.rows[0] = {"ts": stamp(-1.5), "kw": 1, "id": 0}
+    rig.once(table)
+    assert len(rig.held()) == 11
+
+
+def test_retracting_a_renamed_tags_old_path_leaves_verify_clean(rig):
+    table = sensors({"1": "inlet", "2": "outlet"})
+    rig.once(table)
+    table.names = {"1": "feed", "2": "outlet"}
+    rig.once(table)
+    retract(rig, path_pattern="plant/m/inlet.*")
+    rig.once(table)
+    assert findings(rig) == []
+
+
+def test_a_purge_by_local_time_into_a_repeated_hour_is_no_delete(rig):
+    table = named("log", night(), zone=CHICAGO, order_column="id", sends_deletes=True)
+    rig.once(table)
+    table.rows[:] = [row for row in table.rows if row["ts"] >= "2025-11-02 01:30:00"]
+    unretracted = tally(rig).unretracted
+    rig.once(table)
+    assert (unretracted, len(rig.held())) == (0, 48)
+
+
+def test_a_few_deletes_in_a_table_that_has_grown_need_no_confirmation(rig):
+    table = table_of([-2000], SENDING)
+    rig.start(table, backFillDepth=7200).work()
+    table.rows += table_of([n / 20 for n in range(-1000, 0)]).rows
+    rig.work(after=61)
+    del table.rows[500:525]
+    settle(rig)
+    assert rig.ledger.state.gone.unconfirmed == 0
+
+
+def test_a_purge_into_the_window_costs_work_in_proportion(tmp_path, monkeypatch):
+    calls, real = [], Entries.extents
+    monkeypatch.setattr(Entries, "extents", lambda *args: calls.append(1) or real(*args))
+    counts = []
+    for size in 500, 2000:
+        (folder := tmp_path / str(size)).mkdir()
+        rig, table = Rig(folder), table_of(range(-size, 0))
+        rig.start(table).work()
+        del table.rows[:-10]
+        calls.clear()
+        rig.work(after=61), rig.work(after=61)
+        counts.append(len(calls))
+        rig.stop()
+    assert counts[1] < 6 * counts[0], counts
+
+
+def test_a_late_change_to_a_bucket_does_not_read_all_history(rig):
+    table = table_of(range(-1000, 0), shape(aggregates=True))
+    rig.start(table).work()
+    table.rows[-2]["kw"], table.fetched = 5, 0
+    rig.work(after=61)
+    assert 5 in held(rig)
+    assert table.fetched < 500
+
+
+def test_a_mass_disappearance_retracts_nothing_unasked(rig):
+    table = table_of(range(-600, 0), SENDING)
+    rig.start(table).work()
+    del table.rows[1:]
+    rig.work(after=61), rig.work(after=61)
+    settle(rig)
+    assert len(rig.held()) == 600
+
+
+def test_a_ledger_of_format_1_learns_which_rows_came_out_of_turn_before_it_judges(rig):
+    table = table_of([-10, -9, -8, -7, -6, -20, -5], SENDING)
+    for number, row in enumerate(table.rows):
+        row["id"] = number
+    rig.once(table)
+    rig.source.file.db.execute("UPDATE entries SET arrived = NULL")
+    rig.source.file.db.execute("UPDATE parts SET progress = json_remove(progress, '$.knows_arrivals')")
+    del table.rows[:3]
+    rig.once(table)
+    assert len(rig.held()) == 7

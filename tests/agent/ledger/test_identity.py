@@ -8,9 +8,10 @@ import pytest
 from headrace.connector.contract import BrokenTable, Point
 from headrace.errors import Fault
 from headrace.ledger.jobs import verify_resend
+from headrace.ledger.store.entries import EntryReader
 from headrace.timestamps.units import DAY, HOUR, MINUTE
 from tests.agent.ledger.test_mapping_changes import START, expected, retractions, rows
-from tests.support.ledger_rig import MemoryTable, at, shape, values
+from tests.support.ledger_rig import MemoryTable, Rig, at, shape, values
 
 CHICAGO = "America/Chicago"
 
@@ -326,3 +327,128 @@ def test_other_changes_to_buckets_are_corrections(rig, counted):
     table.rows[-1] |= {"kw": -2, "n": 11}
     table.rows[0] |= {"kw": -3, "n": 11}
     assert values(rig.once(table)) == [-3] * counted + [-2, -1]
+
+
+@pytest.mark.parametrize("narrow_first", [False, True])
+def test_a_row_that_stands_in_an_archive_without_one_column_is_one_reading(rig, narrow_first):
+    live = MemoryTable(shape("kw", "rpm", origin="log"), rows(20))
+    archive = MemoryTable(shape("kw", origin="archive"), [{"ts": r["ts"], "kw": r["kw"]} for r in rows(20)])
+    rig.once(archive if narrow_first else live)
+    rig.once(live, archive)
+    assert len(rig.held()) == 40
+
+
+def test_a_name_that_is_given_to_another_id_after_40_days_is_retracted(rig):
+    table = sensors({"1": "inlet", "2": "outlet"})
+    rig.once(table)
+    table.names = {"1": "inlet_old", "2": "outlet"}
+    rig.once(table)
+    rig.now += 40 * DAY
+    rig.once(table)
+    table.names = {"1": "inlet_old", "2": "inlet"}
+    rig.once(table)
+    assert {r for r in rig.held() if r[0] == "inlet.kw"} == {r for r in as_named(table) if r[0] == "inlet.kw"}
+
+
+def test_replace_into_a_unique_table_corrects_a_row_of_an_old_repeated_hour(rig):
+    data = list({row["ts"]: row for row in night()}.values())
+    table = named("log", data, zone=CHICAGO, order_column="id", key_columns=("id",), unique=True)
+    rig.once(table)
+    row = next(row for row in data if row["ts"] == "2025-11-02 01:20:00")
+    for value in 200, 300:
+        row |= {"id": value, "kw": value}
+        rig.once(table)
+    assert sorted(value for *_, value in rig.held()) == sorted(row["kw"] for row in data)
+
+
+@pytest.mark.parametrize("kind", ["timeseries", "event"])
+@pytest.mark.parametrize("order", [None, "id"])
+def test_a_dst_night_that_is_reloaded_without_a_column_is_not_doubled(rig, kind, order):
+    more = {"zone": CHICAGO, "kind": kind, "order_column": order}
+    rig.once(MemoryTable(shape("kw", "rpm", **more), [row | {"rpm": 1500} for row in night()]))
+    rig.once(MemoryTable(shape("kw", "rpm", **more), []))
+    rig.once(MemoryTable(shape("kw", **more), night()))
+    assert sorted(value for point, _, value in rig.held() if point == "kw") == list(range(48))
+
+
+def test_a_zone_fix_of_constant_values_after_an_unseen_purge(rig):
+    data = [row | {"kw": 0} for row in rows(200)]
+    rig.once(MemoryTable(shape(), data))
+    rig.once(MemoryTable(shape(zone="Europe/Berlin"), data[20:]))
+    assert rig.held()[-1][1] == expected([199], -HOUR)[0][1]
+
+
+def test_going_back_from_a_view_to_its_table_sends_a_value_that_was_put_back(rig):
+    data = rows(5)
+    rig.once(named("log", data))
+    rig.once(named("a_view", data))
+    data[2]["kw"] = -1
+    rig.once(named("a_view", data))
+    data[2]["kw"] = 2
+    rig.once(named("log", data))
+    assert [value for *_, value in rig.held()] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("zone", "hours"), [(CHICAGO, 6), ("Asia/Tokyo", -9)])
+def test_stating_offsets_while_running_retracts_nothing(rig, zone, hours):
+    table = MemoryTable(shape(zone=zone, sends_deletes=True), rows(200))
+    rig.start(table).work()
+    table.rows[:] = [row | {"ts": f"{row['ts']}+00:00"} for row in utc_text(table.rows, hours)]
+    assert rig.work(after=1) + rig.work(after=61) + rig.work(after=86_401) + rig.work(after=61) == []
+
+
+def test_a_purge_into_the_bucket_that_is_still_filling_changes_nothing(rig):
+    table = MemoryTable(shape(aggregates=True, count_column="n"), [row | {"n": 10} for row in rows(1)])
+    rig.once(table)
+    table.rows[0] |= {"kw": -1, "n": 4}
+    rig.once(table)
+    assert [value for *_, value in rig.held()] == [0]
+
+
+def test_a_zone_fix_of_many_tables_costs_work_in_proportion(tmp_path, monkeypatch):
+    loaded, real = [], EntryReader._select
+    monkeypatch.setattr(EntryReader, "_select", lambda *args, **more: loaded.append(len(found := real(*args, **more))) or found)
+    counts = []
+    for tables in 4, 16:
+        (folder := tmp_path / str(tables)).mkdir()
+        rig, data = Rig(folder), rows(50 * tables)
+        for zone in "UTC", CHICAGO:
+            loaded.clear()
+            rig.once(*(named(f"log{n}", data[50 * n : 50 * n + 50], zone=zone) for n in range(tables)))
+        counts.append(sum(loaded))
+        rig.stop()
+    assert counts[1] < 6 * counts[0], counts
+
+
+def looked_up(data, **more):
+    table = MemoryTable(shape(series_columns=("tag",), lookup_column="tag", **more), data)
+    table.names, table.lookup = {"1": "inlet", "2": "outlet"}, lambda _: table.names
+    return table
+
+
+def test_swapped_names_correct_the_oldest_bucket_too(rig):
+    data = [row | {"tag": tag, "kw": 100 * tag + row["kw"], "n": 5 * tag} for row in rows(5) for tag in (1, 2)]
+    table = looked_up(data, aggregates=True, count_column="n")
+    rig.once(table)
+    table.names = {"1": "outlet", "2": "inlet"}
+    rig.once(table)
+    assert set(rig.held()) == as_named(table)
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_swapped_names_in_a_repeated_hour(rig, keyed):
+    data = [row | {"tag": t, "kw": 100 * t + row["kw"], "id": 2 * row["id"] + t} for row in night() for t in (1, 2)]
+    table = looked_up(data, zone=CHICAGO, **({"order_column": "id", "key_columns": ("id",)} if keyed else {}))
+    rig.once(table)
+    table.names = {"1": "outlet", "2": "inlet"}
+    rig.once(table)
+    wanted = sorted((f"{table.names[str(row['tag'])]}.kw", row["kw"]) for row in data)
+    assert sorted((point, value) for point, _, value in rig.held()) == wanted
+
+
+def test_a_zone_fix_retracts_the_paths_from_before_data_point_columns_changed(rig):
+    data = [row | {"tag": "a", "line": "x"} for row in rows(20)]
+    rig.once(MemoryTable(shape(series_columns=("tag",)), data))
+    rig.once(MemoryTable(shape(series_columns=("line", "tag")), data))
+    rig.once(MemoryTable(shape(series_columns=("line", "tag"), zone=CHICAGO), data))
+    assert {point for point, *_ in rig.held()} == {"x.a.kw"}

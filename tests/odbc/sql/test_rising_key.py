@@ -6,7 +6,8 @@ import pytest
 
 from headrace.timestamps.units import SECOND
 from headrace_odbc import dialects
-from headrace_odbc.sql import rising_key, table
+from headrace_odbc.sql import rising_key
+from headrace_odbc.sql import table
 from tests.support.sql_sources import numbers, series
 
 NOW = 2_000_000

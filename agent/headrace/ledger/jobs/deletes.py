@@ -12,9 +12,11 @@ from headrace.ledger import retraction
 from headrace.ledger.recorder import listed
 from headrace.ledger.retraction import Readings, by_instant, names_to_void, retract, runs, span_of_run
 from headrace.ledger.source import Step, Steps
+from headrace.ledger.store import entries as stored_entries
 from headrace.ledger.store.entries import DELETED, FATE, PURGED, SUSPECT, VOID, Entry, Extent
 from headrace.ledger.table import KEEP_GONE_DAYS, TableLedger
 from headrace.timestamps.units import DAY
+from headrace.timestamps.zones import Zone
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL
 
 FEW_ROWS, MASS_ROWS, MASS_SHARE = 20, 10_000, 0.1
@@ -23,18 +25,21 @@ FEW_ROWS, MASS_ROWS, MASS_SHARE = 20, 10_000, 0.1
 
 def settle_gone_rows(ledger: TableLedger, newer_than: int = BEGINNING) -> Steps[None]:
     """Leaves alone the local times before `newer_than`, where a full scan may be about to find more."""
-    gone, rounds = ledger.state.gone, len(ledger.state.gone.unexplained.waiting) + 1
+    gone = ledger.state.gone
+    # A ring buffer has always more to explain, so the rounds are counted.
+    rounds = len(gone.unexplained.waiting) + 1
     while rounds and gone.unexplained and (gone.unexplained.current or gone.unexplained.waiting[-1])[1] > newer_than:
         span = gone.next_unexplained()
         assert span
-        # A ring buffer has always more to explain. But a read for witnesses may have found the rest of one delete.
-        rounds += (yield from _explain(ledger, *span)) - 1
+        has_read = yield from _explain(ledger, *span)
         gone.explained()
+        if not has_read:  # a read for witnesses may have found the rest of one delete
+            rounds -= 1
     if not ledger.shape.sends_deletes:
         gone.await_confirmation(0)
     elif gone.deleted:
         rows = count_deleted(ledger)
-        if rows > MASS_ROWS or rows > max(FEW_ROWS, MASS_SHARE * (rows + ledger.state.stats.rows)):
+        if rows > MASS_ROWS or (rows > FEW_ROWS and not ledger.entries.has_standing(round(rows / MASS_SHARE) - rows)):
             gone.await_confirmation(rows)
         else:
             void_deleted(ledger)
@@ -61,12 +66,13 @@ def _explain(ledger: TableLedger, low: int, high: int) -> Steps[bool]:
         # Rows that go from here on are not among these, as their witnesses may have been read before they went.
         entries.change_fate(block, 0, SUSPECT)
         for series, extent in entries.extents(block, SUSPECT):
-            firsts, lasts = (zip(extent[end::2], suspects.get(series, extent)[end::2], strict=True) for end in (0, 1))
-            (first, first_arrival), (last, last_arrival) = map(min, firsts), map(max, lasts)
-            suspects[series] = Extent(first, last, first_arrival, last_arrival)
+            suspects[series] = extent.joined(suspects.get(series, extent))
         yield Step(None)
-    read_from = END
+    read_from, further = END, 0
     while (depth := (yield from _depth_of_witnesses(ledger, suspects, high))) < read_from:
+        # Where the witnesses turn out to be gone too, each read goes further than the last.
+        depth = entries.reach(ledger.start, depth, further) if further else depth
+        further = 4 * further or stored_entries.FIRST_BLOCK
         yield from ledger.read_again(min(depth, low), min(high, read_from))
         for sibling in ledger.sharing_paths if read_from == END else ():
             first, last = min(each.first for each in suspects.values()), max(each.last for each in suspects.values())
@@ -75,7 +81,7 @@ def _explain(ledger: TableLedger, low: int, high: int) -> Steps[bool]:
         read_from = min(depth, low)
     edited = _edited(ledger) if suspects else {}
     if depth < END or edited:
-        yield from _judge(ledger, min(depth, low), high, edited)
+        yield from _judge(ledger, max(min(depth, low), ledger.start), high, edited)
     for block in entries.blocks(low, high):
         entries.change_fate(block, SUSPECT, PURGED)
         yield Step(None)
@@ -85,7 +91,8 @@ def _explain(ledger: TableLedger, low: int, high: int) -> Steps[bool]:
 def _depth_of_witnesses(ledger: TableLedger, suspects: Mapping[int, Extent], high: int) -> Steps[int]:
     """The local time from which on the ledger has the witnesses that there are. END if it has none."""
     depth, lacking = END, dict(suspects)
-    for block in ledger.entries.blocks(BEGINNING, high) if lacking else ():
+    # Rows from before `start` are never read, so their entries prove nothing.
+    for block in ledger.entries.blocks(ledger.start, high) if lacking else ():
         for series, standing in ledger.entries.extents(block, None):
             gone = lacking.get(series)
             if gone and standing.first < gone.last and standing.first_arrival <= gone.last_arrival:
@@ -98,15 +105,34 @@ def _depth_of_witnesses(ledger: TableLedger, suspects: Mapping[int, Extent], hig
     return depth
 
 
-def _edited(ledger: TableLedger) -> dict[tuple[int, int | None, int], int]:
-    """When each row came that may be an old one under a new time. Even the oldest row was then not purged."""
+def _edited(ledger: TableLedger) -> dict[tuple[int, int | None, int], Entry]:
+    """The rows that may be an old one under a new time. Even the oldest row was then not purged."""
     if not (ledger.shape.sends_deletes and ledger.shape.key_columns):
         return {}
     late = ledger.entries.late_with_keys(since=ledger.source.now() - KEEP_GONE_DAYS * DAY)
-    return {(entry.series, entry.key, entry.fingerprint): entry.arrival for entry in late}
+    return {(entry.series, entry.key, entry.fingerprint): entry for entry in late}
 
 
-def _judge(ledger: TableLedger, low: int, high: int, edited: Mapping[tuple[int, int | None, int], int]) -> Steps[None]:
+def _was_edited(ledger: TableLedger, gone: Entry, late: Entry | None) -> bool:
+    """A ring's slot keeps its key too, so equal values prove an edit only where the series seldom repeats them."""
+    if late is None or late.arrival <= gone.arrival:
+        return False
+    newest = ledger.entries.between(ledger.entries.reach(BEGINNING, END, stored_entries.FIRST_BLOCK), END)
+    alike = {
+        e.address for e in map(Entry._make, newest) if (e.series, e.fingerprint) == (gone.series, gone.fingerprint)
+    }
+    return alike <= {gone.address, late.address}
+
+
+def _arrival_as_witness(zone: Zone, entry: Entry) -> int:
+    """A purge by local time takes both occurrences of a repeated time, so the first must not vouch for the second."""
+    shift = zone.shift_at(entry.local_time) if entry.stated_offset is None else None
+    return max(entry.arrival, entry.local_time - shift.after) if shift and shift.repeated else entry.arrival
+
+
+def _judge(
+    ledger: TableLedger, low: int, high: int, edited: Mapping[tuple[int, int | None, int], Entry]
+) -> Steps[None]:
     """Marks the suspects that were deleted, going from the oldest entry to the newest."""
     earliest: dict[int, int] = {}
     for block in reversed(list(ledger.entries.blocks(low, high))):
@@ -114,10 +140,10 @@ def _judge(ledger: TableLedger, low: int, high: int, edited: Mapping[tuple[int, 
         deleted = []
         for entry in sorted(found, key=lambda entry: (entry.instant, entry.gone is None)):
             if entry.gone is None:
-                earliest[entry.series] = min(entry.arrival, earliest.get(entry.series, END))
+                earliest[entry.series] = min(_arrival_as_witness(ledger.zone, entry), earliest.get(entry.series, END))
             elif entry.flags & SUSPECT and (
                 earliest.get(entry.series, END) <= entry.arrival
-                or edited.get((entry.series, entry.key, entry.fingerprint), BEGINNING) > entry.arrival
+                or _was_edited(ledger, entry, edited.get((entry.series, entry.key, entry.fingerprint)))
             ):
                 deleted.append(entry)
         if rows := listed(deleted := list(set(deleted) - ledger.siblings.standing_elsewhere(deleted))):
@@ -175,7 +201,8 @@ def _retract_window(ledger: TableLedger, low: int, high: int) -> None:
 class DeleteCounter:
     """Counts the deletes that no job has yet seen, from the pages of a read that writes nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, zone: Zone) -> None:
+        self._zone = zone
         self.rows = 0
         self._gone: defaultdict[int, Counter[int | None]] = defaultdict(Counter)
         """By series, how many that came at each time have no witness yet. None is for those that came in turn."""
@@ -190,8 +217,8 @@ class DeleteCounter:
                 self._gone[entry.series][entry.arrived] += 1
                 self._oldest[entry.series] = entry.instant
             elif waiting := self._gone.get(entry.series):
-                oldest = self._oldest[entry.series]
-                for arrived in [at for at in waiting if entry.arrival <= (oldest if at is None else at)]:
+                oldest, came = self._oldest[entry.series], _arrival_as_witness(self._zone, entry)
+                for arrived in [at for at in waiting if came <= (oldest if at is None else at)]:
                     self.rows += waiting.pop(arrived)
                 if not waiting:
                     del self._gone[entry.series]

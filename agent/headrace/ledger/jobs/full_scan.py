@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from headrace.connector.rows import BEGINNING, END, whole_second
-from headrace.ledger.diff import Difference
+from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, whole_second
+from headrace.ledger.diff import SERIES_ID, Difference
+from headrace.ledger.insertion_order import InsertionOrder
 from headrace.ledger.reader import Page, Read, ReadPlan
 from headrace.ledger.source import Steps
 from headrace.ledger.table import KEEP_GONE_DAYS, TableLedger
@@ -54,7 +55,7 @@ class FullScan:
         cursor.begin()
         self._saved = self._source.monotonic()
         try:
-            yield from ledger.reconcile(read, partial(self._record, read))
+            yield from ledger.reconcile(read, partial(self._record, read, InsertionOrder(ledger.shape.order_column)))
             if low == start and ledger.table.has_history:
                 self._take_stock(read, (yield from undated_rows(ledger, read)), resumed)
         finally:
@@ -63,16 +64,20 @@ class FullScan:
         cursor.end(self._source.now(), low, was_whole)
         if read.plan.began >= state.stats.outstanding_at:  # it has dealt with what `verify` found
             state.stats.verified((BEGINNING if low == start else low, plan.high), {}, False, read.plan.began)
+        state.gone.learnt_arrivals()
         if was_whole and not cursor.wanted:
             state.mapping.settle_names()
         ledger.settle(low, live_from=state.live.recheck_from)
 
-    def _record(self, read: Read, page: Page, difference: Difference) -> None:
+    def _record(self, read: Read, order: InsertionOrder, page: Page, difference: Difference) -> None:
         now = self._source.monotonic()
         is_overdue = now - self._saved > _SAVE_EVERY
         self._saved = now if is_overdue else self._saved
         with self._source.outbox.transaction():
             self._ledger.record(read, difference, LANE_BACKFILL)
+            if self._cursor.ended_at and not self._ledger.state.gone.knows_arrivals:
+                rows = difference.rows.take(order.out_of_turn(difference.rows))
+                self._ledger.entries.note_arrivals(zip(rows[LOCAL_TIME], rows[SERIES_ID], strict=True), read.plan.began)
             if page.low > read.plan.low:
                 self._cursor.advance(whole_second(page.low + SECOND - 1), urgent=is_overdue)
 

@@ -39,7 +39,7 @@ def verify(
     read = ledger.new_read(ReadPlan(max(low, ledger.start), max(high, ledger.start), complete=True))
     lacking: dict[int, bool] = {}
     missing, changed = Counter[int](), Counter[int]()  # by day
-    deletes, oldest, doubtful = DeleteCounter(), dict[int, int](), Counter[tuple[int, int]]()
+    deletes, oldest, doubtful = DeleteCounter(ledger.zone), dict[int, int](), Counter[tuple[int, int]]()
     tally.deleted, returned = ledger.days.deleted(low, high), 0
 
     def count(_page: Page, difference: Difference) -> None:

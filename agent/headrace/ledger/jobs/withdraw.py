@@ -27,6 +27,7 @@ class _Census(NamedTuple):
     rows: int = 0
     first: int = 0
     last: int = 0
+    stands: bool = False
 
 
 def withdraw(
@@ -71,9 +72,11 @@ class _Paths:
             paths = {name: f"{folder}/{series or ''}{name}" for name in points}
             if names := tuple(name for name, path in paths.items() if pattern.match(path) is not None):
                 self._matched[names].append(number)
-            rows, first, last = census.get(number, _Census())
+            rows, first, last, stands = census.get(number, _Census())
+            is_fed = stands or not number or any(series in each.table.labels for each in self._in_use)
             found += [
-                RetractedPath(path=paths[n], rows=rows, first=first, last=last, is_mapped=n in mapped) for n in names
+                RetractedPath(path=paths[n], rows=rows, first=first, last=last, is_mapped=is_fed and n in mapped)
+                for n in names
             ]
         self._mapped = [path for path in found if path.is_mapped and path.rows]
         return found
@@ -81,9 +84,9 @@ class _Paths:
     def _census(self, first: int, last: int) -> Steps[dict[int, _Census]]:
         census: dict[int, _Census] = {}
         for window in self._path_set.windows(first, last + 1, retraction.ENTRIES_A_RETRACTION):
-            for series, rows, oldest, newest in self._path_set.census(*window):
+            for series, rows, oldest, newest, stands in self._path_set.census(*window):
                 known = census.get(series, _Census(0, oldest))
-                census[series] = _Census(known.rows + rows, known.first, newest)
+                census[series] = _Census(known.rows + rows, known.first, newest, bool(known.stands or stands))
             yield Step(None)
         return census
 

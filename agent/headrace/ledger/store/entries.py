@@ -6,6 +6,7 @@ They lie in a partition for each UTC offset, so that a range of local times and 
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from headrace.ledger.store.file import LedgerFile
@@ -33,6 +34,8 @@ FACTS = f"""fingerprint, key, layout, position, weight, gone,
     state & {STATE_BITS}, shelf, instant, seq, state & ~{STATE_BITS}, arrived"""
 """The fields of an `Entry` from its fingerprint on."""
 _ADDED = "shelf, instant, series, seq, fingerprint, key, layout, position, weight, state, arrived"
+_AS_THEY_ARE = ("instant", "series", "seq", "fingerprint", "key", "layout", "position", "weight", "gone", "arrived")
+_STORED_AS_THEY_ARE = attrgetter(*_AS_THEY_ARE)
 _IN_SPAN = "shelf = :partition AND instant >= :low - :offset AND instant < :high - :offset"
 _ROWS_AN_INSERT = 250
 FIRST_BLOCK, LARGEST_BLOCK = 1000, 50_000
@@ -58,7 +61,7 @@ class Entry(NamedTuple):
     seq: int
     flags: int
     arrived: int | None
-    """Set if its row came after a newer one: a time that is later than theirs."""
+    """When its row came, unless that is its instant: for one that came after a newer row, or is dated ahead."""
 
     @property
     def address(self) -> Address:
@@ -101,6 +104,14 @@ class Extent(NamedTuple):
     last: int
     first_arrival: int
     last_arrival: int
+
+    def joined(self, other: "Extent") -> "Extent":
+        return Extent(
+            min(self.first, other.first),
+            max(self.last, other.last),
+            min(self.first_arrival, other.first_arrival),
+            max(self.last_arrival, other.last_arrival),
+        )
 
 
 class EntryReader:
@@ -184,17 +195,27 @@ class Entries(EntryReader):
     def put(self, entries: Iterable[Entry]) -> None:
         """Writes whole entries, each in the partition of its offset, in place of any at its address."""
         rows = [
-            (
-                self.partition(e.offset, e.stated_offset is not None),
-                *e.address[1:],
-                *e[3:9],
-                e.state | e.flags,
-                e.arrived,
-            )
+            (self.partition(e.offset, e.stated_offset is not None), e.state | e.flags, *_STORED_AS_THEY_ARE(e))
             for e in entries
         ]
-        fields = _ADDED.replace("state", "gone, state")
-        self._db.executemany(f"REPLACE INTO entries ({fields}) VALUES ({', '.join('?' * 12)})", rows)
+        marks = ", ".join("?" * (len(_AS_THEY_ARE) + 2))
+        self._db.executemany(f"REPLACE INTO entries (shelf, state, {', '.join(_AS_THEY_ARE)}) VALUES ({marks})", rows)
+
+    def note_arrivals(self, rows: Iterable[tuple[int, int]], arrived: int) -> None:
+        """Takes the local time and series of rows whose entries may lack that they came out of turn."""
+        where = "shelf = ? AND instant = ? AND series = ? AND arrived IS NULL"
+        places = ((arrived, each.id, time - each.offset, series) for time, series in rows for each in self.partitions)
+        self._db.executemany(f"UPDATE entries SET arrived = ? WHERE {where}", places)
+
+    def mark_superseded_as_gone(self, day: int) -> None:
+        update = f"UPDATE entries SET gone = :day WHERE shelf = :partition AND state & {SUPERSEDED} AND gone IS NULL"
+        self._each(update, {"day": day})
+
+    def has_standing(self, count: int) -> bool:
+        """Whether at least so many rows stand."""
+        found = """SELECT count(*) FROM (
+            SELECT 1 FROM entries WHERE shelf = :partition AND gone IS NULL ORDER BY instant DESC LIMIT :n)"""
+        return bool(sum(rows for (rows,) in self._each(found, {"n": count})) >= count)
 
     def mark_gone(self, entries: Iterable[Entry], day: int) -> None:
         update = f"UPDATE entries SET gone = ? {WHERE_ENTRY}"

@@ -80,11 +80,12 @@ class PathSet:
             yield low, end
             low = end
 
-    def census(self, low: int, high: int) -> list[tuple[int, int, int, int]]:
-        """For each series with instants in [low, high): how many readings it has, and the first and last instant."""
+    def census(self, low: int, high: int) -> list[tuple[int, int, int, int, bool]]:
+        """By series, between two instants: how many readings, their first and last instant, and whether any stands."""
         return self._db.execute(
-            f"""SELECT series, count(*), min(instant), max(instant) FROM (
-                SELECT DISTINCT series, instant, seq FROM entries WHERE {_SENT} AND instant >= :low AND instant < :high)
+            f"""SELECT series, count(*), min(instant), max(instant), max(stands) FROM (
+                SELECT series, instant, max(gone IS NULL) AS stands FROM entries
+                WHERE {_SENT} AND instant >= :low AND instant < :high GROUP BY series, instant, seq)
             GROUP BY series""",
             self._own | {"low": low, "high": high},
         ).fetchall()

@@ -18,6 +18,9 @@ MIGRATIONS: list[tuple[Change, ...]] = [
         "ALTER TABLE forgotten ADD misdated DEFAULT 0",
         *_NAMES,
         clear_false_late_marks,
+        """UPDATE entries SET arrived = noticed FROM marks JOIN shelves USING (part)
+        WHERE mark = 'late' AND shelf = shelves.id
+            AND (entries.instant, entries.series, entries.seq) = (marks.instant, marks.series, marks.seq)""",
     ),
 ]
 

@@ -120,6 +120,7 @@ class MappingState(_Record):
     retracted_from: int = stored_as("retracted_from", END)
     """The oldest local time of a row that was retracted, and so is wanted whatever `startFrom` says."""
     stranded: Stranded | None = stored_as("stranded", None)
+    former_series_columns: tuple[tuple[str, ...], ...] = stored_as("former_series_columns", ())
     also_right: tuple[int, ...] = stored_as("also_right", ())
     """Other time settings that have been shown to give the same instants."""
     names_moved: bool = stored_as("names_moved", False)
@@ -128,7 +129,9 @@ class MappingState(_Record):
 
     def adopt(self, time_settings: int, layout: int, series_columns: tuple[str, ...], start: int) -> None:
         """Other time settings than the first take effect only with `end_retraction`."""
+        former = dict.fromkeys([*self.former_series_columns, self.series_columns])
         self._set(
+            former_series_columns=tuple(columns for columns in former if columns not in ((), series_columns)),
             time_settings=self.time_settings or time_settings,
             layouts=(*(other for other in self.layouts if other != layout), layout),
             series_columns=series_columns,
@@ -307,6 +310,11 @@ class GoneRows(_Record):
     """How many those are, if they are too many to be retracted unasked."""
     void: RangeQueue = stored_as("void", RangeQueue())
     """Instants of rows that are to be retracted."""
+    knows_arrivals: bool = stored_as("knows_arrivals", False)
+    """Format 1 did not store which rows came out of turn, and a full scan has found that out since."""
+
+    def learnt_arrivals(self) -> None:
+        self._set(knows_arrivals=True)
 
     def add_unexplained(self, span: Range) -> None:
         self._set(unexplained=self.unexplained.plus([span]))

@@ -18,9 +18,10 @@ from headrace.connector.rows import BEGINNING, END, LOCAL_TIME, STATED_OFFSET, w
 from headrace.connector.time_parser import TIME_SETTINGS, SetAside, TimeParser
 from headrace.ledger import retraction
 from headrace.ledger.batcher import Batcher
-from headrace.ledger.diff import POSITION, SERIES_ID, Comparer
+from headrace.ledger.diff import POSITION, SERIES_ID, Comparer, Difference
 from headrace.ledger.reader import Page, Read, ReadPlan
 from headrace.ledger.retraction import Readings, names_to_void, retract, runs, span_of_run
+from headrace.ledger.series import with_series
 from headrace.ledger.source import Step, Steps
 from headrace.ledger.store.entries import AMBIGUOUS, CERTAIN, MISDATED, Address, Entry, EntryReader, Partition
 from headrace.ledger.store.path_set import PathSet
@@ -95,15 +96,12 @@ def _forerunners(ledger: TableLedger, stored: Sequence[StoredTable]) -> list[Sto
     found = []
     for table in same_origin:
         mapping = source.file.state(table.id).mapping
-        is_alike = (table.site, table.kind, mapping.series_columns) == (
-            source.header.site_name,
-            shape.kind,
-            shape.series_columns,
-        )
+        is_alike = (table.site, table.kind) == (source.header.site_name, shape.kind)
         if is_alike and table.has_entries and table.path_set not in fed and mapping.time_settings not in current:
             # Another timestamp column may have been meant, as an event's end is beside its start.
             time = source.file.definition(TIME_SETTINGS, mapping.time_settings) if mapping.time_settings > 0 else None
-            found += [table] * (time is None or time.columns == shape.time.columns)
+            if time is None or time.columns == shape.time.columns:
+                found.append(table)
     return found
 
 
@@ -135,13 +133,25 @@ def _put_right(path_set: PathSet, shape: Shape, readers: Sequence[TableLedger]) 
     return outcome
 
 
+@dataclass(order=True)
+class _Meetings:
+    """The rows that meet an entry with their values. Where values never change, both readings may meet all rows."""
+
+    rows: int = 0
+    newest: int = BEGINNING
+    """The newest rows are not purged, so this breaks a tie."""
+
+    def add(self, entry: Entry) -> None:
+        self.rows, self.newest = self.rows + 1, max(self.newest, entry.instant)
+
+
 class _Reclassifier:
     """Meets a table's rows with the entries of one old set of time settings, and marks those that are misdated."""
 
     def __init__(
         self, ledger: TableLedger, path_set: PathSet, partitions: Sequence[Partition], outcome: _Outcome
     ) -> None:
-        file, new = ledger.source.file, ledger.shape.time
+        file, shape, new = ledger.source.file, ledger.shape, ledger.shape.time
         self._ledger, self._file, self._path_set, self._outcome = ledger, file, path_set, outcome
         self._settings = partitions[0].time_settings
         self._partitions = {each.id for each in partitions}
@@ -153,21 +163,30 @@ class _Reclassifier:
         self._old = TimeParser(time)
         self._entries = EntryReader(file, partitions)
         self._comparer = Comparer(file, ledger.shape, ledger.layout, self._old, self._entries)
-        self._if_converted = self._if_as_they_were = 0
-        """How many rows meet an entry that has their values."""
+        self._if_converted, self._if_as_they_were = _Meetings(), _Meetings()
         self._in_other_occurrence: list[Address] = []
+        # Its rows may have been sent under other dataPointColumns, which are read too if the table still has them.
+        states = [file.state(table).mapping for table in {each.table for each in partitions}]
+        former = {own for state in states for own in (state.series_columns, *state.former_series_columns)}
+        self._columns |= ledger.columns(*(name for own in former for name in own))
+        self._former_shapes = [
+            replace(
+                shape, series_columns=own, lookup_column=shape.lookup_column if shape.lookup_column in own else None
+            )
+            for own in former - {shape.series_columns}
+            if self._columns.keys() >= set(own)
+        ]
 
     def run(self) -> Steps[None]:
         ledger = self._ledger
         read = ledger.new_read(ReadPlan(BEGINNING))
         yield from read.run(self._meet_as_converted)
         changed_type = self._old.is_absolute != ledger.time_parser.is_absolute
-        if self._if_converted or changed_type or not self._is_own:
-            if self._if_converted < read.readable or not self._if_converted:
-                yield from self._under_old_settings(self._meet_as_they_were)
+        if self._if_converted.rows or changed_type or not self._is_own:
+            yield from self._under_old_settings(self._meet_as_they_were)
             # Another table's entries must be met by most rows, as two neighbours can overlap by a zone's offset.
-            needed = self._if_converted if self._is_own else max(self._if_converted, read.readable // 2)
-            if self._if_as_they_were <= needed:
+            is_enough = self._is_own or self._if_as_they_were.rows > read.readable // 2
+            if not (is_enough and self._if_as_they_were > self._if_converted):
                 self._take_as_converted()
                 return
         yield from self._under_old_settings(self._reclassify)
@@ -175,7 +194,7 @@ class _Reclassifier:
     def _under_old_settings(self, handle: Callable[[Page], None]) -> Steps[None]:
         scratch = self._file.scratch_folder
         read = Read(ReadPlan(BEGINNING), self._ledger.table, self._old, self._columns, scratch, trust_order=False)
-        yield from read.run(handle, entries=self._entries)
+        yield from read.run(handle)
 
     def _meet_as_converted(self, page: Page) -> None:
         ledger = self._ledger
@@ -204,8 +223,8 @@ class _Reclassifier:
                 left.append(row)
             elif entry.state == AMBIGUOUS and len(instants) == 1:
                 self._in_other_occurrence.append(entry.address)
-            else:
-                self._if_converted += entry.gone is None
+            elif entry.gone is None:
+                self._if_converted.add(entry)
         # A conversion gives every row of a repeated hour the same offset.
         self._in_other_occurrence += [entry.address for row in left if (entry := next(equal(row, near[row]), None))]
 
@@ -214,13 +233,14 @@ class _Reclassifier:
         return [local_time - offset for offset in self._old.offsets(local_time, None) if local_time - offset != instant]
 
     def _meet_as_they_were(self, page: Page) -> None:
-        difference = self._comparer.compare(page._replace(rows=self._ledger.named(page.rows)[0]), complete=True)
-        met = (entry for _, entry in difference.same + difference.outdated if not entry.waiting)
-        self._if_as_they_were += sum(entry.gone is None or not self._if_converted for entry in met)
+        difference = self._comparer.compare_at(self._ledger.named(page.rows)[0])
+        for _, entry in difference.same + difference.outdated:
+            if not entry.waiting and (entry.gone is None or not self._if_converted.rows):
+                self._if_as_they_were.add(entry)
 
     def _take_as_converted(self) -> None:
         """The next full scan moves each entry to its row's new local time."""
-        if not self._if_converted:
+        if not self._if_converted.rows:
             return
         with self._file.transaction():
             self._outcome.right.add(self._settings)
@@ -231,14 +251,16 @@ class _Reclassifier:
     def _reclassify(self, page: Page) -> None:
         ledger = self._ledger
         with self._file.transaction():
-            self._reclassify_rows(page._replace(rows=ledger.named(page.rows)[0]), is_named_so=True)
+            self._reclassify_rows(self._comparer.compare_at(ledger.named(page.rows)[0]), is_named_so=True)
             for rows in ledger.formerly_named(page.rows):
-                self._reclassify_rows(page._replace(rows=rows), is_named_so=False)
+                self._reclassify_rows(self._comparer.compare_at(rows), is_named_so=False)
+            for shape in self._former_shapes:
+                comparer = Comparer(self._file, shape, ledger.layout, self._old, self._entries)
+                difference = comparer.compare_at(with_series(page.rows, shape, ledger.names)[0])
+                self._reclassify_rows(difference, is_named_so=False)
 
-    def _reclassify_rows(self, page: Page, is_named_so: bool) -> None:
-        ledger = self._ledger
-        difference = self._comparer.compare(page, complete=True)
-        paired = dict(difference.same + difference.outdated + difference.changed)
+    def _reclassify_rows(self, difference: Difference, is_named_so: bool) -> None:
+        ledger, paired = self._ledger, difference.paired
         rows = ledger.time_parser.date(difference.rows.plus({_ROW: range(difference.rows.count)}), SetAside())
         facts = zip(rows[_ROW], rows[LOCAL_TIME], rows[STATED_OFFSET], rows[POSITION], strict=True)
         for row, local_time, stated_offset, position in facts:
@@ -280,31 +302,18 @@ def _retract(path_set: PathSet, shape: Shape, readers: Sequence[TableLedger]) ->
     )
     # These are read again in any case, so a right row among them may be retracted with a misdated one at its instant.
     reread = {partition.id for each in readers for partition in each.entries.partitions}
-    former = _former_series(ledger)
 
     def may_go(readings: Readings) -> bool:
-        misdated = [any(twin.flags & MISDATED for twin in twins) for twins in readings]
-        returns = (any(twin.gone is None and twin.partition in reread for twin in twins) for twins in readings)
-        return any(misdated) and all(map(max, misdated, returns))
+        others = [twins for twins in readings if not any(twin.flags & MISDATED for twin in twins)]
+        returns = all(any(twin.gone is None and twin.partition in reread for twin in twins) for twins in others)
+        return len(others) < len(readings) and returns
 
     for low, high in path_set.windows(BEGINNING, END, retraction.ENTRIES_A_RETRACTION):
         found = list(runs(path_set.between(low, high), may_go, path_set.forgotten(low, high)))
-        spans = list(map(span_of_run, found))
-        spans += [(other, first, last) for series, first, last in spans for other in former.get(series, ())]
         with source.outbox.transaction():
-            retract(source.file, batcher, spans, names)
+            retract(source.file, batcher, list(map(span_of_run, found)), names)
             ledger.entries.remove([entry.address for run in found for entry in run])
         yield Step(LANE_BACKFILL)
-
-
-def _former_series(ledger: TableLedger) -> dict[int, list[int]]:
-    """For each series, those that had its rows and are no id's now. Their entries may have been let go."""
-    if len(ledger.shape.series_columns) != 1 or not ledger.former_names.by_id:
-        return {}
-    taken, ids, former = set(ledger.names.values()), ledger.source.file.series_ids, defaultdict[int, list[int]](list)
-    for raw, names in ledger.former_names.by_id.items():
-        former[ids([ledger.names[raw]])[0]] += ids(name for name in names if name not in taken)
-    return former
 
 
 def _stranded(ledger: TableLedger) -> Stranded | None:
