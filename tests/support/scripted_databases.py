@@ -6,8 +6,7 @@ from datetime import datetime
 import pyodbc
 import sqlglot
 
-from headrace_odbc.dialects import oracle
-from headrace_odbc.dialects import sqlserver
+from headrace_odbc.dialects import oracle, sqlserver
 
 ORACLE_TYPES = sorted({*oracle._SELECTED, "INTERVAL DAY(2) TO SECOND(6)", "ROWID"})
 INSTANT = "TIMESTAMP(6) WITH TIME ZONE"

@@ -6,6 +6,7 @@ A reading is its path and its instant. Each table that holds it has an entry of 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from headrace.connector.contract import Shape
 from headrace.connector.rows import LOCAL_TIME, STATED_OFFSET, Rows
@@ -42,6 +43,19 @@ class Identity:
     def holding(self, equals: Callable[[Entry], bool]) -> Entry | None:
         """An entry with a row's values: if there is one, of those that consumers hold."""
         return min(filter(equals, self.twins), key=lambda entry: entry.flags & _NOT_HELD, default=None)
+
+
+def _is_equal(
+    rows: Rows,
+    prints: Mapping[int, Sequence[int | None]],
+    also_elsewhere: Container[tuple[int, int, int]],
+    row: int,
+    entry: Entry,
+) -> bool:
+    """A row that lacks some of the entry's columns equals it if the entry's own row was just seen to agree with it."""
+    if (own := prints[entry.layout][row]) is None:
+        return entry.gone is None and (entry.instant, entry.series, rows[FINGERPRINT][row]) in also_elsewhere
+    return own == entry.fingerprint
 
 
 class Siblings:
@@ -89,14 +103,7 @@ class Siblings:
         prints = self._comparer.fingerprints(rows, twins)
 
         def equals(row: int) -> Callable[[Entry], bool]:
-            def is_equal(entry: Entry) -> bool:
-                if (own := prints[entry.layout][row]) is None:
-                    return (
-                        entry.gone is None and (entry.instant, entry.series, rows[FINGERPRINT][row]) in also_elsewhere
-                    )
-                return own == entry.fingerprint
-
-            return is_equal
+            return partial(_is_equal, rows, prints, also_elsewhere, row)
 
         def open_to(row: int) -> Iterator[Identity]:
             """Pairing has had its say on the entries of the row's own local time."""

@@ -22,8 +22,7 @@ from headrace.errors import ConfigError, Fault
 from headrace.site_config.enrolment import Claim
 from headrace.targets.settings import KafkaTarget
 from headrace_cloud.database import Connection
-from headrace_cloud.fleet import enrolment
-from headrace_cloud.fleet import webhook
+from headrace_cloud.fleet import enrolment, webhook
 from headrace_cloud.fleet.broker_login import Logins, SiteAccess
 from headrace_cloud.fleet.endpoint import make_app
 from headrace_cloud.fleet.ingest_progress import IngestProgress

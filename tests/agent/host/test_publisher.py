@@ -12,8 +12,7 @@ from headrace.base import ipc
 from headrace.host import publisher
 from headrace.host.host import Host
 from headrace.host.launch_spec import HostSpec
-from headrace_proto.v1 import spool_pb2
-from headrace_proto.v1 import spool_pb2_grpc
+from headrace_proto.v1 import spool_pb2, spool_pb2_grpc
 from headrace_proto.v1.source_pb2 import STATE_CONNECTION_FAULT, STATE_RUNNING
 from tests.support.waiting import wait_until
 

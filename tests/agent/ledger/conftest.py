@@ -1,9 +1,7 @@
 import pytest
 
 from headrace.host import scheduler
-from headrace.ledger import external_sort
-from headrace.ledger import reader
-from headrace.ledger import retraction
+from headrace.ledger import external_sort, reader, retraction
 from headrace.ledger.store import entries
 from tests.support.ledger_rig import Rig
 

@@ -4,8 +4,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from headrace.host.calendar import calendars
-from headrace.ledger.jobs import query
-from headrace.ledger.jobs import verify_resend
+from headrace.ledger.jobs import query, verify_resend
 from headrace.ledger.jobs.query import rows_behind
 from headrace.timestamps.units import DAY
 from headrace_proto.v1 import source_pb2

@@ -12,10 +12,10 @@ from headrace.host import requests
 from headrace.host.calendar import calendars
 from headrace.host.status import table_status
 from headrace.ledger.jobs import verify_resend
+from headrace.ledger.store.entries import Entries
 from headrace.timestamps.units import DAY, MINUTE
 from headrace_proto.v1.source_pb2 import CalendarsRequest, RetractRequest, VerifyRequest
 from tests.agent.ledger.test_completeness import NOON, stamp, table_of
-from headrace.ledger.store.entries import Entries
 from tests.agent.ledger.test_identity import CHICAGO, named, night, sensors
 from tests.support.ledger_rig import MemoryTable, Rig, shape, values
 

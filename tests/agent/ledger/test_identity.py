@@ -407,7 +407,9 @@ def test_a_purge_into_the_bucket_that_is_still_filling_changes_nothing(rig):
 
 def test_a_zone_fix_of_many_tables_costs_work_in_proportion(tmp_path, monkeypatch):
     loaded, real = [], EntryReader._select
-    monkeypatch.setattr(EntryReader, "_select", lambda *args, **more: loaded.append(len(found := real(*args, **more))) or found)
+    monkeypatch.setattr(
+        EntryReader, "_select", lambda *args, **more: loaded.append(len(found := real(*args, **more))) or found
+    )
     counts = []
     for tables in 4, 16:
         (folder := tmp_path / str(tables)).mkdir()

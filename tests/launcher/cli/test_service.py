@@ -16,8 +16,7 @@ from typer.testing import CliRunner
 
 from headrace_launcher.cli.app import app
 from headrace_launcher.cli.env_file import env_file_text, read_env_file
-from headrace_launcher.cli.service import command
-from headrace_launcher.cli.service import systemd
+from headrace_launcher.cli.service import command, systemd
 from headrace_launcher.cli.service.variables import load_with
 from tests.support.agent import Agent
 from tests.support.small_plant import CONFIG, fill

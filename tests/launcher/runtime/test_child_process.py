@@ -11,8 +11,7 @@ import pytest
 
 from headrace.site_config.load import load
 from headrace_launcher.cli.once import run_once
-from headrace_launcher.runtime import child_process
-from headrace_launcher.runtime import supervisor
+from headrace_launcher.runtime import child_process, supervisor
 from headrace_launcher.runtime.calls import ask_hosts, own_hosts
 from headrace_launcher.runtime.child_process import Child, Program, next_delay
 from headrace_launcher.runtime.spawn import spawn

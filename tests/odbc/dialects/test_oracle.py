@@ -16,8 +16,7 @@ from headrace.errors import Busy, Fault, Unreachable
 from headrace_odbc.client.connection_string import make_login
 from headrace_odbc.client.faults import known_fault
 from headrace_odbc.client.schema import Column, Kind
-from headrace_odbc.dialects import open_session
-from headrace_odbc.dialects import oracle
+from headrace_odbc.dialects import open_session, oracle
 from headrace_odbc.reader.select import Projection
 from headrace_odbc.sql.connector import SqlConnector
 from tests.support.scripted_databases import INSTANT, ScriptedOracle

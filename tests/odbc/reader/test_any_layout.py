@@ -13,8 +13,7 @@ from headrace.connector.contract import Span
 from headrace.timestamps.units import SECOND, to_micros
 from headrace_odbc.dialects.mariadb import Mariadb
 from headrace_odbc.dialects.sqlite import Sqlite
-from headrace_odbc.reader import range_read
-from headrace_odbc.reader import slices
+from headrace_odbc.reader import range_read, slices
 from tests.support.sql_sources import local_times_of, make_connector, only_table, series
 
 START = datetime(2025, 12, 30, 23, 59, 58)

@@ -7,8 +7,7 @@ import pytest
 
 from headrace.connector.contract import Span
 from headrace.errors import Altered
-from headrace.host import check
-from headrace.host import requests
+from headrace.host import check, requests
 from headrace.host.question import Question
 from headrace_odbc.client.connection import Connection
 from headrace_proto.v1.source_pb2 import VerifyRequest

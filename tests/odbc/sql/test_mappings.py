@@ -12,8 +12,7 @@ from headrace.connector.contract import BrokenTable, Point, Quality, Schedule
 from headrace.errors import Fault
 from headrace_odbc.client.connection import Connection
 from headrace_odbc.dialects.sqlite import Sqlite
-from headrace_odbc.sql import lookup
-from headrace_odbc.sql import watermark
+from headrace_odbc.sql import lookup, watermark
 from headrace_odbc.sql.settings import SqlSettings
 from tests.support.sql_sources import numbers, only_table, read_column, read_rows
 

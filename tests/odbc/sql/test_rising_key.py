@@ -6,8 +6,7 @@ import pytest
 
 from headrace.timestamps.units import SECOND
 from headrace_odbc import dialects
-from headrace_odbc.sql import rising_key
-from headrace_odbc.sql import table
+from headrace_odbc.sql import rising_key, table
 from tests.support.sql_sources import numbers, series
 
 NOW = 2_000_000

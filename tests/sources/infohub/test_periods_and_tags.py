@@ -6,8 +6,7 @@ import pytest
 from headrace.base.clock import wall_clock
 from headrace.errors import Fault
 from headrace.host import requests
-from headrace.sources.infohub import connector
-from headrace.sources.infohub import tables
+from headrace.sources.infohub import connector, tables
 from headrace.timestamps.units import DAY, HOUR, MINUTE, SECOND, iso
 from headrace_proto.v1.source_pb2 import SEVERITY_FAULT
 from tests.simulators.infohub import BASE, InfoHub, Period

@@ -6,8 +6,7 @@ from headrace.base.clock import wall_clock
 from headrace.connector.contract import Label
 from headrace.errors import Fault
 from headrace.findings import has_fault
-from headrace.host import history
-from headrace.host import requests
+from headrace.host import history, requests
 from headrace.timestamps.units import DAY, SECOND
 from headrace_proto.v1.source_pb2 import HistoryRequest, VerifyRequest
 from tests.simulators.pi import CLIENT, CLIENT_SECRET, PASSWORD, SCOPE, USER, PiWebApi, state

@@ -35,17 +35,17 @@ from headrace.errors import Fault, Unreachable
 from headrace_launcher.web.auth import ADMITTED
 from headrace_launcher.web.console import auth
 from headrace_launcher.web.console.page_request import Console, PageError, PageRequest, Routes
-from headrace_launcher.web.console.pages import chart
-from headrace_launcher.web.console.pages import instance
-from headrace_launcher.web.console.pages import on_demand
-from headrace_launcher.web.console.pages import overview
-from headrace_launcher.web.console.pages import settings
-from headrace_launcher.web.console.pages import sign_in
-from headrace_launcher.web.console.pages import source
-from headrace_launcher.web.console.pages import sources_and_targets
-from headrace_launcher.web.console.pages.completeness import calendar
-from headrace_launcher.web.console.pages.completeness import rows
-from headrace_launcher.web.console.pages.completeness import verify_resend
+from headrace_launcher.web.console.pages import (
+    chart,
+    instance,
+    on_demand,
+    overview,
+    settings,
+    sign_in,
+    source,
+    sources_and_targets,
+)
+from headrace_launcher.web.console.pages.completeness import calendar, rows, verify_resend
 
 _PAGES = [
     sign_in,

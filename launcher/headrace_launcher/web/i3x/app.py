@@ -15,10 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from headrace.errors import Fault
 from headrace_launcher.runtime.points.api import Points
 from headrace_launcher.web.auth import Access
-from headrace_launcher.web.i3x import arguments
-from headrace_launcher.web.i3x import objects
-from headrace_launcher.web.i3x import subscription_calls
-from headrace_launcher.web.i3x import values
+from headrace_launcher.web.i3x import arguments, objects, subscription_calls, values
 from headrace_launcher.web.i3x.alarm import alarm
 from headrace_launcher.web.i3x.model import OBJECT_TYPES, RELATIONSHIP_TYPES
 from headrace_launcher.web.i3x.replies import I3xError, Reply, failure

@@ -7,9 +7,7 @@ from itertools import pairwise
 import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from headrace.targets.kafka import bandwidth
-from headrace.targets.kafka import budget
-from headrace.targets.kafka import producer
+from headrace.targets.kafka import bandwidth, budget, producer
 from headrace_launcher.cli.once import run_once
 from headrace_launcher.runtime import delivery
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE

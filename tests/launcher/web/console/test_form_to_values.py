@@ -7,9 +7,7 @@ from playwright.sync_api import expect
 
 from headrace.base.clock import wall_clock
 from tests.simulators import pi
-from tests.support import file_servers
-from tests.support import mosquitto
-from tests.support import secured_kafka
+from tests.support import file_servers, mosquitto, secured_kafka
 from tests.support.console import PATIENCE, box, button, fill
 from tests.support.modbus_device import Device
 from tests.support.opcua_servers import PythonServer

@@ -3,8 +3,7 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
-from headrace_launcher.web.console import auth
-from headrace_launcher.web.console import sessions
+from headrace_launcher.web.console import auth, sessions
 
 
 def test_a_session_and_a_wait_both_end():
