@@ -56,7 +56,7 @@ class GrpcKafka:
 
     def launch(self, targets, max_bytes=2**30):
         self.targets = targets
-        orders = SpoolSpec(
+        spec = SpoolSpec(
             site_name="ridge",
             data_dir=self.folder / "data",
             agent_file=self.folder / "agent.json",
@@ -68,7 +68,7 @@ class GrpcKafka:
         with (self.folder / "log").open("ab") as log:
             command = [*self.wrapper, sys.executable, "-m", "headrace.grpc_kafka.main"]
             self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
-        self.process.stdin.write(orders.model_dump_json().encode() + b"\n")
+        self.process.stdin.write(spec.model_dump_json().encode() + b"\n")
         self.process.stdin.flush()
 
     def start(self, targets, **options):

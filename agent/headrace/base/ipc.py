@@ -43,14 +43,14 @@ class ParentLink:
         self._input = os.fdopen(os.dup(0), "rb")
         with Path(os.devnull).open("rb") as nothing:
             os.dup2(nothing.fileno(), 0)
-        self.orders: dict[str, Any] = json.loads(self._input.readline() or sys.exit(1))
+        self.spec: dict[str, Any] = json.loads(self._input.readline() or sys.exit(1))
         self.stopping = threading.Event()
         self.amended: Callable[[], None] = lambda: None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
         for line in self._input:
-            self.orders.update(json.loads(line))
+            self.spec.update(json.loads(line))
             self.amended()
         self.stopping.set()
         pause(STOP_GRACE)

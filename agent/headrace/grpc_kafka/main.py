@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 def main() -> None:
     parent = ParentLink()
     threading.excepthook = partial(_crash, parent)
-    spec = SpoolSpec.model_validate(parent.orders)
+    spec = SpoolSpec.model_validate(parent.spec)
     try:
         targets = _targets(spec)
         spool = Spool(spec.data_dir / FILE_NAME, spec.max_bytes)

@@ -15,10 +15,10 @@ from headrace_proto.v1.source_pb2_grpc import add_SourceServiceServicer_to_serve
 
 def main() -> None:
     parent = ParentLink()
-    spec = HostSpec.model_validate(parent.orders)
-    parent.amended = lambda: setattr(spec, "targets", parent.orders["targets"])
+    spec = HostSpec.model_validate(parent.spec)
+    parent.amended = lambda: setattr(spec, "targets", parent.spec["targets"])
     parent.amended()
-    host = Host(spec, lambda: parent.orders.get("spool_port", 0), parent.stopping)
+    host = Host(spec, lambda: parent.spec.get("spool_port", 0), parent.stopping)
     _server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, SourceService(host)), spec.key)
     parent.announce(port)
 

@@ -19,7 +19,7 @@ _LEAST_KEPT = 8
 
 
 @dataclass
-class Verdict:
+class Triage:
     """Of rows by their indexes."""
 
     new: dict[int, int] = field(default_factory=dict)
@@ -59,11 +59,11 @@ def judge(
     stored_ids: Collection[str],
     layout: int,
     is_repeated: Callable[[int], bool],
-) -> Verdict:
+) -> Triage:
     """`rows` are described, and those of one local time are in the order in which they came."""
     keys = list(zip(rows[LOCAL_TIME], rows[SERIES_ID], rows[STATED_OFFSET], strict=True))
     if not entries and not stored_ids and len(set(keys)) == len(keys):
-        return Verdict(dict.fromkeys(range(rows.count), 0))
+        return Triage(dict.fromkeys(range(rows.count), 0))
     known = defaultdict(list)
     for found in entries:
         known[found[:3]].append(Entry._make(found))
@@ -72,22 +72,20 @@ def judge(
     for row, (key, envelope) in enumerate(zip(keys, rows[ENVELOPE], strict=True)):
         if envelope.id not in stored_ids:
             messages.setdefault((key[0], key[2], envelope), {}).setdefault(places[key], []).append(row)
-    verdict = Verdict(overtaken={envelope.id: None for envelope in rows[ENVELOPE] if envelope.id in stored_ids})
+    triage = Triage(overtaken={envelope.id: None for envelope in rows[ENVELOPE] if envelope.id in stored_ids})
     for (local_time, stated_offset, envelope), message in messages.items():
         if any(entry.layout != layout for place in message for entry in place.entries[-1:]):
-            verdict.undecided += [row for own in message.values() for row in own]
+            triage.undecided += [row for own in message.values() for row in own]
             continue
-        repeats = _judge_message(message, envelope, rows[FINGERPRINT], verdict)
+        repeats = _judge_message(message, envelope, rows[FINGERPRINT], triage)
         if repeats and stated_offset is None and is_repeated(local_time):
-            verdict.undecided += repeats
-    verdict.surplus = [
-        entry for place in places.values() for entry in place.entries[: -place.kept] if not entry.waiting
-    ]
-    return verdict
+            triage.undecided += repeats
+    triage.surplus = [entry for place in places.values() for entry in place.entries[: -place.kept] if not entry.waiting]
+    return triage
 
 
 def _judge_message(
-    message: dict[_Place, list[int]], envelope: Envelope, fingerprints: Sequence[int], verdict: Verdict
+    message: dict[_Place, list[int]], envelope: Envelope, fingerprints: Sequence[int], triage: Triage
 ) -> list[int]:
     """Returns the rows that are repeats."""
     overlap = _overlap({place: [fingerprints[row] for row in own] for place, own in message.items()})
@@ -97,12 +95,12 @@ def _judge_message(
         for turn, row in enumerate(own):
             is_repeat = is_known and turn < overlap
             if (envelope.is_present or not is_repeat) and (heard := place.hear(fingerprints[row], envelope.is_present)):
-                verdict.heard += [entry.address for entry in heard]
+                triage.heard += [entry.address for entry in heard]
             elif is_repeat:
                 repeats.append(row)
             else:
-                verdict.new[row] = seq = max(place.next_seq, first_seq + turn)
-                verdict.overtaken |= dict.fromkeys(place.ids)
+                triage.new[row] = seq = max(place.next_seq, first_seq + turn)
+                triage.overtaken |= dict.fromkeys(place.ids)
                 place.said.append(fingerprints[row])
                 place.next_seq, place.unheard, place.ids = seq + 1, [], []
         place.ids += [envelope.id] if envelope.id else []

@@ -248,19 +248,19 @@ class TableLedger:
             return
         live, described = self.state.live, self.comparer.describe(rows)
         entries = self.entries.at(described[LOCAL_TIME], described[SERIES_ID])
-        verdict = judge(described, entries, set(live.overtaken_messages), self.layout, self._is_repeated)
+        triage = judge(described, entries, set(live.overtaken_messages), self.layout, self._is_repeated)
         read = self.new_read(ReadPlan(rows[LOCAL_TIME][0], rows[LOCAL_TIME][-1] + 1))
         read.newest = self._newest_past(rows, self.source.now())
-        lowest = [verdict.new.get(row, 0) for row in range(rows.count)]
-        difference = Difference(described.plus({SEQ: lowest}), sorted(verdict.new))
+        lowest = [triage.new.get(row, 0) for row in range(rows.count)]
+        difference = Difference(described.plus({SEQ: lowest}), sorted(triage.new))
         still_read = self.state.retention.forgotten_before if self.table.has_history else END
         with self.source.outbox.transaction():
-            self.add(rows.take(sorted(verdict.undecided)), LANE_LIVE)
+            self.add(rows.take(sorted(triage.undecided)), LANE_LIVE)
             self.siblings.identify(difference, lambda _: True, singly=True)
             self.record(read, difference, LANE_LIVE)
-            self.entries.flag(verdict.heard, off=UNHEARD)
-            self.entries.remove([entry.address for entry in verdict.surplus if entry.local_time < still_read])
-            live.took_messages(len(set(rows[ENVELOPE])), verdict.overtaken)
+            self.entries.flag(triage.heard, off=UNHEARD)
+            self.entries.remove([entry.address for entry in triage.surplus if entry.local_time < still_read])
+            live.took_messages(len(set(rows[ENVELOPE])), triage.overtaken)
 
     def _is_repeated(self, local_time: int) -> bool:
         return bool((shift := self.zone.shift_at(local_time)) and shift.repeated)

@@ -6,7 +6,7 @@ from headrace.connector.contract import Shape
 from headrace.connector.rows import LOCAL_TIME, STATED_OFFSET
 from headrace.ledger.diff import Difference
 from headrace.ledger.store.state import TableState
-from headrace.timestamps.arrivals import HORIZON, Sighting
+from headrace.timestamps.arrivals import HORIZON, NewRows
 from headrace.timestamps.dst_marks import completes_a_change
 
 
@@ -16,7 +16,7 @@ class ZoneWatch:
         self._is_on = shape.guesses_zone
         self._is_regular = shape.kind == "timeseries"
         self._looked = 0
-        self._sighting: Sighting | None = None
+        self._sighting: NewRows | None = None
         self._is_contradicted = False
 
     def note(self, difference: Difference, now: int) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from headrace.timestamps.ranges import Range
 from headrace.timestamps.units import DAY, HOUR, MINUTE
-from headrace.timestamps.zone_check import OFFSETS_IN_USE, Verdict, offset_verdict
+from headrace.timestamps.zone_check import OFFSETS_IN_USE, ZoneVerdict, offset_verdict
 
 HORIZON = 15 * HOUR
 """No zone is this far ahead of UTC."""
@@ -27,7 +27,7 @@ _AGREEMENTS, _BREAKS = 3, 12
 """So many of either end a verdict."""
 
 
-class Sighting(NamedTuple):
+class NewRows(NamedTuple):
     """Rows that are newer than any before."""
 
     first: int
@@ -37,7 +37,7 @@ class Sighting(NamedTuple):
     rows: int
     seen_at: int
 
-    def plus(self, other: "Sighting | None") -> "Sighting":
+    def plus(self, other: "NewRows | None") -> "NewRows":
         """For the pages of one read."""
         if other is None:
             return self
@@ -47,7 +47,7 @@ class Sighting(NamedTuple):
 
 @dataclass(frozen=True)
 class Streak:
-    """Sightings in a row that all allow the offsets from `low` to `high`. These names are stored."""
+    """NewRowss in a row that all allow the offsets from `low` to `high`. These names are stored."""
 
     low: int
     high: int
@@ -74,20 +74,20 @@ class Arrivals:
     agreements: int = 0
     breaks: int = 0
     """How many streaks have ended under the verdict, since the last that was steady."""
-    verdict: Verdict | None = None
+    verdict: ZoneVerdict | None = None
     is_provisional: bool = False
     """The verdict rests on one look, and lapses unless the rows keep coming."""
 
-    def sighting(self, local_times: list[int], now: int, regular: bool) -> Sighting | None:
+    def sighting(self, local_times: list[int], now: int, regular: bool) -> NewRows | None:
         """Takes new rows in ascending order."""
         known = [] if self.newest is None else [self.newest]
         fresh = [time for time in local_times if time < now + HORIZON and (not known or time > known[0])]
         if not fresh:
             return None
         gap = max(map(int.__sub__, (known + fresh)[1:], known + fresh), default=0) if regular else 0
-        return Sighting(fresh[0], fresh[-1], gap, len(fresh), now)
+        return NewRows(fresh[0], fresh[-1], gap, len(fresh), now)
 
-    def saw(self, sighting: Sighting) -> "Arrivals":
+    def saw(self, sighting: NewRows) -> "Arrivals":
         first, last, gap, rows, now = sighting
         seen = replace(self, newest=last)
         # The rows of one round may be found by two looks, so a short step replaces a long one only after a while.

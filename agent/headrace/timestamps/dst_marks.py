@@ -10,7 +10,7 @@ from functools import cache
 from headrace.timestamps.ranges import Range
 from headrace.timestamps.series_shape import Fill
 from headrace.timestamps.units import DAY, HOUR, MINUTE, SECOND
-from headrace.timestamps.zone_check import COMMON_ZONES, SAMPLED_SPAN, Verdict, describe
+from headrace.timestamps.zone_check import COMMON_ZONES, SAMPLED_SPAN, ZoneVerdict, describe
 from headrace.timestamps.zones import Shift, Zone
 
 _NEIGHBOURS = (-2, -1, 1, 2)
@@ -86,7 +86,7 @@ class HourCounts:
         starts = {shift.start for _, _, shown in self._shown(newest) for shift in shown}
         return [_around(start + days * DAY) for start in starts for days in _CONTROL_DAYS]
 
-    def verdict(self, newest: int, step: int) -> Verdict | None:
+    def verdict(self, newest: int, step: int) -> ZoneVerdict | None:
         """It takes two changes, or one repeat of many rows. One gap may be an outage. `step` is the rows' interval."""
         fits = []
         for names, marks_end, shown in self._shown(newest):
@@ -99,7 +99,7 @@ class HourCounts:
         _, _, _, marks = min(best, key=lambda fit: fit[1])
         found = " and ".join(text[0].lower() + text[1:] for text in map(describe, marks))
         zones = dict.fromkeys(name for fit in sorted(best, key=lambda fit: fit[1]) for name in fit[2])
-        return Verdict(f"{found}, as when a clock follows daylight saving time", tuple(zones))
+        return ZoneVerdict(f"{found}, as when a clock follows daylight saving time", tuple(zones))
 
     def _stands_out(self, shift: Shift, marks_end: bool) -> bool:
         own = self._fill(shift.start, marks_end)

@@ -37,21 +37,21 @@ _PLACES = {
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ZoneVerdict:
     """Why local times are not UTC, and what they may be. These names are stored."""
 
     evidence: str
     zones: tuple[str, ...]
 
 
-def offset_verdict(offsets: Sequence[int], now: int) -> Verdict:
+def offset_verdict(offsets: Sequence[int], now: int) -> ZoneVerdict:
     """For rows that arrive at one of these offsets, which are all on one side of UTC."""
     names = (f"{area}/{place}" for area, places in _PLACES.items() for place in places.split())
     zones = [name for name in names if Zone(name).local_time(now) - now in offsets]
     whole = [offset for offset in offsets if not offset % HOUR] or offsets
     how_far = " or ".join(_duration(abs(offset)) for offset in whole)
     side = "ahead of" if offsets[0] > 0 else "behind"
-    return Verdict(f"rows arrive {how_far} {side} the clock", (*zones, *map(offset_name, whole)))
+    return ZoneVerdict(f"rows arrive {how_far} {side} the clock", (*zones, *map(offset_name, whole)))
 
 
 def dates_to_sample(low: int, high: int) -> list[tuple[int, int]]:
@@ -106,7 +106,7 @@ def _other_marks(zone: Zone, series: Series, span: tuple[int, int]) -> str | Non
         return None
     marks, way = ("end", "late") if other.marks_end else ("start", "early")
     return (
-        f"{describe(displaced[-1])}, one interval {way} for {zone.name}, so each stamp seems to name the {marks} "
+        f"{describe(displaced[-1])}, one interval {way} for {zone.name}, so each timestamp seems to name the {marks} "
         f'of its interval; set timestampMarks to "{marks}".'
     )
 
@@ -161,7 +161,7 @@ def _no_summer_time(zone: Zone, series: Series, span: tuple[int, int], regular: 
     standard = f', or to "{offset_name(shift.before)}" for standard time all year' if shift.before else ""
     return (
         f"There are rows {_between(shift.start, shift.end)}, a time that {zone.name} skips, so the clock that "
-        f'stamps them seems to keep no summer time; set timeZone to "UTC"{standard}.'
+        f'writes them seems to keep no summer time; set timeZone to "UTC"{standard}.'
     )
 
 
@@ -176,7 +176,7 @@ def _step_back(zone: Zone, series: Series) -> str | None:
         return None
     others = f" (and in {len(runs) - 1} earlier runs)" if len(runs) > 1 else ""
     return (
-        f"The stamps {_between(*runs[-1])}{others} occur twice, which fits no common zone: the clock stepped back, "
+        f"The timestamps {_between(*runs[-1])}{others} occur twice, which fits no common zone: the clock stepped back, "
         "or the rows were written again. Both sets are sent, kept apart by seq; no setting needs to change."
     )
 
@@ -207,7 +207,7 @@ def _newest_row(zone: Zone, series: Series, now: int, regular: bool) -> str | No
 
 def describe(shift: Shift) -> str:
     between = _between(shift.start, shift.end)
-    return f"The stamps {between} repeat" if shift.repeated else f"There are no rows {between}"
+    return f"The timestamps {between} repeat" if shift.repeated else f"There are no rows {between}"
 
 
 def _between(start: int, end: int) -> str:

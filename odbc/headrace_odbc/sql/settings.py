@@ -37,7 +37,7 @@ class LocalRecords(Settings):
             name = keyword.strip().casefold()
             if name == "dsn" or (name == "driver" and "sqlite" not in str(value).casefold()):
                 raise ValueError(
-                    f'local records are kept in a SQLite file, so the {keyword} "{value}" cannot hold them. '
+                    f'the ledger is kept in a SQLite file, so the {keyword} "{value}" cannot hold it. '
                     'Give just {"Database": "./offsets.db"}, or remove localRecords to use the data folder.'
                 )
         return super()._match_keys(given)  # type: ignore[operator]

@@ -12,12 +12,12 @@ from headrace_proto.v1.source_pb2_grpc import SourceServiceServicer, add_SourceS
 
 
 class Service(SourceServiceServicer):
-    def __init__(self, orders):
-        self.orders = orders
+    def __init__(self, spec):
+        self.spec = spec
 
     def Status(self, request, context):  # noqa: N802
-        reason = self.orders.get("reason", "")
-        return SourceServiceStatusResponse(state=STATE_RUNNING, reason=reason, stuck=self.orders.get("stuck", False))
+        reason = self.spec.get("reason", "")
+        return SourceServiceStatusResponse(state=STATE_RUNNING, reason=reason, stuck=self.spec.get("stuck", False))
 
     def Verify(self, request, context):  # noqa: N802
         logging.error("The driver crashed")
@@ -25,11 +25,11 @@ class Service(SourceServiceServicer):
 
 
 if __name__ == "__main__":
-    tether = ParentLink()
+    parent = ParentLink()
     print("a driver's banner", flush=True)
-    if "die" in tether.orders:
-        logging.error(tether.orders["die"])
-        tether.leave(3)
-    server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, Service(tether.orders)), tether.orders["key"])
-    tether.announce(port)
+    if "die" in parent.spec:
+        logging.error(parent.spec["die"])
+        parent.leave(3)
+    server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, Service(parent.spec)), parent.spec["key"])
+    parent.announce(port)
     threading.Event().wait()

@@ -29,9 +29,9 @@ def _importable(monkeypatch):
 def start():
     started = []
 
-    def start(**orders):
+    def start(**spec):
         program = Program("plant", "scripted_host", partial(supervisor.host_status, "key"), 0.05)
-        started.append(Child(program, {"key": "key", **orders}))
+        started.append(Child(program, {"key": "key", **spec}))
         return started[-1]
 
     yield start

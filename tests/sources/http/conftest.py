@@ -28,7 +28,7 @@ def api():
 
 @pytest.fixture
 def source(api, tmp_path):
-    """`source(endpoint)` is the endpoint `api`, with the same local records each time."""
+    """`source(endpoint)` is the endpoint `api`, with the same ledger each time."""
 
     def make(*endpoints, mode="once", **settings):
         endpoints = [{"bindingPath": "api"} | endpoint for endpoint in endpoints]

@@ -14,7 +14,7 @@ from headrace.ledger.fingerprint import Layout, columns_of, fingerprints
 from headrace.ledger.reader import span_of
 from headrace.ledger.source import Step, Steps
 from headrace.ledger.store.state import Stretch, ZoneEvidence
-from headrace.timestamps.arrivals import HORIZON, SLACK, Arrivals, Sighting
+from headrace.timestamps.arrivals import HORIZON, SLACK, Arrivals, NewRows
 from headrace.timestamps.dst_marks import HourCounts, telling_ranges
 from headrace.timestamps.ranges import Range, covering
 from headrace.timestamps.units import DAY, HOUR, MINUTE
@@ -155,7 +155,7 @@ class ZoneJudge:
         spans = [span for span in (before and (before.low, before.high), arrivals.passed(began)) if span]
         stretches = [Stretch(*span) for span in spans]
         values = Layout.of(self._shape).columns if self._is_regular else []
-        sighting: Sighting | None = None
+        sighting: NewRows | None = None
 
         def take(rows: Rows) -> None:
             nonlocal sighting

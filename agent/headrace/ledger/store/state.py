@@ -17,7 +17,7 @@ from headrace.errors import Fault
 from headrace.timestamps.arrivals import Arrivals
 from headrace.timestamps.ranges import Range, covering, without
 from headrace.timestamps.units import DAY
-from headrace.timestamps.zone_check import Verdict
+from headrace.timestamps.zone_check import ZoneVerdict
 
 MOST_RANGES = 20
 _MOST_GAPS_A_SERIES = 8
@@ -427,11 +427,11 @@ class ZoneEvidence(_Record):
     arrivals: Arrivals = stored_as("zone_arrivals", Arrivals())
     passed: Stretch | None = stored_as("zone_passed", None)
     """While the table is held: `Arrivals.passed`, as the last look found it."""
-    history: Verdict | None = stored_as("zone_history", None)
+    history: ZoneVerdict | None = stored_as("zone_history", None)
     history_wanted: bool = stored_as("zone_history_wanted", False)
 
     @property
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> ZoneVerdict | None:
         return self.history or self.arrivals.verdict
 
     def adopt(self, time_settings: int) -> None:
@@ -449,7 +449,7 @@ class ZoneEvidence(_Record):
     def want_history(self) -> None:
         self._set(history_wanted=True)
 
-    def judged_history(self, verdict: Verdict | None) -> None:
+    def judged_history(self, verdict: ZoneVerdict | None) -> None:
         self._set(history=verdict, history_wanted=False)
 
 

@@ -9,7 +9,7 @@ from headrace.connector.unset_zone import zone_fault
 from headrace.errors import Fault
 from headrace.sources.mqtt.client import Message
 from headrace.sources.mqtt.state import MqttState
-from headrace.timestamps.arrivals import HORIZON, SLACK, Arrivals, Sighting
+from headrace.timestamps.arrivals import HORIZON, SLACK, Arrivals, NewRows
 from headrace.timestamps.units import MINUTE, SECOND
 
 _STORED = TypeAdapter(Arrivals)
@@ -42,7 +42,7 @@ class UtcGuess:
         if now - arrivals.looked < SECOND and abs(gap) < MINUTE and not waited:  # it says nothing new
             return
         arrivals = replace(arrivals, looked=self._away_since if waited else now)
-        arrivals = arrivals.saw(Sighting(min(times), max(times), max(0, gap), 1, now)).after_look(now)
+        arrivals = arrivals.saw(NewRows(min(times), max(times), max(0, gap), 1, now)).after_look(now)
         self._arrivals = arrivals.confirmed(now) if arrivals.suspected() else arrivals
 
     def save(self) -> None:

@@ -24,7 +24,7 @@ _ANY_PARTITION, _NOW = -1, 0
 _PATIENCE = 2.0
 _SILENCE = 20.0
 _PROBE_AFTER = 30.0
-# A record is stamped when it is queued, and a broker may expire one with an old stamp at once. After this long the
+# A record is stamped when it is queued, and a broker may expire one with an old time at once. After this long the
 # producer is given up, and its records are queued afresh from the spool.
 _LONGEST_WAIT = 900.0
 Record = tuple[bytes, bytes]

@@ -22,7 +22,7 @@ Entry = tuple[str, Tvq]
 by_instant = attrgetter("instant")
 
 
-class Sighting(NamedTuple):
+class Shortfall(NamedTuple):
     """What became of the samples that were not stored as they are."""
 
     repeats: list[Entry]
@@ -69,23 +69,23 @@ class DatasetWriter:
         entries = [(tag, sample) for tag, own in samples.items() for sample in own]
         return {tag: fault for (tag, _), fault in _offer(entries, _SAMPLES_PER_CALL, put)}
 
-    def look(self, entries: Sequence[Entry]) -> Sighting:
-        sighting = Sighting([], set(), set())
+    def look(self, entries: Sequence[Entry]) -> Shortfall:
+        shortfall = Shortfall([], set(), set())
         ordered = sorted(entries, key=lambda entry: (entry[0], entry[1].instant))
         for start in range(0, len(ordered), _SAMPLES_PER_CALL):
-            self._look(ordered[start : start + _SAMPLES_PER_CALL], sighting)
-        return sighting
+            self._look(ordered[start : start + _SAMPLES_PER_CALL], shortfall)
+        return shortfall
 
-    def _look(self, entries: list[Entry], sighting: Sighting) -> None:
+    def _look(self, entries: list[Entry], shortfall: Shortfall) -> None:
         wanted, instants = _by_tag(entries), [sample.instant for _, sample in entries]
         try:
             stored = self._historian.read(self._name, wanted, (min(instants), max(instants) + _PAST_THE_END))
         except TooLarge:
             if len(entries) == 1:
-                sighting.absent.update(entries)
+                shortfall.absent.update(entries)
                 return
-            self._look(entries[: len(entries) // 2], sighting)
-            self._look(entries[len(entries) // 2 :], sighting)
+            self._look(entries[: len(entries) // 2], shortfall)
+            self._look(entries[len(entries) // 2 :], shortfall)
             return
         for tag, samples in wanted.items():
             own = stored.get(tag, [])
@@ -94,9 +94,9 @@ class DatasetWriter:
                 held = own[place - 1] if place else None
                 is_exact = held is not None and held.instant == sample.instant
                 if held is None or not _agree(held, sample):
-                    (sighting.contradicted if is_exact else sighting.absent).add((tag, sample))
+                    (shortfall.contradicted if is_exact else shortfall.absent).add((tag, sample))
                 elif not is_exact:
-                    sighting.repeats.append((tag, sample))
+                    shortfall.repeats.append((tag, sample))
 
 
 def _agree(held: Tvq, sample: Tvq) -> bool:

@@ -20,7 +20,7 @@ from headrace.clients.timebase import TimebaseClient, Tvq
 from headrace.errors import Fault
 from headrace.targets.contract import DeliveryResult, Rest, SpooledBatch, Waiting, Worker
 from headrace.targets.settings import TimebaseTarget
-from headrace.targets.timebase.dataset import DatasetWriter, Entry, Sighting, by_instant
+from headrace.targets.timebase.dataset import DatasetWriter, Entry, Shortfall, by_instant
 from headrace.targets.timebase.leftovers import leftovers
 from headrace.targets.timebase.samples import Column, columns, unwritable_rows
 from headrace.targets.timebase.state import HistorianState
@@ -131,10 +131,10 @@ class TimebaseWriter:
     def _carry(self, batches: list[SpooledBatch], lane: Lane.ValueType) -> DeliveryResult:
         horizon = wall_clock() + HOUR
         lots, refusals = self._write(batches, horizon)
-        sighting, now = self._look(lots), time.monotonic()
+        shortfall, now = self._look(lots), time.monotonic()
         self._written[lane] = batches[-1].id
         watches = [_Watch(now, spooled.id, lane, now, horizon, refusals) for spooled in batches]
-        return self._settle(lots, watches, sighting, may_wait=True)
+        return self._settle(lots, watches, shortfall, may_wait=True)
 
     def _look_again(self, waiting: Waiting) -> DeliveryResult:
         """At one sample first. The watch stays in place until the Historian has answered."""
@@ -146,9 +146,9 @@ class TimebaseWriter:
         # It is gone if it was released.
         batches = [spooled for spooled in waiting(watch.lane, watch.id - 1, 1)[0] if spooled.id == watch.id]
         lots = [self._lot(spooled, watch.horizon) for spooled in batches]
-        sighting = self._look(lots)
+        shortfall = self._look(lots)
         heapq.heappop(self._watches)
-        return self._settle(lots, [watch] * len(lots), sighting, may_wait)
+        return self._settle(lots, [watch] * len(lots), shortfall, may_wait)
 
     def _keep_watching(self, watch: _Watch) -> None:
         now = time.monotonic()
@@ -187,25 +187,25 @@ class TimebaseWriter:
             samples[tag] = sorted(samples[tag] + displaced, key=by_instant)
         return lots, refusals | self._dataset.write(samples)
 
-    def _look(self, lots: list[_Lot]) -> Sighting:
+    def _look(self, lots: list[_Lot]) -> Shortfall:
         own = (column for lot in lots if not lot.is_heartbeat for column in lot.columns)
         entries = [(column.tag.name, sample) for column in own for sample in column.samples]
-        sighting = self._dataset.look([entry for entry in entries if entry[0] in self._dataset.tags])
-        sighting.absent.update(entry for entry in entries if entry[0] not in self._dataset.tags)
-        self._state.note_repeats(sighting.repeats)
-        return sighting
+        shortfall = self._dataset.look([entry for entry in entries if entry[0] in self._dataset.tags])
+        shortfall.absent.update(entry for entry in entries if entry[0] not in self._dataset.tags)
+        self._state.note_repeats(shortfall.repeats)
+        return shortfall
 
-    def _settle(self, lots: list[_Lot], watches: list[_Watch], sighting: Sighting, may_wait: bool) -> DeliveryResult:
+    def _settle(self, lots: list[_Lot], watches: list[_Watch], shortfall: Shortfall, may_wait: bool) -> DeliveryResult:
         delivered = []
         set_aside: list[tuple[SpooledBatch, Fault]] = []
         for lot, watch in zip(lots, watches, strict=True):
             causes, watch.missing = dict(lot.unwritable), []
-            for column in lot.columns if sighting.absent or sighting.contradicted else ():
+            for column in lot.columns if shortfall.absent or shortfall.contradicted else ():
                 refusal = watch.refusals.get(column.tag.name)
                 for row, sample in zip(column.rows, column.samples, strict=True):
                     entry = column.tag.name, sample
-                    is_absent = entry in sighting.absent
-                    if is_absent or entry in sighting.contradicted:
+                    is_absent = entry in shortfall.absent
+                    if is_absent or entry in shortfall.contradicted:
                         causes[column.point, row] = refusal or (_ABSENT if is_absent else _CONTRADICTED)
                         watch.missing = watch.missing if refusal else [entry]
             if watch.missing and may_wait:
