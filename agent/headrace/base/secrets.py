@@ -35,9 +35,12 @@ _IN_ANY_TEXT = [
         r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)",
     )
 ]
-_IN_AN_ADDRESS = re.compile(r"(?:^|,)\s*+[\w$#.-]{1,256}+[:/](?!//|\d{1,5},)([^\n]{1,512})@")
+_USER = r"""[\w$#".-][\w$#".@\\\[\]-]{0,255}+"""
+_IN_AN_ADDRESS = re.compile(rf"(?:^|,)\s*+{_USER}[:/](?!//|\d{{1,5}},)([^\n]{{1,512}})@")
 """As in user:password@host, and Oracle's user/password@host."""
-_IN_A_USER_NAME = re.compile(r"^[\w$#]++/([^@\n]++)$")
+_IN_A_URL = re.compile(r"^\s*+[\w.+-]++://[^/:?\[]{0,256}+:(?!\d{1,5}[?,])([^/\n]{1,512})@")
+"""Where the whole text is one URL, no blank ends it."""
+_IN_A_USER_NAME = re.compile(rf"^{_USER}[:/]([^@\n]++)$")
 _VALUE = r"""(\$\{\{[^{}]*+\}\})|\{((?:[^}]|\}\}){0,512}+)\}|"([^"]*+)"|'([^']*+)'|((?:(?!\s++\w++=)[^;&\n])++)"""
 _PARAMETER = re.compile(r"""[?&]([\w.%$\[\]-]{1,256}+)=(\$\{\{[^{}]*+\}\}|[^\s&#"']++)""")
 _KEYWORD = re.compile(rf"(?:^|;)\s*+([\w.-]{{1,256}}+)\s*+=\s*+(?:{_VALUE})")
@@ -67,7 +70,7 @@ def is_secret(name: str, within: str = "") -> bool:
     return bool(
         SECRET_WORDS.search(name)
         or _ABBREVIATED.search(name)
-        or (name == "code" and within == "query")
+        or (name in ("code", "appid") and within == "query")
         or (name == "value" and re.search("auth|key", within))
     )
 
@@ -116,10 +119,11 @@ def _spans(text: str, name: str, within: str) -> Iterator[tuple[int, int]]:
 
 
 def _candidates(text: str, name: str, within: str) -> Iterator[tuple[int, int]]:
-    is_user = name.casefold() in ("uid", "user id")
+    is_of_a_driver = within.strip().casefold() == "driver"
+    is_user = name.casefold() in ("uid", "user id", *("user", "username") * is_of_a_driver)
     patterns = _IN_ANY_TEXT + [_IN_A_USER_NAME] * is_user
-    if is_user or (ADDRESS_NAME.fullmatch(name) and "://" not in text):
-        patterns.append(_IN_AN_ADDRESS)
+    if is_user or ADDRESS_NAME.fullmatch(name):
+        patterns.append(_IN_A_URL if "://" in text and not is_user else _IN_AN_ADDRESS)
     yield from (found.span(1) for pattern in patterns for found in pattern.finditer(text))
     for pattern, around in (_PARAMETER, "query"), (_KEYWORD, ""), (_PASSWORD, ""), (_MEMBER, ""):
         named = (found for found in pattern.finditer(text) if is_secret(found[1], around))

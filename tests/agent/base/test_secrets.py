@@ -8,6 +8,11 @@ def test_secrets_are_found_at_any_depth():
     assert secrets_in(document) == ["1234", "x"]
 
 
+@pytest.mark.parametrize("name", ["Uid", "User", "UserName"])
+def test_a_password_is_found_under_each_name_of_a_drivers_user(name):
+    assert secrets_in({"driver": {name: "scott/tiger"}}) == ["tiger"]
+
+
 def test_a_secret_is_hidden_as_given_and_as_a_connection_string_spells_it():
     assert redact("Pwd={w1nd;{farm}}=ok}; xw1nd;{farm}=okx", ["w1nd;{farm}=ok"]) == "Pwd={***}; x***x"
 
@@ -46,7 +51,13 @@ def test_a_setting_that_only_looks_like_a_secret_stays_readable(name):
     ("name", "text", "shown"),
     [
         ("communicationAddress", "scott/ti/g@er@db:1521/orcl", "scott/***@db:1521/orcl"),
+        ("communicationAddress", '"scott"/tiger@db', '"scott"/***@db'),
         ("Uid", "scott/tiger", "scott/***"),
+        ("Uid", "ops.scott[app]/tiger", "ops.scott[app]/***"),
+        ("brokers", "me@corp.example:tiger@two:9092", "me@corp.example:***@two:9092"),
+        ("url", "sftp://me@corp.example:tiger@files/a.csv", "sftp://me@corp.example:***@files/a.csv"),
+        ("url", "sftp://my name:12 a@b tiger@files/a.csv", "sftp://my name:***@files/a.csv"),
+        ("path", "weather?q=Oslo&appid=tiger", "weather?q=Oslo&appid=***"),
         ("brokers", "one:9092,me:tiger@two:9092", "one:9092,me:***@two:9092"),
         ("url", "sftp://me:a tiger@home@files/a@b.csv", "sftp://me:***@files/a@b.csv"),
         ("baseUrl", "https://api/v1?a=1&code=tiger&b=2", "https://api/v1?a=1&code=***&b=2"),
@@ -69,6 +80,8 @@ def test_a_secret_is_found_within_a_text(name, text, shown):
         ("path", "open?stationCode=OSL&from=[from]&key=${{ KEY }}&sig={vars.sig}"),
         ("path", "v2/wind-farm-01/WTG07/measurements2024/GetMeasurementsV2/last24hours"),
         ("url", "sftp://me@files:22/a@b.csv"),
+        ("baseUrl", "https://api:8443?to=ops@example.com"),
+        ("username", "hub.example/device-1"),
         ("tokenUrl", "https://login.example/3f2b8c1e-9a4d-4e6f-b1c2-7d8e9f0a1b2c/oauth2/token"),
         ("communicationAddress", "/srv/a1b2c3d4e5/plant.db"),
         ("topics", "plant/line@2"),
