@@ -208,3 +208,32 @@ def test_the_newest_messages_that_cannot_be_parsed_are_kept(monkeypatch, tmp_pat
 def test_the_broker_as_people_write_it(settings, address, expected):
     broker = broker_of(MqttSettings.model_validate({"topics": "#"} | settings), address)
     assert (broker.host, broker.port, broker.use_tls) == expected
+
+
+def test_the_voltage_and_reactive_power_of_a_meter_are_no_value_and_quality():
+    reader, meter = Reader(), {"V": 230, "I": 2, "Q": 200}
+    named = [(f"t/phases/L1/{key}", AT, value, 192) for key, value in meter.items()]
+    assert reader.read("t", {"ts": T, "phases": [{"id": "L1"} | meter]}) == named
+    row = {"id": 1} | meter
+    assert reader.read("t", [{"ts": T} | row]) == [(f"t/{key}", AT, value, 192) for key, value in row.items()]
+    assert not reader.said
+
+
+@pytest.mark.parametrize("devices", [("d1", "d2"), (1, 2)])
+def test_like_named_tags_of_two_devices_are_held_and_not_mixed(devices):
+    payload = {"ts": T, "values": [{"device": each, "name": "temp", "value": 5} for each in devices]}
+    reader = Reader()
+    assert reader.read("t", payload) == []
+    assert "set nameFields" in reader.said
+    paths = [path for path, *_ in Reader(nameFields=["device", "name"]).read("t", payload)]
+    assert paths == [f"t/values/{each}/temp/value" for each in devices]
+
+
+def test_a_tag_may_change_twice_at_one_instant_of_a_list():
+    payload = [{"id": "A", "v": state, "q": "Good", "t": T, "unit": ""} for state in ("on", "off", "on")]
+    assert [value for path, _, value, _ in Reader().read("t", payload) if path == "t/A"] == ["on", "off", "on"]
+
+
+def test_a_tag_has_the_quality_that_is_nested_with_its_value():
+    tag = {"NodeId": "A", "Value": {"Value": 1, "SourceTimestamp": T, "StatusCode": {"Code": 2**31}}}
+    assert Reader().read("t", [tag]) == [("t/A/Value", AT, 1, 0)]

@@ -12,6 +12,7 @@ _TIMES = tuple(dict.fromkeys([*_SURE_TIMES, *(stem + unit for stem in _TIME_STEM
 _NAMES = ("tag", "tagname", "tagpath", "tagid", "nodeid", "itemid", "id", "name", "displayname", "key")
 _VALUES = ("value", "v", "val")
 _QUALITIES = ("q", "quality", "qc", "statuscode", "status")
+_ELECTRICAL = {"i", "a", "p", "w", "kw", "kwh", "kva", "kvar", "pf", "hz", "amps", "current", "power"}
 _LISTS = {"values", "tags", "metrics", "data", "items", "readings", "measurements", "points", "payload", "d"}
 _RECORDS_CACHED, _MOST_KEYS_CACHED = 1000, 50
 
@@ -23,6 +24,12 @@ class Fields(NamedTuple):
     names: list[str]
     values: list[str]
     qualities: list[str]
+    is_meter: bool
+    """Its V is a voltage and its Q a reactive power, as a current or a power stands beside them."""
+
+    @property
+    def tag_value(self) -> str | None:
+        return self.values[0] if self.values and not self.is_meter else None
 
 
 def fields_of(record: dict[str, Any]) -> Fields:
@@ -46,7 +53,10 @@ def bare(key: str) -> str:
 
 def _fields(keys: tuple[str, ...]) -> Fields:
     spelled = {bare(key): key for key in reversed(keys)}
-    return Fields(*([spelled[n] for n in names if n in spelled] for names in (_TIMES, _NAMES, _VALUES, _QUALITIES)))
+    kinds = _TIMES, _NAMES, _VALUES, _QUALITIES
+    times, names, values, qualities = ([spelled[name] for name in kind if name in spelled] for kind in kinds)
+    is_meter = values == [spelled.get("v")] and not _ELECTRICAL.isdisjoint(spelled)
+    return Fields(times, names, values, qualities, is_meter)
 
 
 _cached = lru_cache(_RECORDS_CACHED)(_fields)

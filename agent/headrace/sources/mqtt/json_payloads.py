@@ -110,6 +110,7 @@ class JsonReader:
     ) -> Iterator[PathValue]:
         """A record with a time or a name of its own needs no index in its path."""
         seen = set()
+        namesakes: dict[tuple[str, int], dict[str, Any]] = {}
         records = (item for item in items if isinstance(item, dict))
         is_classic = any(is_classic_code(record[key]) for record in records for key in fields_of(record).qualities)
         for index, item in enumerate(items):
@@ -119,9 +120,10 @@ class JsonReader:
             own_path, own_when, rest = self._record(path, item, when, received)
             fields, has_time, value = fields_of(rest), own_when is not when, None
             if self._settings.name_fields is None and (key := _name_key(rest, has_time)):
-                value = next(iter(fields.values), None)
+                value = fields.tag_value
                 own_path, rest = below(tags_below if value else path, _name(rest[key])), _without(rest, (key,))
-            if fields.values and fields.qualities and own_path != path:
+                _refuse_namesake(key, rest, namesakes.setdefault((own_path, own_when.local_time), rest))
+            if fields.tag_value and fields.qualities and own_path != path:
                 own_when, rest = self._qualified(own_path, rest, fields.qualities[0], own_when, is_classic)
             if own_path == path and not has_time:
                 own_path = below(path, str(index))
@@ -130,9 +132,18 @@ class JsonReader:
             else:
                 seen.add(identity)
             if value:
-                yield from self._walk(own_path, rest[value], own_when, received, depth + 1)
+                yield from self._tag_value(own_path, rest[value], own_when, received, depth + 1)
                 rest = _without(rest, (value,))
             yield from self._members(own_path, rest, own_when, received, depth + 1)
+
+    def _tag_value(self, path: str, node: Any, when: When, received: int, depth: int) -> Iterator[PathValue]:
+        """OPC UA's DataValue has the time and the quality one level down, beside the value."""
+        if not (isinstance(node, dict) and (fields := fields_of(node)).tag_value and fields.qualities):
+            return self._walk(path, node, when, received, depth)
+        path, when, rest = self._record(path, node, when, received)
+        if (key := fields.qualities[0]) in rest:
+            when, rest = self._qualified(path, rest, key, when, is_classic=False)
+        return self._members(path, rest, when, received, depth + 1)
 
     def _qualified(
         self, path: str, tag: dict[str, Any], key: str, when: When, is_classic: bool
@@ -212,7 +223,7 @@ def _is_telegraf_metric(metric: Any) -> bool:
 def _name_key(member: dict[str, Any], has_time: bool) -> str | None:
     """The field that names a tag, or a member that would otherwise be known only by its place in the list."""
     fields = fields_of(member)
-    if has_time and not fields.values:
+    if has_time and not fields.tag_value:
         return None
     if text := next((key for key in fields.names if isinstance(member[key], str) and member[key].strip()), None):
         return text if len(member) > 1 else None
@@ -220,6 +231,20 @@ def _name_key(member: dict[str, Any], has_time: bool) -> str | None:
     if key and has_time and bare(key) == "id" and not fields.qualities:
         raise BadPayload('"id" may number tags or rows: set nameFields to ["id"] for tags, or to [] for rows')
     return key
+
+
+def _refuse_namesake(name_key: str, member: dict[str, Any], first: dict[str, Any]) -> None:
+    """Members of one name and instant are changes of one tag, unless another field tells them apart."""
+    if member is first:
+        return
+    fields = fields_of(member)
+    for key, own in member.items():
+        is_label = isinstance(own, str) or (fields.tag_value and type(own) is int)
+        if is_label and first.get(key, own) != own and key not in (*fields.values, *fields.qualities, *fields.times):
+            raise BadPayload(
+                f'members with one "{name_key}" differ in another field: '
+                f'set nameFields to all the fields that name a tag, or to ["{name_key}"]'
+            )
 
 
 def _name(value: object) -> str:
