@@ -27,6 +27,9 @@ def rows(folder, header, *times, **config):
         ("Datum;Zeit", ["14.05.2024;10:00-11:00", "14.05.2024;11:00-12:00"], {}),
         ("time", ["14.05.2024 09:00 - 10:00", "14.05.2024 10:00 - 14.05.2024 11:00"], {"timestampMarks": "end"}),
         ("time", ["14.05.2024 - 10:00", "14.05.2024 - 11:00"], {}),
+        ("Time (local);Time (UTC)", [f"2024-05-14 12:00;{TEN}", f"2024-05-14 13:00;{ELEVEN}"], BERLIN),
+        ("Time;Time (UTC)", [f"2024-05-14T12:00+02:00;{TEN}", f"2024-05-14T13:00+02:00;{ELEVEN}"], {}),
+        ("All times are in UTC\ntime", [TEN, ELEVEN], {}),
         ("time", ["2024-05-14 12:00:00 CEST", "14.05.2024 12:00 MEZ"], BERLIN),
         ("time", ["14-May-24 12:00 CEST", "14-May-24 13:00 CEST"], BERLIN | {"timestampFormat": "%d-%b-%y %R %Z"}),
         ("Sampled", ["/Date(1715680800000)/", "/Date(1715684400000+0200)/"], {}),
@@ -68,8 +71,15 @@ def test_times_as_devices_write_them(tmp_path, header, times, config):
         ("Time (UTC)", [TEN], BERLIN, "states UTC, and timeZone is Europe/Berlin. Set zoneFrom"),
         ("Time (CET)", [TEN], {}, 'its zone as "CET". Set timeZone'),
         ("Time zone: UTC-07:00\ntime", [TEN], {}, 'its zone as "UTC-07:00". Set timeZone'),
+        ("All times are UTC+02:00\ntime", [TEN], {}, 'its zone as "UTC.02:00". Set timeZone'),
+        ("Time (local);Time (UTC)", [f"{ELEVEN};{TEN}"], {}, "shows that it is not UTC. Set timeZone"),
+        ("Time;Value A;Time B;Value B", [f"{TEN};1;{ELEVEN};2"], {}, 'may be the time of "Value B"'),
+        ("Date;Hours", ["14.05.2024;00 - 01", "14.05.2024;01 - 02"], {}, "has no time of day"),
+        ("Date;Hour", ["14.05.2024;H01", "14.05.2024;H02"], {}, "has no time of day"),
+        ("Date;HHMM", ["14.05.2024;0", "14.05.2024;100"], {}, "has no time of day"),
+        ("Pvm;Aika", ["14.05.2024;10.00", "14.05.2024;10.15"], {}, "has no time of day"),
     ],
-    ids=range(13),
+    ids=range(20),
 )
 def test_a_time_in_doubt_is_held_and_names_its_setting(tmp_path, header, times, config, words):
     found, troubles = rows(tmp_path, header, *times, **config)
@@ -147,3 +157,15 @@ def test_rows_above_the_date_that_settles_the_order_count_for_their_columns_type
     monkeypatch.setattr("headrace.sources.files.stores.store.PIECE", 40)
     write(tmp_path / "in/a.csv", "time,batch\n12/05/2024 10:00,12A3\n13/05/2024 10:00,4711\n")
     assert read(tmp_path) == ([("batch", "2024-05-12 10:00", "12A3"), ("batch", "2024-05-13 10:00", "4711")], "")
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "config"),
+    [
+        ("Date;Time;AM/PM", ["2024-05-14;12:05;AM", "2024-05-14;01:15:00;PM"], {}),
+        ("Timestamp;AM/PM", ["2024-05-14 12:05;AM", "2024-05-14 13:15;PM"], {}),
+        ("Date;Hour;Minute", ["2024-05-14;0;5", "2024-05-14;13;15"], {"timestampColumn": ["Date", "Hour"]}),
+    ],
+)
+def test_a_time_of_day_that_goes_on_in_the_next_column(tmp_path, header, times, config):
+    assert rows(tmp_path, header, *times, **config) == (["2024-05-14 00:05", "2024-05-14 13:15"], "")

@@ -20,7 +20,11 @@ _MOMENT = re.compile(
     r"|(?:[^\W\d]{3,9},? )?[^\W\d]{3,9}\.? \d{1,2},? \d{4}|[^\W\d]{3,9},? \d{1,2} [^\W\d]{3,9} \d{4}"
 )
 _UNIX_TIME = re.compile(r"[1-9]\d{9}(?:\d{3}){0,2}(?:[.,]\d+)?")
-_STATED_ZONE = re.compile(r"\W*(?:time ?zone|zeitzone|utc offset)\b[\s:=]*(.{1,60})", re.IGNORECASE)
+_STATED_ZONE = re.compile(
+    r"\W*(?:(?:time ?zone|zeitzone|utc offset)\b[\s:=]*"
+    r"|(?:all )?time ?(?:stamp)?s (?:are )?(?:in )?(?=(?:utc|gmt) ?[+-]|(?-i:[A-Z]{1,3}[SDE]T)\b))(.{1,60})",
+    re.IGNORECASE,
+)
 _ASIDE = re.compile(r"[(\[].*[)\]]|(?<![a-z])(?:utc|gmt|local)(?![a-z])|[\W\d_]")
 WHOLE_TIMES: tuple[str, ...] = (
     "timestamp",

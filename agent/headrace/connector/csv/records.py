@@ -64,9 +64,9 @@ def _read_on(lines: Sequence[str], start: int, separator: str, before: int, reco
 
 def _is_torn(lines: Sequence[str], separator: str) -> bool:
     """Whether what seems to close the first line's quote is the opening quote of a later cell."""
-    tight = [re.sub(r'" +', '"', line) for line in lines]
+    tight = (re.sub(r'" +', '"', line) for line in lines)
     try:  # the last quote closes a cell that is still open
-        next(csv.reader([*tight, '"'], delimiter=separator, skipinitialspace=True, strict=True))
+        next(csv.reader(chain(tight, ['"']), delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error:
         return True
     return any("\0" in line for line in lines)
@@ -74,4 +74,4 @@ def _is_torn(lines: Sequence[str], separator: str) -> bool:
 
 def _may_be_closed(lines: Sequence[str], start: int, separator: str) -> bool:
     lengths = accumulate(len(lines[index]) for index in range(start, len(lines)))
-    return all(length <= csv.field_size_limit() for length in lengths) and not _is_torn(lines[start:], separator)
+    return not _is_torn(lines[start:], separator) and all(length <= csv.field_size_limit() for length in lengths)

@@ -29,6 +29,9 @@ _HOUR = re.compile(
     r"(?:hour|hr|he|hb|period|interval|quarter|stunde|uur|timme|tunti|periodo|periode)"
     r"(?:end|ending|beg|beginning|start|starting|ofday|no|number|id)?"
 )
+_HAS_OFFSET = re.compile(r":\d\d[.,\d]* ?(?:Z|[+-]\d|[A-Z]{3})")
+_MAYBE_HOUR = ("h", "hh", "hhmm", "hhmmss", "hrmn")
+_HOURS = re.compile(r"(?:[01]?\d|2[0-3]) ?[-–] ?(?:[01]?\d|2[0-4])")
 _MOST_PERIODS = 300
 
 
@@ -42,6 +45,7 @@ class Part(NamedTuple):
 def find_parts(block: Block, settings: ParseSettings) -> list[Part]:
     finder = _Finder(block, settings)
     everything, time = list(range(len(block.columns))), finder.time()
+    finder.refuse_local_beside_utc(time)
     others = finder.repeats_of(time)
     if not others:
         return [Part(time, everything)]
@@ -103,6 +107,22 @@ class _Finder:
         spelled = [p for p in clocks if kinds[p] != "number" or self._settings.timestamp_format] if main in days else []
         return [main, *(clock or spelled)[:1]]
 
+    def refuse_local_beside_utc(self, time: Sequence[int]) -> None:
+        """With no zone set a time is taken for UTC, which a like-named column in UTC can refute."""
+        header, columns, settings = self._block.header, self._block.columns, self._settings
+        if settings.time_zone or settings.timestamp_column or header_offset(header, time) != (None, ""):
+            return
+        own = columns[time[0]]
+        if len(time) > 1 or self._kinds[time[0]] != "moment" or _HAS_OFFSET.search(own[0]):
+            return
+        for place, cells in enumerate(columns):
+            is_namesake = self._kinds[place] == "moment" and self._bare[place] == self._bare[time[0]]
+            if is_namesake and header_offset(header, [place])[0] == 0 and _hour(cells[0]) != _hour(own[0]):
+                raise Fault(
+                    f'"{header.names[time[0]]}" dates the rows, and "{header.names[place]}" shows that it is not UTC',
+                    f'Set timeZone to its zone, or timestampColumn to "{header.names[place]}".',
+                )
+
     def _typed(self, name: str) -> int:
         found = [column for column, _ in self._names.matching(Pattern(name))] if is_pattern(name) else []
         return (found[0] if found and not self._names.knows(name) else self._names.find(name)).place
@@ -127,9 +147,9 @@ class _Finder:
         raise Fault("No column is plainly the timestamp", f"Name it in timestampColumn. {self._names.listing()}")
 
     def _names_its_tag(self, place: int) -> bool:
-        """As "Level Time" does before "Level Value"."""
-        stem = _TIME_WORD.sub("", self._bare[place])
-        return stem not in ("", self._bare[place]) and "".join(self._bare[place + 1 : place + 2]).startswith(stem)
+        """As "Level Time" does before "Level Value" or "Value Level"."""
+        stem, following = _TIME_WORD.sub("", self._bare[place]), "".join(self._bare[place + 1 : place + 2])
+        return stem not in ("", self._bare[place]) and (following.startswith(stem) or following == f"value{stem}")
 
     def _is_like(self, first: int, other: int) -> bool:
         header = self._block.header
@@ -157,6 +177,10 @@ class _Finder:
         return [start for before, start in pairwise([min(time), *starts]) if start > before + len(time)]
 
 
+def _hour(cell: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"(\d\d?):\d\d", cell)[:1]]
+
+
 def refuse_a_date_alone(block: Block, part: Part, row_above: Sequence[str]) -> None:
     """For rows that all fall on midnight, in a column that the user did not name: is their time of day elsewhere?"""
     names, at = block.header.names, part.time[0]
@@ -169,10 +193,15 @@ def refuse_a_date_alone(block: Block, part: Part, row_above: Sequence[str]) -> N
         filled = [cell for cell in cells if cell]
         is_clock = bool(filled) and bool(_CLOCK.match(filled[0]))
         numbers = [int(cell) if cell.isdecimal() and len(cell) <= 4 else -1 for cell in cells]
-        is_hour = bool(filled) and filled[0].isdecimal() and (bare in CLOCKS or bool(_HOUR.fullmatch(bare)))
+        is_named = bare in CLOCKS or bool(_HOUR.fullmatch(bare))
+        is_hour = bool(filled) and filled[0].isdecimal() and is_named
+        # Such as H01, 10.15 or 00 - 01, which count only where they tell the rows of one day apart.
+        is_spelled = (is_named or bare in _MAYBE_HOUR) and any(map(str.isdigit, "".join(filled[:1])))
+        is_spelled = is_spelled or (bool(filled) and all(map(_HOURS.fullmatch, filled)))
+        varies = any(cells[row] != cells[row - 1] for row in again)
         steps = {numbers[row] - numbers[row - 1] for row in again}
         counts_up = steps in ({1}, {-1}) and min(numbers) >= 0 and max(numbers) <= _MOST_PERIODS and len(again) > 1
-        if counts_up or ((is_clock or is_hour) and (has_no_clock or any(cells[n] != cells[n - 1] for n in again))):
+        if counts_up or ((is_clock or is_hour) and (has_no_clock or varies)) or (is_spelled and varies):
             raise Fault(
                 f'"{names[at]}" has no time of day, and "{names[place]}" may be it',
                 f'Set timestampColumn to ["{names[at]}", "{names[place]}"] if so, or else to "{names[at]}".'

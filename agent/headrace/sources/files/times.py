@@ -8,6 +8,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from headrace.connector.csv.cells import Typed
+from headrace.connector.csv.header import bare_name
 from headrace.connector.csv.reader import Block
 from headrace.errors import Fault
 from headrace.sources.files.format_hints import remedy_for
@@ -76,6 +77,8 @@ class Times:
         except InDoubt as doubt:
             remedy = "It is read once a second row shows which. For an offset, set timestampFormat with %z."
             self._doubt(_fault(block, part, 0, str(doubt), remedy))
+        if not settings.timestamp_format:
+            cells = _completed(cells, block, part)
         if not days:
             return [_typed(cell) if isinstance(cell, Typed) and cell.value == cell else str(cell) for cell in cells]
         clocks = _clocks(cells, block, part, takes_hours="H" not in letters)
@@ -119,6 +122,22 @@ def _fault(block: Block, part: Part, row: int, problem: str, remedy: str) -> Fau
 def _typed(cell: str) -> object:
     """A workbook's date cell, or its time of day, which is no timestamp."""
     return datetime.fromisoformat(cell) if "-" in cell[1:5] and not cell.startswith(_DAY_ONE) else str(cell)
+
+
+def _completed(cells: Sequence[str], block: Block, part: Part) -> Sequence[str]:
+    """With the rest of each time of day, where the next column holds it: the minute of an hour, or AM and PM."""
+    place = part.time[-1] + 1
+    name = bare_name(block.header.names[place]) if place < len(block.columns) else ""
+    if name == "minute" and len(part.time) > 1:
+        begun, rest, joined = r"[0-9]{1,2}", r"[0-5]?[0-9]", "{}:{:0>2}"
+    elif name == "ampm":
+        begun, rest, joined = r"(?:.* )?(?:0?[1-9]|1[0-2]):[\d:.]+", r"(?i)[ap]m", "{} {}"
+    else:
+        return cells
+    return [
+        joined.format(cell, more) if re.fullmatch(begun, cell) and re.fullmatch(rest, more) else cell
+        for cell, more in zip(cells, block.columns[place], strict=True)
+    ]
 
 
 def _clocks(cells: Sequence[str], block: Block, part: Part, takes_hours: bool) -> list[str]:
