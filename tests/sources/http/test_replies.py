@@ -76,6 +76,9 @@ def test_a_reply_of_another_shape_is_a_fault_and_stops_no_other_endpoint(api, on
         {"code": 401, "msg": "session ended"},
         {"error": {"code": 429, "message": "session ended"}, "callsLeft": 0},
         {"Error Message": "session ended"},
+        {"cod": 401, "message": "session ended"},
+        {"errcode": 40001, "errmsg": "session ended"},
+        {"fault": {"faultstring": "session ended"}},
         [{"ts": T1, "kw": 1}, {"error": "session ended"}],
     ],
 )
@@ -98,6 +101,8 @@ def test_an_error_does_not_repeat_the_token(api, once):
         ({"error": "overheat", "kw": 0}, {}),
         ({"error": {"code": 0}, "kw": 0}, {}),
         ({"error": "none"}, {}),
+        ({"fault": True, "mode": "auto"}, {}),
+        ({"fault": "overheat"}, {}),
         ({"obis": {"1.8.10": 5}}, {}),
         ({"error": "overheat"}, {"timestampPath": "ts", "columns": [{"name": "error"}]}),
     ],

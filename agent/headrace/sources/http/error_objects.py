@@ -11,11 +11,13 @@ from headrace.sources.http.jsonpath import Mismatch
 from headrace.sources.http.settings import Endpoint
 
 _ERRORS = {"error", "errors", "err", "odataerror", "exception", "fault", "errormessage", "errormsg", "errorcode"}
+_ERRORS |= {"errmsg"}
 _SUCCESSES = {"success", "ok", "succeeded", "issuccess"}
-_STATUSES = {"status", "stat", "result", "code", "statuscode", "httpstatus"}
+_STATUSES = {"status", "stat", "result", "code", "cod", "statuscode", "httpstatus"}
 _DETAILS = {"message", "messages", "msg", "detail", "details", "description", "errordescription", "reason", "title"}
 _CIRCUMSTANCES = {"timestamp", "time", "ts", "id", "requestid", "traceid", "path", "type", "jsonrpc", "meta", "version"}
 _COUNTS = {"count", "total", "page", "limit", "offset", "took", "elapsed", "retryafter", "errno", "servertime"}
+_COUNTS |= {"errcode"}
 _ENVELOPE = _COUNTS | _ERRORS | _SUCCESSES | _STATUSES | _DETAILS | _CIRCUMSTANCES
 _NO_ERROR = {"0", "none", "null", "ok", "false", "noerror", "success"}
 _REFUSALS = {"400", "401", "403", "404", "429", "500", "502", "503"}
@@ -57,6 +59,8 @@ def _signs(members: dict[str, Any]) -> Iterator[str]:
     for name, member in members.items():
         word = _letters(str(member)) if isinstance(member, str | int) else ""
         is_refusal = bool(re.fullmatch(r"[45]\d\d", word) and members.keys() & _DETAILS)
+        if name == "fault" and not isinstance(member, dict):  # an API's has details, a machine's is its state
+            continue
         if (
             (name in _ERRORS and member and word not in _NO_ERROR)
             or (name in _SUCCESSES and member is False)
