@@ -135,12 +135,18 @@ class LogSettings(Settings):
     """How many rotated files are kept."""
 
 
+def _without_placeholder(given: str) -> str:
+    if found := re.search(r"\{(?:match\d*|file|table)\}", given, re.IGNORECASE):
+        raise ValueError(f"{found[0]} stands for nothing here. Move deviceID into config, or into its SQL mapping.")
+    return given
+
+
 class SourceEntry(Settings):
     type: Name
     """The connector, such as "sql"."""
     config: dict[str, Any] = Field(default_factory=dict)
     """The connector's settings, or the name of a file that holds them."""
-    device_id: str = Field("", alias="deviceID")
+    device_id: Annotated[str, AfterValidator(_without_placeholder)] = Field("", alias="deviceID")
     """Sent with every value."""
     communication_address: str = ""
     """The server and port, or the file, where the connector's settings name none."""

@@ -23,6 +23,11 @@ def sql(*tables):
     return {"type": "sql", "config": config}
 
 
+FILES = {"type": "files", "config": {"url": "*.csv"}}
+POINTS = [{"name": "kw", "address": 40001}]
+MODBUS = {"type": "modbus", "config": {"device": "127.0.0.1", "addressing": "modicon", "points": POINTS}}
+
+
 def mqtt(topic):
     return {"type": "mqtt", "config": {"host": "127.0.0.1", "topics": topic}}
 
@@ -47,6 +52,8 @@ def loaded(folder, plant, other):
         (mqtt("hall/+/state"), api("plant/hall/1", "state")),
         (mqtt("spBv1.0/g/#"), api("plant/g/node")),
         ({"type": "opcua", "config": {"url": "opc.tcp://127.0.0.1"}}, api("plant/any")),
+        (FILES, api("plant", "kw")),
+        (MODBUS, api("plant")),
     ],
 )
 def test_they_are_refused(tmp_path, plant, other):
@@ -63,6 +70,8 @@ def test_they_are_refused(tmp_path, plant, other):
         (api("x"), api("x") | {"enabled": False}),
         (REFERENCE, api("fake/mine")),
         (sql("t"), sql("t")),
+        (FILES, FILES),
+        (MODBUS, api("plant", "kvar")),
         (sql("turbines", "wtg_*"), api("plant/weather")),
         (mqtt("hall/#"), api("plant/weather")),
         (mqtt("spBv1.0/g/#"), api("plant/h/node")),
@@ -77,3 +86,9 @@ def test_the_reference_source_claims_the_paths_that_it_has():
     settings = ReferenceSettings()
     (table,) = ReferenceConnector(settings, None).catalog()
     assert list(map(str, settings.path_patterns("a"))) == [f"fake/{point.name}" for point in table.shape.points]
+
+
+def test_a_placeholder_in_the_device_of_a_whole_source_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match=r"\{match\} stands for nothing here"):
+        loaded(tmp_path, FILES | {"deviceID": "WTG{match}"}, REFERENCE)
+    assert loaded(tmp_path, FILES | {"deviceID": "{6B29FC40-CA47}"}, REFERENCE).sources
