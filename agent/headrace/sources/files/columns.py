@@ -43,38 +43,42 @@ def unmatched(settings: ParseSettings, names: Names[Column]) -> list[str]:
     return [each.source for each in settings.columns if not is_exclusion(each.source) and not _applies(each, names)]
 
 
-class Mapping:
-    def __init__(self, header: Header, times: Collection[int], own: Collection[int], settings: ParseSettings) -> None:
-        """Sends the columns at the places `own`, other than `times`."""
-        names = column_names(header.names)
-        self.series = [names.find(name) for name in settings.data_point_columns]
+class Mapping(NamedTuple):
+    """What is sent of columns that share a time."""
+
+    series: list[Column]
+    stored: list[Column]
+    outputs: list[Output]
+
+
+class Mapper:
+    def __init__(self, header: Header, times: Collection[int], settings: ParseSettings) -> None:
+        self._header, self._units = header, dict(zip(header.names, header.units, strict=False))
+        names = self._names = column_names(header.names)
+        self._series = [names.find(name) for name in settings.data_point_columns]
         self._quality = [names.find(name) for name in filter(None, [settings.quality_column])]
-        self._reserved = [*(names.all[place] for place in times), *self.series, *self._quality]
-        self.stored: list[Column] = []
-        self.outputs: list[Output] = []
+        reserved = [*(names.all[place] for place in times), *self._series, *self._quality]
         # Files differ in their columns, so one that this file lacks is no fault of the file's.
         entries = [each for each in settings.columns if is_exclusion(each.source) or _applies(each, names)]
         if all(is_exclusion(each.source) for each in settings.columns):
             entries.insert(0, ColumnSettings.model_construct(column="*"))
-        if any(
-            is_pattern(each.source) or names.knows(each.source) for each in entries if not is_exclusion(each.source)
-        ):
-            self._expand(entries, names, header, set(own))
-
-    def _expand(self, entries: list[ColumnSettings], names: Names[Column], header: Header, own: set[int]) -> None:
-        places: dict[Column, int] = {}
-        units = dict(zip(header.names, header.units, strict=False))
-        points = Expansion(entries, names, self._reserved, "." if self.series else "").points
+        wanted = (each.source for each in entries if not is_exclusion(each.source))
+        has_any = any(is_pattern(source) or names.knows(source) for source in wanted)
+        points = Expansion(entries, names, reserved, "." if self._series else "").points if has_any else ()
         if len({point.name for point in points}) < len(points):
             raise Fault("`columns` gives two columns one dataPoint", "Give each a name of its own.")
-        for point in points:
-            column = names.find(point.columns[0])
-            if column.place not in own:
-                continue
-            cell = places.setdefault(column, len(places))
-            meta = tuple((key, places.setdefault(names.find(name), len(places))) for key, name in sorted(point.meta))
-            further = (*(place for _, place in meta), *(places.setdefault(each, len(places)) for each in self._quality))
-            label = Label(point.description, point.unit or units.get(column.name, ""))
+        self._points = [(names.find(point.columns[0]), point) for point in points]
+
+    def mapping(self, places: Collection[int]) -> Mapping:
+        """Sends the columns at these places, other than the times."""
+        names, own = self._names, set(places)
+        cells: dict[Column, int] = {}
+        outputs = []
+        for column, point in (each for each in self._points if each[0].place in own):
+            cell = cells.setdefault(column, len(cells))
+            meta = tuple((key, cells.setdefault(names.find(name), len(cells))) for key, name in sorted(point.meta))
+            further = (*(place for _, place in meta), *(cells.setdefault(each, len(cells)) for each in self._quality))
+            label = Label(point.description, point.unit or self._units.get(column.name, ""))
             meta_names = tuple(key for key, _ in meta)
-            self.outputs.append(Output(point.name, cell, further, meta_names, label, column.place in header.unnamed))
-        self.stored = list(places)
+            outputs.append(Output(point.name, cell, further, meta_names, label, column.place in self._header.unnamed))
+        return Mapping(self._series, list(cells), outputs)

@@ -18,7 +18,7 @@ from headrace.connector.csv.header import has_values
 from headrace.connector.csv.reader import Block, CsvReader, Skipped
 from headrace.errors import Fault
 from headrace.sources.files import compressed, excel
-from headrace.sources.files.columns import Mapping
+from headrace.sources.files.columns import Mapper, Mapping
 from headrace.sources.files.settings import ParseSettings
 from headrace.sources.files.state import Cache, Extent, FileColumns
 from headrace.sources.files.time_columns import Part
@@ -138,9 +138,9 @@ class Loader:
     def _store_all(self, blocks: Iterable[Block], first_line: int = 0) -> None:
         for block in blocks:
             parts = self.progress.times.parts_of(block, self.settings)
-            times = [place for part in parts for place in part.time]
+            mapper = Mapper(block.header, [place for part in parts for place in part.time], self.settings)
             for number, part in enumerate(parts):
-                mapping = Mapping(block.header, times, part.columns, self.settings)
+                mapping = mapper.mapping(part.columns)
                 self._store(block, part, mapping, (first_line, number), is_alone=len(parts) == 1)
 
     def _store(self, block: Block, part: Part, mapping: Mapping, place: tuple[int, int], is_alone: bool) -> None:
