@@ -1,7 +1,7 @@
 """The calendar of each table, from the ledger alone."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 from headrace.base.clock import wall_clock
 from headrace.connector.rows import BEGINNING, END
@@ -18,6 +18,8 @@ from headrace.timestamps.zones import Zone
 from headrace_proto.v1.source_pb2 import Calendar, CalendarsRequest, CalendarsResponse, Figure, Figures
 
 MOST_DAYS = 400
+_LONGEST_GAP = 5 * 366
+"""In days. What lies before a longer one is from a clock that was not set, as 1970 is."""
 
 
 def calendars(file: LedgerFile, ledgers: Sequence[TableLedger], request: CalendarsRequest) -> CalendarsResponse:
@@ -43,9 +45,10 @@ def _fill(calendar: Calendar, file: LedgerFile, state: TableState, request: Cale
         calendar.first_day, calendar.last_day = min(counts), max(counts)
     # A row that states its offset may be a day ahead of the table's clock.
     tomorrow = zone.local_time(wall_clock()) // DAY + 1
-    if past := [day for day in counts if day <= tomorrow]:
-        calendar.last_past_day = max(past)
-        calendar.empty_days = calendar.last_past_day - calendar.first_day + 1 - len(past)
+    if past := _since_long_gap(sorted(day for day in counts if day <= tomorrow)):
+        calendar.first_usual_day, calendar.last_past_day = past[0], past[-1]
+        calendar.empty_days = past[-1] - past[0] + 1 - len(past)
+        calendar.stray = sum(figures.sent + figures.waiting for day, figures in counts.items() if day < past[0])
     calendar.future = sum(figures.sent + figures.waiting for day, figures in counts.items() if day > tomorrow)
     stats, gone = state.stats, state.gone
     calendar.outstanding, calendar.outstanding_at = sum(stats.outstanding.values()), stats.outstanding_at
@@ -64,6 +67,11 @@ def _fill(calendar: Calendar, file: LedgerFile, state: TableState, request: Cale
     for day in islice(_listed(asked, counts, past, request), MOST_DAYS):
         listed = calendar.days.add(day=day, figures=counts.get(day), under_way=day in under_way)
         (listed.start, listed.end), listed.outstanding = instants_of(day, zone), stats.outstanding.get(day, 0)
+
+
+def _since_long_gap(days: Sequence[int]) -> Sequence[int]:
+    starts = (index for index, (one, two) in enumerate(pairwise(days), 1) if two - one > _LONGEST_GAP)
+    return days[max(starts, default=0) :]
 
 
 def _listed(

@@ -921,6 +921,8 @@ class Calendar(_message.Message):
     OUTSTANDING_FIELD_NUMBER: _builtins.int
     OUTSTANDING_AT_FIELD_NUMBER: _builtins.int
     HAS_UNRETRACTED_FIELD_NUMBER: _builtins.int
+    FIRST_USUAL_DAY_FIELD_NUMBER: _builtins.int
+    STRAY_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     """Its number in the ledger."""
     origin: _builtins.str
@@ -940,7 +942,7 @@ class Calendar(_message.Message):
     whole_verified_at: _builtins.int
     """When a full scan last covered all that `startFrom` asks for."""
     empty_days: _builtins.int
-    """Days without a row between `first_day` and `last_past_day`."""
+    """Days without a row between `first_usual_day` and `last_past_day`."""
     under_way: _builtins.int
     """Those of `totals.sent` that are of days under way."""
     rows_asked_for: _builtins.int
@@ -955,6 +957,9 @@ class Calendar(_message.Message):
     outstanding_at: _builtins.int
     has_unretracted: _builtins.bool
     """Consumers are known to hold rows that they should not."""
+    first_usual_day: _builtins.int
+    """The first day with a row after the last gap of many years, and the rows of the days before it."""
+    stray: _builtins.int
     @_builtins.property
     def totals(self) -> Global___Figures: ...
     @_builtins.property
@@ -988,10 +993,12 @@ class Calendar(_message.Message):
         outstanding: _builtins.int = ...,
         outstanding_at: _builtins.int = ...,
         has_unretracted: _builtins.bool = ...,
+        first_usual_day: _builtins.int = ...,
+        stray: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_first_day", b"_first_day", "_last_day", b"_last_day", "_last_past_day", b"_last_past_day", "_verified_from", b"_verified_from", "first_day", b"first_day", "last_day", b"last_day", "last_past_day", b"last_past_day", "totals", b"totals", "verified_from", b"verified_from"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_day", b"_first_day", "_last_day", b"_last_day", "_last_past_day", b"_last_past_day", "_verified_from", b"_verified_from", "days", b"days", "empty_days", b"empty_days", "first_day", b"first_day", "future", b"future", "has_unretracted", b"has_unretracted", "last_day", b"last_day", "last_past_day", b"last_past_day", "name", b"name", "only_pushed", b"only_pushed", "origin", b"origin", "outstanding", b"outstanding", "outstanding_at", b"outstanding_at", "rows_asked_for", b"rows_asked_for", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "table", b"table", "totals", b"totals", "under_way", b"under_way", "verified_at", b"verified_at", "verified_from", b"verified_from", "whole_verified_at", b"whole_verified_at", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_day", b"_first_day", "_last_day", b"_last_day", "_last_past_day", b"_last_past_day", "_verified_from", b"_verified_from", "days", b"days", "empty_days", b"empty_days", "first_day", b"first_day", "first_usual_day", b"first_usual_day", "future", b"future", "has_unretracted", b"has_unretracted", "last_day", b"last_day", "last_past_day", b"last_past_day", "name", b"name", "only_pushed", b"only_pushed", "origin", b"origin", "outstanding", b"outstanding", "outstanding_at", b"outstanding_at", "rows_asked_for", b"rows_asked_for", "set_aside", b"set_aside", "set_aside_rows", b"set_aside_rows", "stray", b"stray", "table", b"table", "totals", b"totals", "under_way", b"under_way", "verified_at", b"verified_at", "verified_from", b"verified_from", "whole_verified_at", b"whole_verified_at", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__first_day: _TypeAlias = _typing.Literal["first_day"]  # noqa: Y015
     _WhichOneofArgType__first_day: _TypeAlias = _typing.Literal["_first_day", b"_first_day"]  # noqa: Y015

@@ -19,7 +19,7 @@ from tests.support.waiting import wait_until
 
 CLOUD = "cloud_of_the_northern_ridge_wind_farm_and_its_substation & co"
 COLUMNS = [f"c{number}" for number in range(1, 31)]
-SIMPLE = "archive", "nulls", "future", "burst", "recent", "outage"
+SIMPLE = "archive", "nulls", "future", "stray", "burst", "recent", "outage"
 TABLES = f"""
 CREATE TABLE archive (ts timestamp, kw integer);
 INSERT INTO archive SELECT '2025-01-05'::timestamp + n * interval '12 hours', n FROM generate_series(0, 19) n;
@@ -28,6 +28,8 @@ CREATE TABLE burst AS TABLE archive;
 CREATE TABLE outage AS TABLE archive;
 CREATE TABLE future (LIKE archive);
 INSERT INTO future VALUES ('2025-03-01', 1), ('2025-03-03', 2), ('2099-01-01', 3);
+CREATE TABLE stray (LIKE archive);
+INSERT INTO stray VALUES ('1970-01-01', 1), ('2025-03-02', 2), ('2025-03-04', 3);
 CREATE TABLE recent (LIKE archive);
 INSERT INTO recent SELECT '2025-03-01 12:00'::timestamp + n * interval '1 minute', n FROM generate_series(1, 5) n;
 CREATE TABLE wide (ts timestamp, {", ".join(f"{name} text" for name in COLUMNS)});
@@ -195,6 +197,15 @@ def test_a_row_in_the_future_makes_no_empty_days_and_any_range_is_resent(page):
     expect(resend(page)).to_contain_text("3 values sent again. In source 3 Sent 3")
     page.get_by_role("link", name="Empty days: 1 in all").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Sunday 2025-03-02")
+
+
+def test_a_row_of_1970_makes_no_empty_days_and_is_linked(page):
+    open_calendar(page, "stray")
+    expect(total(page, "Empty days")).to_have_text("1")
+    expect(page.locator("#month td.gap")).to_have_count(1)
+    expect(page.locator("#summary")).to_contain_text("1 row dated over five years before the rest")
+    page.get_by_role("link", name="1970-01-01").click()
+    expect(page.locator("table.rows td.cell")).to_have_text(["1"])
 
 
 def test_a_corrected_row_shows_every_column_and_says_where_text_is_cut(page, plant):

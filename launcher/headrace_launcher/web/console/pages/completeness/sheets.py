@@ -173,7 +173,8 @@ class Sheet:
     @property
     def wants_a_look(self) -> bool:
         calendar, totals = self.calendar, self.calendar.totals
-        return any([self.differs, self.empty_days, totals.waiting, totals.flagged, calendar.set_aside, calendar.future])
+        misdated = calendar.future or calendar.stray
+        return any([self.differs, self.empty_days, totals.waiting, totals.flagged, calendar.set_aside, misdated])
 
     @property
     def reach(self) -> str:
@@ -208,6 +209,6 @@ class Sheet:
             return "held"
         if day.figures.deleted:
             return "emptied"
-        if not self.calendar.first_day < day.day < self.calendar.last_past_day:
+        if not self.calendar.first_usual_day < day.day < self.calendar.last_past_day:
             return "outside"
         return "unread" if self.is_loading else "gap"
