@@ -149,7 +149,9 @@ def _show_table(table: TableCheck, findings: Sequence[Finding]) -> None:
 
 def _load(estimate: LoadEstimate) -> str:
     time = duration(estimate.seconds) if estimate.seconds >= 1 else "under 1 s"
-    return f"about {counted(estimate.rows, 'row')}, {size(estimate.bytes)} to send, {time} to read"
+    # A file's line of three values is read as three rows of one.
+    count = counted(estimate.rows, "value" if estimate.values == estimate.rows else "row")
+    return f"about {count}, {size(estimate.bytes)} to send, {time} to read"
 
 
 def _show_table_statements(tables: Sequence[TableCheck]) -> None:

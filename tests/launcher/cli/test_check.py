@@ -43,6 +43,12 @@ def test_many_tables_are_folded_and_no_fault_is_lost(capsys):
     ]
 
 
+def test_the_values_of_a_file_are_not_called_rows(capsys):
+    file = TableCheck(name="a.csv", first_load=LoadEstimate(rows=6, values=6))
+    check._show({"logger": CheckResponse(tables=[file])}, [], {})
+    assert "First load: about 6 values" in capsys.readouterr().out
+
+
 def test_sql_and_the_first_load_come_from_a_real_host(plant):
     answer = json.loads(plant.run("check", "--sql", "--json").stdout)
     (source,) = answer["sources"]
