@@ -5,6 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from headrace.grpc_kafka.progress import Progress
+
 
 class SpoolSpec(BaseModel):
     site_name: str
@@ -18,3 +20,5 @@ class SpoolSpec(BaseModel):
     """Callers of Status must present this."""
     publish_key: str
     """Callers of Publish must present this."""
+    progress: dict[str, Progress] = {}
+    """By target, as the launcher last saw it in a process that failed."""

@@ -43,7 +43,7 @@ def main() -> None:
     remove_leftovers(spec.data_dir)
 
     progress_file = ProgressFile(spec.data_dir, spec.key)
-    progress = progress_file.take()
+    progress = spec.progress | progress_file.take()
     workers = {
         name: TargetWorker(name, settings, spec.site_name, spool, progress.get(name, NONE_YET))
         for name, settings in targets.items()

@@ -28,7 +28,7 @@ class ProgressFile:
         self._run = hashlib.sha256(key.encode()).hexdigest()
 
     def take(self) -> dict[str, Progress]:
-        """By target. It is given once, so that after a crash the counters start again rather than step back."""
+        """By target. It is given once, so that the counters do not step back to it after a crash."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             text = self._file.read_bytes()
             self._file.unlink()

@@ -38,6 +38,8 @@ class Program(Generic[Status]):
     ask_status: Callable[[grpc.Channel, float], Status]
     """Called with a time-out."""
     poll_period: float
+    carried_over: Callable[[Status], Mapping[str, Any]] | None = None
+    """From the last status of a process that failed, what its successor's launch spec gains."""
 
 
 class Process(Generic[Status]):
@@ -233,6 +235,8 @@ class Child(Generic[Status]):
             self._fail(f"The process could not be started: {error.strerror}", next_delay(self._delay, lived=0))
 
     def _fail(self, trouble: str, delay: float) -> None:
+        if self._program.carried_over and (status := self.status) is not None:
+            self._launch_spec |= self._program.carried_over(status)
         self.trouble = trouble.rstrip(".")
         self._process = None
         self.failures += 1

@@ -89,7 +89,7 @@ class Supervisor:
             key=self.key,
             publish_key=self._publish_key,
         )
-        program = Program(SPOOL_NAME, SPOOL_MODULE, partial(spool_status, self.key), self._poll_period)
+        program = Program(SPOOL_NAME, SPOOL_MODULE, partial(spool_status, self.key), self._poll_period, _progress)
         return Child(program, launch_spec.model_dump(mode="json"), after)
 
     def add_host(self, source: Source) -> None:
@@ -205,6 +205,10 @@ class Supervisor:
         self.spool.poll_now()
         status = self.spool.status_since(since)
         return status is None or any(t.configured and t.pending_batches and not t.reason for t in status.targets)
+
+
+def _progress(status: SpoolServiceStatusResponse) -> dict[str, Any]:
+    return {"progress": {target.name: (target.delivered_values, target.last_delivery) for target in status.targets}}
 
 
 def _see_off(*children: Child[Any]) -> None:

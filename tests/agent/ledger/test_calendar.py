@@ -79,12 +79,12 @@ def test_empty_days_and_the_rows_of_a_long_range_are_counted(rig, table):
 
 
 def test_rows_from_a_clock_that_was_not_set_make_no_empty_days(rig, table):
-    for date in "1970-01-01", "1970-01-03", "2000-01-01", "2026-05-29":
+    for date in "1970-01-01", "1970-01-03", "2000-01-01", "2026-05-28":
         table.add(f"{date} 12:00:00", 3)
     rig.once(table)
     request = CalendarsRequest(first_day=0, day_count=30_000, only_empty=True)
     (found,) = calendars(rig.source.file, (), request).tables
-    assert (found.stray, found.empty_days, [day.day for day in found.days]) == (3, 1, [day_of("2026-05-30")])
+    assert (found.stray, found.empty_days, [day.day for day in found.days]) == (3, 1, [day_of("2026-05-29")])
 
 
 def test_the_days_behind_a_total_are_listed_newest_first(rig, table):

@@ -10,11 +10,12 @@ import pytest
 from playwright.sync_api import expect
 
 from headrace.batches.records import json_lines
+from headrace_launcher.runtime.supervisor import SPOOL_MODULE
 from headrace_proto.v1.batch_pb2 import Batch
 from tests.support.agent import HEADRACE, Agent
 from tests.support.console import PATIENCE, Console, csv_rows
 from tests.support.consumer import upsert
-from tests.support.small_plant import report
+from tests.support.small_plant import child_of, report
 from tests.support.waiting import wait_until
 
 CLOUD = "cloud_of_the_northern_ridge_wind_farm_and_its_substation & co"
@@ -240,7 +241,7 @@ def test_a_deleted_row_is_on_the_calendar(page, plant):
     expect(page.locator("table.rows tbody tr")).to_have_text([re.compile("12:03:00.*no longer has this row", re.S)])
 
 
-def test_delivered_outlasts_an_edit_of_the_targets(page, console):
+def test_delivered_outlasts_an_edit_of_the_targets_and_a_crash(page, console):
     def delivered():
         return {target["name"]: target["deliveredValues"] for target in report(console.agent)["targets"]}
 
@@ -251,6 +252,11 @@ def test_delivered_outlasts_an_edit_of_the_targets(page, console):
     expect(page.locator("#target-copy")).to_contain_text("Working")
     expect(page.get_by_role("row", name=CLOUD)).to_contain_text(f"{before:,}")
     assert before > 36_000
+    assert delivered() == {CLOUD: before, "copy": 0}
+
+    child_of(console.process, SPOOL_MODULE).kill()
+    wait_until(lambda: "killed by signal 9" in console.agent.log(), PATIENCE, "the crash to be seen")
+    wait_until(lambda: report(console.agent)["spool"]["running"], PATIENCE, "its successor")
     assert delivered() == {CLOUD: before, "copy": 0}
 
 
