@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
+from typing import Any
 
 from headrace.connector.contract import Shape
 from headrace.connector.rows import LOCAL_TIME, STATED_OFFSET, Rows
@@ -19,6 +21,8 @@ from headrace.ledger.store.state import TableState
 from headrace.timestamps.units import DAY
 
 _NOT_HELD = SUPERSEDED | CUT
+_LEAVING = 2**31
+"""In place of a day, for a row that the read in hand finds gone."""
 
 
 @dataclass(eq=False)
@@ -114,6 +118,8 @@ class Siblings:
                 ):
                     yield identity
 
+        for row, entry in [] if singly else self._part_mismatches(difference, found, equals, is_settled):
+            places[row] = [(entry.instant, entry.series)]
         for _, entry in difference.changed + difference.outdated:
             if identity := found.get((entry.instant, entry.series), {}).get(entry.seq):
                 identity.is_taken = True
@@ -123,13 +129,13 @@ class Siblings:
         for row in left:
             is_dated = len(places[row]) == 1 and not singly
             rivals = [each for each in open_to(row) if self._could_correct(rows, row, each, prints)]
-            if vacant := next((each for each in rivals if each.is_vacant and is_dated), None):
+            if is_dated and any(each.stands for each in rivals) and not is_settled(places[row][0][0]):
+                difference.doubtful.append((row, places[row][0][0]))
+            elif vacant := _likeliest([each for each in rivals if each.is_vacant and is_dated], rows[KEY][row]):
                 difference.changed.append(
                     (row, self._adopt(difference, row, vacant, vacant.twins[0]._replace(flags=0)))
                 )
                 difference.superseded += [twin.address for twin in vacant.twins]
-            elif is_dated and any(each.stands for each in rivals) and not is_settled(places[row][0][0]):
-                difference.doubtful.append((row, places[row][0][0]))
             else:
                 new.append(row)
         difference.new = new
@@ -144,7 +150,7 @@ class Siblings:
         for place, entries in self._path_set.at(places).items():
             for entry in sorted(entries, key=lambda entry: entry.seq):
                 identity, partition = found[place].setdefault(entry.seq, Identity()), partitions[entry.partition]
-                entry = entry._replace(gone=entry.gone or 1) if entry.address in leaving else entry
+                entry = entry._replace(gone=entry.gone or _LEAVING) if entry.address in leaving else entry
                 is_current = self._source.is_current(partition)
                 identity.twins.append(entry)
                 identity.own = entry if entry.partition in own else identity.own
@@ -197,6 +203,48 @@ class Siblings:
         paired = [each.id for each in self._entries.partitions if stated == {each.offset if each.is_stated else None}]
         return self._path_set.has_sent(rows[LOCAL_TIME][0] - DAY, rows[LOCAL_TIME][-1] + DAY, other_than=paired)
 
+    def _part_mismatches(
+        self,
+        difference: Difference,
+        found: Mapping[tuple[int, int], Mapping[int, Identity]],
+        equals: Callable[[int], Callable[[Entry], bool]],
+        is_settled: Callable[[int], bool],
+    ) -> list[tuple[int, Entry]]:
+        """Pairing sees one table, and takes a row for the correction of whatever has left its place there.
+
+        But the row may be known already as another reading, or the one that left may stand in another table. Returns
+        the pairs that are parted, whose rows are new again.
+        """
+        rows, pairs, parted = difference.rows, difference.changed[::-1], []
+        difference.changed, new = [], defaultdict[tuple[Any, ...], list[int]](list)
+        for row in difference.new if pairs else ():
+            new[rows[LOCAL_TIME][row], rows[SERIES_ID][row], rows[STATED_OFFSET][row]].append(row)
+        while pairs:
+            row, entry = pairs.pop()
+            here, key = found.get((entry.instant, entry.series), {}), rows[KEY][row]
+            own, known = here.get(entry.seq), [each for each in here.values() if each.holding(equals(row))]
+            if own is None or own in known or (key is not None and key == entry.key):
+                difference.changed.append((row, entry))
+                continue
+            if former := _take_unpaired(difference, [e for each in known for e in each.former if e[:3] == entry[:3]]):
+                difference.changed.append((row, former))
+            elif any(each.own is None or each.own[:3] != entry[:3] for each in known):
+                parted.append((row, entry))
+            elif entry.gone is None or not own.stands:
+                difference.changed.append((row, entry))
+                continue
+            elif is_settled(entry.instant):
+                parted.append((row, entry))
+            else:
+                difference.doubtful.append((row, entry.instant))
+            if others := new[entry[:3]] if known and corrects_in_place(self._shape) else None:
+                pairs.append((others.pop(), entry))
+            else:
+                (difference.vanished if entry.gone is None else difference.still_gone).append(entry)
+        if new or parted:
+            difference.new = sorted([*chain.from_iterable(new.values()), *(row for row, _ in parted)])
+        return parted
+
     def _share_corrections(
         self,
         difference: Difference,
@@ -244,3 +292,22 @@ class Siblings:
             (key is not None and twin.key == key) or prints[twin.layout][row] in (None, twin.fingerprint)
             for twin in identity.twins
         )
+
+
+def _likeliest(vacant: Sequence[Identity], key: int | None) -> Identity | None:
+    """The one that a row corrects: that with its key, else the one that went last."""
+
+    def likelihood(identity: Identity) -> tuple[bool, int]:
+        has_key = key is not None and any(twin.key == key for twin in identity.twins)
+        return has_key, max(twin.gone or _LEAVING for twin in identity.twins)
+
+    return max(vacant, key=likelihood, default=None)
+
+
+def _take_unpaired(difference: Difference, wanted: Collection[Entry]) -> Entry | None:
+    addresses = {entry.address for entry in wanted}
+    for entries in (difference.vanished, difference.still_gone) if wanted else ():
+        for index, entry in enumerate(entries):
+            if entry.address in addresses:
+                return entries.pop(index)
+    return None

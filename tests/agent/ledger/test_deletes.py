@@ -382,3 +382,40 @@ def test_a_ledger_of_format_1_learns_which_rows_came_out_of_turn_before_it_judge
     del table.rows[:3]
     rig.once(table)
     assert len(rig.held()) == 7
+
+
+def test_the_newest_part_of_a_mass_disappearance_waits_while_a_scan_is_under_way(rig):
+    table = table_of(range(-2000, 0, 10), SENDING)
+    rig.start(table, backFillHours="01:00-02:00").work()
+    rig.work(after=61)
+    rig.scheduler.backfill(full_speed=False)
+    del table.rows[-40:-1]
+    for _ in range(3):
+        assert rig.work(after=61) == []
+    assert rig.scheduler.tables[0].scan_job.running
+
+
+def test_a_late_row_that_came_while_the_clock_was_behind_is_no_witness(rig):
+    table = table_of(range(-9, 0), SENDING)
+    rig.once(table)
+    rig.now -= 2 * DAY
+    table.add(stamp(-20), -20, id=0)
+    rig.once(table)
+    del table.rows[0]
+    rig.once(table)
+    assert held(rig) == [-20, *range(-9, 0)]
+
+
+def test_the_survivor_of_a_retracted_tie_is_sent_again_even_if_it_is_away_just_then(rig):
+    table = table_of([-9, -5, -1], SENDING)
+    table.add(stamp(-5), 7, id=7)
+    rig.once(table)
+    del table.rows[1]
+    rig.start(table, mode="once")
+    while not rig.new_records():
+        rig.turn()
+    rows, table.rows = table.rows, []
+    rig.once(table)
+    table.rows = rows
+    rig.once(table)
+    assert held(rig) == [-9, -1, 7]

@@ -454,3 +454,53 @@ def test_a_zone_fix_retracts_the_paths_from_before_data_point_columns_changed(ri
     rig.once(MemoryTable(shape(series_columns=("line", "tag")), data))
     rig.once(MemoryTable(shape(series_columns=("line", "tag"), zone=CHICAGO), data))
     assert {point for point, *_ in rig.held()} == {"x.a.kw"}
+
+
+def test_a_row_is_no_correction_of_one_that_has_moved_to_another_table(rig):
+    live, archive = named("m", rows(3)), named("archive", [])
+    rig.once(live, archive)
+    archive.rows.append(moved := live.rows.pop(1))
+    rig.once(live, archive)
+    live.rows.append(moved | {"kw": 7})
+    assert values(rig.once(live, archive)) == [7]
+    assert [value for *_, value in rig.held()] == [0, 1, 7, 2]
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_table_that_has_missed_a_tie_does_not_double_the_survivor(rig, replaced):
+    data = rows(1)
+    table, view = named("m", data), named("view", data)
+    rig.once(table, view)
+    data.append(data[0] | {"kw": 7})
+    rig.once(table)
+    del data[0]
+    data += [data[0] | {"kw": 9}] * replaced
+    assert values(rig.once(view)) == [9] * replaced
+    assert [value for *_, value in rig.held()] == ([7, 9] if replaced else [0, 7])
+
+
+def test_a_table_that_has_missed_a_change_does_not_correct_the_wrong_row_of_a_tie(rig):
+    data = [rows(1)[0] | {"kw": value} for value in (1, 2)]
+    table, view = named("m", data), named("view", data)
+    rig.once(table, view)
+    del data[0]
+    rig.once(table, view)
+    data.append(data[0] | {"kw": 3})
+    rig.once(table)
+    del data[0]
+    assert rig.once(view) == []
+    assert [value for *_, value in rig.held()] == [2, 3]
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_the_survivor_of_a_tie_keeps_its_seq_when_its_timestamp_is_respelled(rig, changes):
+    data = [{"ts": "2026-05-01 12:00:00", "kw": number, "id": number} for number in (1, 2)]
+    table = MemoryTable(shape(key_columns=("id",)), data)
+    rig.once(table)
+    del data[0]
+    rig.once(table)
+    data += [data[0] | {"ts": f"2026-05-01 {hour}:30:00", "id": hour} for hour in range(13, 21) for _ in range(5)]
+    rig.once(table)
+    data[0] |= {"ts": "2026-05-01 21:00:00+09:00", "kw": 5 if changes else 2}
+    assert values(rig.once(table)) == [5] * changes
+    assert [value for *_, value in rig.held()][:2] == [1, 5 if changes else 2]

@@ -13,7 +13,7 @@ from headrace.ledger.recorder import listed
 from headrace.ledger.retraction import Readings, by_instant, names_to_void, retract, runs, span_of_run
 from headrace.ledger.source import Step, Steps
 from headrace.ledger.store import entries as stored_entries
-from headrace.ledger.store.entries import DELETED, FATE, PURGED, SUSPECT, VOID, Entry, Extent
+from headrace.ledger.store.entries import DELETED, FATE, PURGED, SUPERSEDED, SUSPECT, VOID, Entry, Extent
 from headrace.ledger.table import KEEP_GONE_DAYS, TableLedger
 from headrace.timestamps.units import DAY
 from headrace.timestamps.zones import Zone
@@ -39,11 +39,20 @@ def settle_gone_rows(ledger: TableLedger, newer_than: int = BEGINNING) -> Steps[
         gone.await_confirmation(0)
     elif gone.deleted:
         rows = count_deleted(ledger)
-        if rows > MASS_ROWS or (rows > FEW_ROWS and not ledger.entries.has_standing(round(rows / MASS_SHARE) - rows)):
+        if _is_mass(ledger, rows):
             gone.await_confirmation(rows)
-        else:
+        elif not _is_mass(ledger, rows + _count_unexplained(ledger)):  # or these may be its newest part
             void_deleted(ledger)
     yield from retract_void(ledger)
+
+
+def _is_mass(ledger: TableLedger, rows: int) -> bool:
+    return rows > MASS_ROWS or (rows > FEW_ROWS and not ledger.entries.has_standing(round(rows / MASS_SHARE) - rows))
+
+
+def _count_unexplained(ledger: TableLedger) -> int:
+    queue = ledger.state.gone.unexplained
+    return sum(map(ledger.entries.count_unexplained, filter(None, [*queue.waiting, queue.current])))
 
 
 def count_deleted(ledger: TableLedger) -> int:
@@ -188,6 +197,7 @@ def _retract_window(ledger: TableLedger, low: int, high: int) -> None:
     owed: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     for twins in (twins for readings in mixed for twins in readings):
         removed += twins if is_void(twins) else ()
+        ledger.entries.outdate(twin.address for twin in twins if not twin.flags & SUPERSEDED)
         for entry in standing(twins):
             owed[partitions[entry.partition].table].append((entry.instant, entry.instant))
     for table, instants in owed.items():

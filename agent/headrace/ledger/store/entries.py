@@ -225,6 +225,10 @@ class Entries(EntryReader):
         """The entries may be another table's."""
         self._db.executemany(f"UPDATE entries SET state = state & ~{off} | {on} {WHERE_ENTRY}", addresses)
 
+    def outdate(self, addresses: Iterable[Address]) -> None:
+        """Their rows are then sent by whichever read next finds them, in whichever table."""
+        self._db.executemany(f"UPDATE entries SET fingerprint = 0 {WHERE_ENTRY}", addresses)
+
     def remove(self, addresses: Sequence[Address]) -> None:
         self._db.executemany(f"DELETE FROM entries {WHERE_ENTRY}", addresses)
         self._db.executemany(f"DELETE FROM held {WHERE_ENTRY}", (found for found in addresses if found[3] < 0))
@@ -247,6 +251,12 @@ class Entries(EntryReader):
 
     def count(self, span: Range, fate: int) -> int:
         counts = f"SELECT count(*) FROM entries WHERE {_IN_SPAN} AND state & {fate}"
+        return sum(count for (count,) in self._each(counts, {"low": span[0], "high": span[1]}))
+
+    def count_unexplained(self, span: Range) -> int:
+        """The sent rows in a span that are gone, and have no fate yet."""
+        counts = f"""SELECT count(*) FROM entries
+            WHERE {_IN_SPAN} AND gone IS NOT NULL AND seq >= 0 AND state & {FATE} IN (0, {SUSPECT})"""
         return sum(count for (count,) in self._each(counts, {"low": span[0], "high": span[1]}))
 
     def extents(self, span: Range, fate: int | None) -> list[tuple[int, Extent]]:
