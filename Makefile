@@ -11,7 +11,7 @@ DEMO_PACKAGES := unixodbc libsqliteodbc
 DRIVER_PACKAGES := $(DEMO_PACKAGES) odbc-postgresql odbc-mariadb tdsodbc
 TEST_PACKAGES := $(DRIVER_PACKAGES) postgresql mariadb-server mbpoll chromium mosquitto openssh-server vsftpd faketime systemd git java maven nodejs npm
 
-.PHONY: bench help demo docs test test-fast test-faults lint stubs wheel test-docker kit-windows kit-docker constraints
+.PHONY: bench help demo docs test test-fast test-faults test-maintenance lint stubs wheel test-docker kit-windows kit-docker constraints
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -35,6 +35,11 @@ test-fast: .venv/dev.stamp ## Run the tests that start no server, browser or age
 test-faults: .venv/dev.stamp ## Run the fault suite alone; FAULTS=long for 200 kills and the slow faults, SEED=n for other moments
 	@scripts/install-packages.sh $(TEST_PACKAGES)
 	$(BIN)/pytest tests/system/faults $(ARGS)
+
+test-maintenance: .venv/dev.stamp ## Run 10,000 steps of table maintenance against a model; STEPS=n for more, SEED=n for others
+	@scripts/install-packages.sh $(TEST_PACKAGES)
+	@$(COMPILE) proto agent odbc launcher cloud
+	STEPS=$(or $(STEPS),10000) $(BIN)/pytest tests/system/maintenance -rP $(ARGS)
 
 lint: .venv/dev.stamp ## Check style, types, import rules, the .proto files and their stubs
 	$(BIN)/ruff check
