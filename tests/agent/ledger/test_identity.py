@@ -504,3 +504,27 @@ def test_the_survivor_of_a_tie_keeps_its_seq_when_its_timestamp_is_respelled(rig
     data[0] |= {"ts": "2026-05-01 21:00:00+09:00", "kw": 5 if changes else 2}
     assert values(rig.once(table)) == [5] * changes
     assert [value for *_, value in rig.held()][:2] == [1, 5 if changes else 2]
+
+
+@pytest.mark.parametrize("seen_converted_while_empty", [False, True])
+def test_a_table_that_is_emptied_converted_and_reloaded_sends_only_corrections(rig, seen_converted_while_empty):
+    data = rows(5)
+    rig.once(MemoryTable(shape(zone="Asia/Tokyo"), data))
+    rig.once(MemoryTable(shape(zone="Asia/Tokyo"), []))
+    if seen_converted_while_empty:
+        rig.once(MemoryTable(shape(zone=None), []))
+    converted = utc_text(data, -9)
+    converted[2]["kw"] = 7
+    assert values(rig.once(MemoryTable(shape(zone=None), converted))) == [7]
+    assert [value for *_, value in rig.held()] == [0, 1, 7, 3, 4]
+    assert rig.ledger.state.mapping.stranded is None
+
+
+def test_a_row_that_went_two_conversions_ago_is_still_corrected(rig):
+    data = rows(5)
+    rig.once(MemoryTable(shape(zone="Asia/Tokyo"), data))
+    rig.once(MemoryTable(shape(zone=None), utc_text(data[:4], -9)))
+    rig.once(table := MemoryTable(shape(zone="UTC"), utc_text(data[:4], -9)))
+    table.rows += utc_text([data[4] | {"kw": 7}], -9)
+    rig.once(table)
+    assert [value for *_, value in rig.held()] == [0, 1, 2, 3, 7]

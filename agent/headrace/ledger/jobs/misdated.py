@@ -67,7 +67,9 @@ def retract_misdated(ledgers: Sequence[TableLedger]) -> Steps[None]:
         # Where every row that is left kept its instant, the purged ones were right too.
         stranded = _stranded(changed[0]) if outcome.misdated or (had_entries and not outcome.right) else None
         for ledger in changed:
-            also_right = outcome.right - outcome.misdated
+            # Settings that agreed with the last ones agree with these, though no row may be left to show it.
+            inherited = ledger.state.mapping.also_right if outcome.right and not outcome.misdated else ()
+            also_right = outcome.right.union(inherited) - outcome.misdated
             ledger.state.mapping.end_retraction(
                 ledger.time_settings, stranded if ledger is changed[0] else None, also_right
             )
@@ -164,6 +166,7 @@ class _Reclassifier:
         self._entries = EntryReader(file, partitions)
         self._comparer = Comparer(file, ledger.shape, ledger.layout, self._old, self._entries)
         self._if_converted, self._if_as_they_were = _Meetings(), _Meetings()
+        self._has_reloaded_rows = False
         self._in_other_occurrence: list[Address] = []
         # Its rows may have been sent under other dataPointColumns, which are read too if the table still has them.
         states = [file.state(table).mapping for table in {each.table for each in partitions}]
@@ -187,7 +190,10 @@ class _Reclassifier:
             # Another table's entries must be met by most rows, as two neighbours can overlap by a zone's offset.
             is_enough = self._is_own or self._if_as_they_were.rows > read.readable // 2
             if not (is_enough and self._if_as_they_were > self._if_converted):
-                self._take_as_converted()
+                # A table may be emptied to get its new type. Then there is nothing to meet but rows that were gone.
+                is_empty = not read.readable and ledger.state.mapping.stranded is None
+                if self._if_converted.rows or (changed_type and self._is_own and (self._has_reloaded_rows or is_empty)):
+                    self._take_as_converted()
                 return
         yield from self._under_old_settings(self._reclassify)
 
@@ -225,6 +231,8 @@ class _Reclassifier:
                 self._in_other_occurrence.append(entry.address)
             elif entry.gone is None:
                 self._if_converted.add(entry)
+            else:
+                self._has_reloaded_rows = True
         # A conversion gives every row of a repeated hour the same offset.
         self._in_other_occurrence += [entry.address for row in left if (entry := next(equal(row, near[row]), None))]
 
@@ -240,8 +248,6 @@ class _Reclassifier:
 
     def _take_as_converted(self) -> None:
         """The next full scan moves each entry to its row's new local time."""
-        if not self._if_converted.rows:
-            return
         with self._file.transaction():
             self._outcome.right.add(self._settings)
             self._path_set.drop_held(self._partitions)  # their rows are held anew
