@@ -13,6 +13,7 @@ from headrace.base.clock import wall_clock
 from headrace.errors import Fault, Unreachable
 from headrace.host import requests
 from headrace.sources.mqtt.client import connect as connect_to_broker
+from headrace.sources.mqtt.intake import Intake
 from headrace.sources.mqtt.settings import MqttSettings
 from headrace.timestamps.units import to_micros
 from tests.sources.mqtt.reader import T
@@ -330,3 +331,24 @@ def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1(source):
         with closing(connect_to_broker(settings, settings, "id", persistent=True)) as connected:
             assert connected.version == "3.1.1"
         serving.join()
+
+
+def test_undated_messages_that_the_broker_kept_while_the_agent_was_held_up_are_marked(source, monkeypatch):
+    is_held, may_go_on, read_each = threading.Event(), threading.Event(), Intake.read_each
+
+    def held_up(intake, messages, waited):
+        if messages:
+            is_held.set()
+            may_go_on.wait(60)
+        return read_each(intake, messages, waited)
+
+    monkeypatch.setattr(Intake, "read_each", held_up)
+    monkeypatch.setattr("headrace.sources.mqtt.connector._STALL_SECONDS", 0)
+    with source.start(protocolVersion="3.1.1") as hosted:  # Mosquitto then has only 20 in flight
+        source.publish("a", {"kw": 0})
+        hosted.until(is_held.is_set)
+        for number in range(1, 30):
+            source.publish("a", {"kw": number})
+        may_go_on.set()
+        qualities = {value: quality for _, value, quality in source.drain(hosted)}
+    assert [qualities[number] for number in (0, *range(20, 30))] == [192, *[64] * 10]

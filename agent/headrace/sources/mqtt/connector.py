@@ -117,12 +117,12 @@ class MqttConnector(Connector):
                 with self._storing:
                     if self._is_closed:
                         return
-                    self._store(client, intake, messages, backlog, emit)
+                    stored = self._store(client, intake, messages, backlog, emit)
                     storing = time.monotonic() - began
                     backlog.note(len(messages), storing, client.count_waiting)
                     if storing > _STALL_SECONDS and not backlog.may_last and client.count_waiting() >= _LEAST_WINDOW:
                         # It was held up, as by a full spool, and the broker has had to keep the rest.
-                        backlog = Backlog(patience, may_exist=True, began=wall_clock())
+                        backlog = Backlog(patience, may_exist=True, began=stored)
                         self._outages.stalled()
             with self._storing:
                 if not self._is_closed:
@@ -156,7 +156,8 @@ class MqttConnector(Connector):
 
     def _store(
         self, client: MqttClient, intake: Intake, messages: Sequence[Message], backlog: Backlog, emit: Emit
-    ) -> None:
+    ) -> int:
+        """Gives the instant before their acknowledgement, on which the broker sends what it has kept back."""
         with intake.state.transaction():
             waited = backlog.may_hold(messages)
             parsed = intake.read_each(messages, waited)
@@ -168,9 +169,11 @@ class MqttConnector(Connector):
             self._show(intake)
             if any(message.readings for message in parsed):
                 emit(self._table, self._table.columns_of(parsed))
+        stored = wall_clock()
         client.acknowledge(messages)
         for topic in requests:
             client.publish(topic, rebirth_request(wall_clock()))
+        return stored
 
     def _show(self, intake: Intake) -> None:
         self._table.labels = intake.sparkplug.births.labels
