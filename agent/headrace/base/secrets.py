@@ -122,7 +122,7 @@ def _candidates(text: str, name: str, within: str) -> Iterator[tuple[int, int]]:
     is_of_a_driver = within.strip().casefold() == "driver"
     is_user = name.casefold() in ("uid", "user id", *("user", "username") * is_of_a_driver)
     patterns = _IN_ANY_TEXT + [_IN_A_USER_NAME] * is_user
-    if is_user or ADDRESS_NAME.fullmatch(name):
+    if is_user or ADDRESS_NAME.fullmatch(name) or (is_of_a_driver and name.casefold() == "database"):
         patterns.append(_IN_A_URL if "://" in text and not is_user else _IN_AN_ADDRESS)
     yield from (found.span(1) for pattern in patterns for found in pattern.finditer(text))
     for pattern, around in (_PARAMETER, "query"), (_KEYWORD, ""), (_PASSWORD, ""), (_MEMBER, ""):

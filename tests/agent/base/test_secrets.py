@@ -13,6 +13,10 @@ def test_a_password_is_found_under_each_name_of_a_drivers_user(name):
     assert secrets_in({"driver": {name: "scott/tiger"}}) == ["tiger"]
 
 
+def test_a_password_is_found_before_oracles_service():
+    assert secrets_in({"driver": {"Database": "scott/tiger@orcl"}}) == ["tiger"]
+
+
 def test_a_secret_is_hidden_as_given_and_as_a_connection_string_spells_it():
     assert redact("Pwd={w1nd;{farm}}=ok}; xw1nd;{farm}=okx", ["w1nd;{farm}=ok"]) == "Pwd={***}; x***x"
 

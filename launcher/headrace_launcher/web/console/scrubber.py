@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 from typing import Any
 
 from headrace.base.secrets import (
@@ -98,9 +99,12 @@ class Scrubber:
         return text
 
     def _request(self, target: str) -> str:
-        """Of a path and a query, the words and the parameters' names are known to be safe."""
+        """Of a path and a query, the parameters' names are safe, and the words that follow no secret's name."""
         path, mark, query = target.partition("?")
-        segments = (each if _PLAIN_SEGMENT.fullmatch(each) else self._withheld(each) for each in path.split("/"))
+        segments = (
+            each if _PLAIN_SEGMENT.fullmatch(each) and not is_secret(before) else self._withheld(each)
+            for before, each in pairwise(["", *path.split("/")])
+        )
         query = _PARAMETER.sub(lambda found: f"{found[1] or ''}{self._withheld(found[2])}", query)
         return "/".join(segments) + mark + query
 

@@ -109,6 +109,7 @@ def test_an_edit_that_is_refused_keeps_only_what_is_known_to_be_safe(console, pa
             "type": "http",
             "config": {"defaultHeaders": "hush18==", "endpoints": [{"path": "HUSHHUSHHUSH?hush19==&a=hush20="}]},
         },
+        "word": {"type": "http", "config": {"endpoints": [{"path": "v1/token/Hushhush/data"}]}},
         "query": {"type": "sql", "config": {"timeseries": [{"query": "SELECT * FROM OPENROWSET('hush21')"}]}},
     }
     file.write_text(json.dumps(settings))
