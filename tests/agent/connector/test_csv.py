@@ -3,6 +3,7 @@ from decimal import Decimal
 import pytest
 from pydantic import TypeAdapter
 
+from headrace.connector.csv import column_types
 from headrace.connector.csv.reader import CsvReader, read_csv
 from headrace.connector.csv.settings import CsvSettings
 from headrace.errors import Fault
@@ -191,3 +192,23 @@ def test_a_row_of_statistics_is_not_taken_for_units():
 
 def test_a_setting_takes_nul_bytes_for_padding():
     assert column("RUN\0\0", "STOP\0", nulPadding=True) == ["RUN", "STOP"]
+
+
+def test_a_stray_spelling_of_a_whole_number_is_a_number():
+    assert column("5", "1e5", "7") == [5, 100_000, 7]
+    assert column(*range(100, 120), "090") == [*range(100, 120), 90]
+
+
+def test_a_torn_quote_is_not_closed_by_a_row_that_ends_in_a_bare_quote():
+    start = b'time,kw,pipe\n2024-03-05 10:00,1,a\n2024-03-05 10:01,2,"b\n'
+    with pytest.raises(Fault, match="Line 3 opens a quote that takes in the rows below"):
+        read_csv(start + b'2024-03-05 10:02,3,12"\n')
+    assert read_csv(start + b'2024-03-05 10:02, mended"\n').columns["kw"] == [1, 2]
+
+
+def test_typing_a_column_does_not_judge_the_others_again(monkeypatch):
+    judged, types = [], column_types.ColumnTypes()
+    monkeypatch.setattr(column_types, "_is_text", lambda *given: bool(judged.append(given)))
+    for number in range(50):
+        types.typed({f"tag {number}": ["1.5"]}, [2], CsvSettings(), ",")
+    assert len(judged) == 50

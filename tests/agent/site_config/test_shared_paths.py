@@ -92,3 +92,27 @@ def test_a_placeholder_in_the_device_of_a_whole_source_is_refused(tmp_path):
     with pytest.raises(ConfigError, match=r"\{match\} stands for nothing here"):
         loaded(tmp_path, FILES | {"deviceID": "WTG{match}"}, REFERENCE)
     assert loaded(tmp_path, FILES | {"deviceID": "{6B29FC40-CA47}"}, REFERENCE).sources
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "start"),
+    [
+        ("pi", {"baseUrl": "https://127.0.0.1/piwebapi", "topics": {"t": {"nameFilter": "Temp"}}}, "Temp"),
+        ("canary", {"host": "127.0.0.1", "topics": {"t": {"nodePath": "Site"}}}, "Site"),
+        ("timebase", {"host": "127.0.0.1", "datasets": {"t": {"dataset": "Juice"}}}, "Juice"),
+        (
+            "infohub",
+            {
+                "host": "https://127.0.0.1/flow-software/flow/instances/6b29fc40-ca47-1067-b31d-00dd010662da/server",
+                "serverKeyToken": "k",
+                "references": {"t": {"kind": "Folder", "id": 3}},
+            },
+            "Folder/3",
+        ),
+    ],
+)
+def test_a_historian_claims_only_the_paths_below_what_it_reads(tmp_path, kind, config, start):
+    historian = {"type": kind, "config": config}
+    with pytest.raises(ConfigError, match='"plant" and "b" could overwrite each other'):
+        loaded(tmp_path, historian, api(f"plant/{start}"))
+    assert "plant" in loaded(tmp_path, historian, api("plant/weather")).sources

@@ -65,6 +65,8 @@ def test_empty_cells_that_a_later_export_fills_are_no_disagreement(tmp_path):
         ("/x/*.csv", "/x/T1.CSV", "{match}", "T1"),
         ("/x/*_*.csv", "/x/T1_2024_05.csv", "{match1} {match2} {match}", "T1 2024_05 T1_2024_05"),
         ("/x/wtg??/**/*.csv", "/x/WTG07/2024/05/a.csv", "{Match1}/{match2}", "07/2024/05"),
+        ("/x", "/x/WTG.log.1.csv", "{file}", "WTG.log.1"),
+        ("/x", "/x/WTG.log.1", "{file}", "WTG"),
         ("/x", "/x/T1.2.csv.gz", "{match} {file}", "T1.2 T1.2"),
     ],
 )
@@ -96,3 +98,19 @@ def test_a_compressed_file_is_read_or_named_as_skipped(tmp_path):
     assert "half.csv.gz: it cannot be unpacked" in troubles
     for url in "in", "in/*.csv":
         assert "5 compressed files skipped" in read(tmp_path, url=url)[1]
+
+
+@pytest.mark.parametrize(
+    ("second", "trouble"),
+    [
+        (dict.fromkeys(range(1, 20, 2), 2), "take turns over one span"),
+        ({minute: 1 + (minute > 10) for minute in range(0, 20, 2)}, "differ in 4 of 10 rows"),
+        ({3: 2, 13: 2}, ""),
+    ],
+)
+def test_two_machines_are_held_though_few_rows_differ_and_a_filled_gap_is_not(tmp_path, second, trouble):
+    write(tmp_path / "in/a.csv", HEADER + "".join(row(minute, 1) for minute in range(0, 20, 2)), age=3)
+    write(tmp_path / "in/b.csv", HEADER + "".join(row(*each) for each in second.items()), age=2)
+    values, troubles = read(tmp_path)
+    assert trouble in troubles
+    assert len(values) == (0 if trouble else 12)

@@ -30,6 +30,10 @@ def rows(folder, header, *times, **config):
         ("Time (local);Time (UTC)", [f"2024-05-14 12:00;{TEN}", f"2024-05-14 13:00;{ELEVEN}"], BERLIN),
         ("Time;Time (UTC)", [f"2024-05-14T12:00+02:00;{TEN}", f"2024-05-14T13:00+02:00;{ELEVEN}"], {}),
         ("All times are in UTC\ntime", [TEN, ELEVEN], {}),
+        ("Time zone: Europe/Oslo\ntime", ["2024-05-14 12:00", "2024-05-14 13:00"], BERLIN),
+        ("time;UTC offset", ["2024-05-14 12:00;+02:00", "2024-05-14 13:00;+02:00"], BERLIN),
+        ("time;UTC offset", ["2024-05-14 12:00;+02:00", "2024-05-14 12:00;+01:00"], {"zoneFrom": "header"}),
+        ("time;UTC offset", ["1715680800;+02:00", "1715684400;+02:00"], {}),
         ("time", ["2024-05-14 12:00:00 CEST", "14.05.2024 12:00 MEZ"], BERLIN),
         ("time", ["14-May-24 12:00 CEST", "14-May-24 13:00 CEST"], BERLIN | {"timestampFormat": "%d-%b-%y %R %Z"}),
         ("Sampled", ["/Date(1715680800000)/", "/Date(1715684400000+0200)/"], {}),
@@ -69,6 +73,9 @@ def test_times_as_devices_write_them(tmp_path, header, times, config):
         ("Date;HE", ["2024-10-27;25"], {"timestampColumn": ["Date", "HE"]}, "no hour from 0 to 24"),
         ("From;To", [f"{TEN};{ELEVEN}"], {}, 'timestampColumn to "From" or "To"'),
         ("Time (UTC)", [TEN], BERLIN, "states UTC, and timeZone is Europe/Berlin. Set zoneFrom"),
+        ("Time zone: UTC-07:00\ntime", [TEN], BERLIN, "preamble states -07:00, and timeZone is Europe/Berlin"),
+        ("Time zone: Asia/Tokyo\ntime", [TEN], BERLIN, "preamble states .09:00.*Set zoneFrom"),
+        ("time;utc_offset", [f"{TEN};+02:00"], {}, "states .02:00, and timeZone is not set. Set zoneFrom"),
         ("Time (CET)", [TEN], {}, 'its zone as "CET". Set timeZone'),
         ("Time zone: UTC-07:00\ntime", [TEN], {}, 'its zone as "UTC-07:00". Set timeZone'),
         ("All times are UTC+02:00\ntime", [TEN], {}, 'its zone as "UTC.02:00". Set timeZone'),
@@ -79,7 +86,7 @@ def test_times_as_devices_write_them(tmp_path, header, times, config):
         ("Date;HHMM", ["14.05.2024;0", "14.05.2024;100"], {}, "has no time of day"),
         ("Pvm;Aika", ["14.05.2024;10.00", "14.05.2024;10.15"], {}, "has no time of day"),
     ],
-    ids=range(20),
+    ids=range(23),
 )
 def test_a_time_in_doubt_is_held_and_names_its_setting(tmp_path, header, times, config, words):
     found, troubles = rows(tmp_path, header, *times, **config)

@@ -237,3 +237,39 @@ def test_a_tag_may_change_twice_at_one_instant_of_a_list():
 def test_a_tag_has_the_quality_that_is_nested_with_its_value():
     tag = {"NodeId": "A", "Value": {"Value": 1, "SourceTimestamp": T, "StatusCode": {"Code": 2**31}}}
     assert Reader().read("t", [tag]) == [("t/A/Value", AT, 1, 0)]
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, lambda each: {"flow": each}, lambda each: [each]])
+def test_a_lone_value_has_the_quality_beside_it(wrap):
+    assert [each[2:] for each in Reader().read("t", wrap({"value": 1, "quality": "Bad"}))] == [(1, 0), ("Bad", 0)]
+    for record in {"value": 1, "status": False}, {"V": 230, "Q": 12}:
+        assert {quality for *_, quality in Reader().read("t", wrap(record))} == {192}
+
+
+@pytest.mark.parametrize("key", ["n", "sensor", "variable"])
+def test_further_fields_that_name_a_tag(key):
+    assert [path for path, *_ in Reader().read("t", [{key: name, "v": 1, "t": T} for name in "ab"])] == ["t/a", "t/b"]
+    assert [path for path, *_ in Reader().read("t", [{key: 5, "v": 1, "t": T}])] == [f"t/{key}", "t/v"]
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        [{"device": each, "name": "temp", "value": 5, "ts": T + each} for each in (1, 2)],
+        [{"id": "6b29fc40-ca47-1067-b31d-00dd010662da", "value": 5, "ts": T}],
+    ],
+)
+def test_a_list_whose_names_are_in_doubt_is_held(payload):
+    reader = Reader()
+    assert reader.read("t", payload) == []
+    assert "set nameFields" in reader.said
+
+
+@pytest.mark.parametrize("key", ["date", "created_at"])
+def test_a_date_with_a_time_of_day_dates_a_record(key):
+    assert Reader().read("t", {key: "2026-01-01T00:00:00Z", "kw": 1}) == [("t/kw", AT, 1, 192)]
+
+
+@pytest.mark.parametrize("record", [{"t": 1_500_000_000}, {"date": "2026-01-01"}, {"created_at": "2019-01-01T10:00Z"}])
+def test_a_counter_a_day_and_an_old_date_are_values(record):
+    assert Reader().read("t", record) == [(f"t/{key}", NOW, value, 192) for key, value in record.items()]

@@ -30,7 +30,7 @@ _CODE = re.compile(r"(?![<>≤≥(])[^#0-9]*[0-9][^#]*")
 """Has a digit, and is no remark such as <0.5 or 1.#INF."""
 
 Kind = Literal["null", "word", "code", "truth", "whole", "exponent", "spaced", "fraction", "either"]
-"""An "exponent" is 12E3, "spaced" is 4 711, and "either" is 1.234, which can be read in two ways."""
+"""An "exponent" is 12E3 (not 1e5), "spaced" is 4 711, and "either" is 1.234, which can be read in two ways."""
 
 
 class Typed(str):
@@ -85,7 +85,7 @@ def read_cell(cell: str, marks: str) -> Cell:
             if "." in text or "," in text:
                 return Cell(value, "fraction", mark)
             if _BARE_EXPONENT.fullmatch(text):
-                return Cell(value, "exponent", is_odd=True)
+                return Cell(value, "whole" if text[1] == "e" and text[0] != "0" else "exponent", is_odd=True)
             if isinstance(value, Decimal):
                 return Cell(value, "fraction")
             return Cell(value, "spaced" if _SPACED.fullmatch(text) else "whole", is_odd=not _INTEGER.fullmatch(cell))

@@ -1,9 +1,11 @@
 """Gives each column one type and one decimal mark, from its own cells."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 
 from headrace.base.names import Pattern
 from headrace.batches.values import Value
@@ -13,6 +15,7 @@ from headrace.errors import Fault
 
 _RARE = 10
 """Fewer than one code in so many whole numbers is a stray cell."""
+_PADDED = re.compile(r"[+-]?0[0-9]{1,99}")
 _NULL = Cell(None, "null")
 _REMEDY = 'Set decimalMark to "." or ",". If the column holds no numbers, name it in textColumns.'
 
@@ -30,6 +33,16 @@ class ColumnTypes:
     is_settled: bool = False
     """The counts are those of the whole file, so a doubt is final."""
 
+    @cached_property
+    def _texts(self) -> dict[str, bool]:
+        """By column: whether it is text. Kept, as a file with many time columns is typed a few columns at a time."""
+        return {}
+
+    @cached_property
+    def _showing(self) -> dict[str, set[str]]:
+        """By decimal mark: the columns of numbers that prove it."""
+        return {".": set(), ",": set()}
+
     def settled(self) -> "ColumnTypes":
         return ColumnTypes(self.counts, is_settled=True)
 
@@ -39,21 +52,25 @@ class ColumnTypes:
         nulls = _null_numbers(settings)
         readings = {name: self._learn(name, cells, settings, nulls) for name, cells in columns.items()}
         patterns = list(map(Pattern, settings.text_columns))
-        texts = {
-            name
-            for name, counts in self.counts.items()
-            if _is_text(Counter(counts), separator) or any(each.match(name) is not None for each in patterns)
-        }
-        shown = {mark for name in self.counts.keys() - texts for mark in ".," if mark in self.counts[name]}
-        for name, counts in self.counts.items():
+        texts, showing = self._texts, self._showing
+        before = {mark for mark, names in showing.items() if names}
+        changed = list(columns if texts else self.counts)
+        for name in changed:
+            counts = self.counts[name]
+            texts[name] = _is_text(Counter(counts), separator) or any(each.match(name) is not None for each in patterns)
+            for mark, names in showing.items():
+                (names.add if mark in counts and not texts[name] else names.discard)(name)
+        shown = {mark for mark, names in showing.items() if names}
+        for name in changed if shown == before else self.counts:
+            counts = self.counts[name]
             if counts.keys() - {"word", "code", "null"}:
                 marks = _marks(counts, shown, separator) if counts.keys() & {"either", ","} else "."
-                way = "text" if name in texts else f"{marks} {'code' in counts}"
+                way = "text" if texts[name] else f"{marks} {'code' in counts}" + " stray" * _has_stray_codes(counts)
                 self.is_stale |= self.used.setdefault(name, way) != way and not self.is_settled
         typed: dict[str, list[Value]] = {}
         for name, cells in columns.items():
             counts, own = self.counts[name], readings[name]
-            if name in texts:
+            if texts[name]:
                 values = {text: None if cell.kind == "null" else text for text, cell in own.items()}
                 typed[name] = [values.get(cell, str(cell)) for cell in cells]
                 continue
@@ -62,7 +79,7 @@ class ColumnTypes:
                 if self.is_settled:
                     raise doubt
                 self.is_stale = True
-            numbers = _numbers(own, marks[0], nulls, has_codes="code" in counts)
+            numbers = _numbers(own, marks[0], nulls, counts)
             typed[name] = [
                 cell.value if isinstance(cell, Typed) and own.get(cell) is not _NULL else numbers[cell]
                 for cell in cells
@@ -120,9 +137,16 @@ def _marks(counts: Mapping[str, int], shown: set[str], separator: str) -> str:
     return own or ("." if is_by_custom else ".,")
 
 
-def _numbers(readings: Mapping[str, Cell], mark: str, nulls: set[Value], has_codes: bool) -> dict[str, Value]:
-    values = {text: text if has_codes and cell.is_odd else cell.value for text, cell in readings.items()}
+def _has_stray_codes(counts: Mapping[str, int]) -> bool:
+    numbers = sum(counts.get(kind, 0) for kind in ("whole", "fraction", "either", "measured"))
+    return 0 < counts.get("code", 0) * _RARE < numbers
+
+
+def _numbers(readings: Mapping[str, Cell], mark: str, nulls: set[Value], counts: Mapping[str, int]) -> dict[str, Value]:
+    values = {text: text if "code" in counts and cell.is_odd else cell.value for text, cell in readings.items()}
     either = {text: number(text, mark) for text, cell in readings.items() if cell.kind == "either"}
+    if _has_stray_codes(counts):
+        either |= {text: int(text) for text in readings if _PADDED.fullmatch(text) and readings[text] is not _NULL}
     return values | {text: None if value in nulls else value for text, value in either.items()}
 
 

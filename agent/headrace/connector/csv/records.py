@@ -51,7 +51,9 @@ def _read_on(lines: Sequence[str], start: int, separator: str, before: int, reco
             if end > used + 1:
                 if _is_torn(lines[used:end], separator):
                     break
-                if any(separator in line and is_moment(line.lstrip('"')) for line in lines[used + 1 : end - 1]):
+                is_whole_row = lines[end - 1].count(separator) >= len(cells) - 1  # and ends in a bare quote
+                below = lines[used + 1 : end if is_whole_row else end - 1]
+                if any(separator in line and is_moment(line.lstrip('"')) for line in below):
                     raise Fault(f"Line {before + used + 1} opens a quote that takes in the rows below it", QUOTE_REMEDY)
             cells = [cell.strip(BLANKS) for cell in cells]
             if any(cells):

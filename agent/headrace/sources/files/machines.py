@@ -6,7 +6,8 @@ from typing import NamedTuple
 from headrace.base.names import fill
 
 _WILDCARDS = re.compile(r"(\*\*/|[*?]+)")
-_EXTENSION = re.compile(r"\.(?:csv|tsv|txt|dat|log|xls[xmb]?|ods)(?:[.-].*)?$|\.[^.]*$", re.IGNORECASE)
+_KNOWN = r"\.(?:csv|tsv|txt|dat|log|xls[xmb]?|ods)(?=[.-]|$)"
+_EXTENSION = re.compile(rf"{_KNOWN}(?!.*{_KNOWN}).*$|\.[^.]*$", re.IGNORECASE)
 
 
 class Machine(NamedTuple):

@@ -1,6 +1,6 @@
 """Finds files that would feed the same paths and disagree, as the files of two machines do."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ _SAMPLES = 200
 """How many of the timestamps that two files share are compared."""
 _NEIGHBOURS = 10
 """With how many of the files that begin before it, and reach into it, a file is compared."""
-_A_FEW = 20
+_A_FEW = 3
+_MANY_TURNS = 20
 _GROWTH = 1.1
 _REMEDY = (
     'If each is of another machine, set name to "{match}" or "{file}". '
-    'If the newer one corrects the older, set whenFilesDisagree to "correct".'
+    'If the newer one corrects or completes the older, set whenFilesDisagree to "correct".'
 )
 
 
@@ -25,10 +26,11 @@ class _Comparison(NamedTuple):
     """The time that the files share, and the rows of each. It stands until one of them has grown by a tenth."""
     shared: int
     differing: int
+    is_interleaved: bool = False
 
     @property
     def is_in_doubt(self) -> bool:
-        return 2 * self.differing > self.shared or self.differing > max(_A_FEW, self.shared / 4)
+        return self.is_interleaved or self.differing > min(self.shared / 2, max(_A_FEW, self.shared / 4))
 
 
 class Rivals:
@@ -62,8 +64,9 @@ class Rivals:
                 found = self._compared[other.id, file.id] = self._compare(other, file, known)
                 if found.is_in_doubt:
                     self.held |= {file.id, other.id}
-                    counts = f"{found.differing} of {found.shared} rows that they share"
-                    self.faults.append(Fault(f"{other_path} and {path} differ in {counts}, so both are held", _REMEDY))
+                    how = f"differ in {found.differing} of {found.shared} rows that they share"
+                    how = "take turns over one span and share no row" if found.is_interleaved else how
+                    self.faults.append(Fault(f"{other_path} and {path} {how}, so both are held", _REMEDY))
                     break
             others.append((path, file, own))
         self._rewritten.clear()
@@ -82,7 +85,23 @@ class Rivals:
             if not (shift and shift.repeated):  # there they may be of the two occurrences
                 verdicts += self._differences(first, second, local_time)
         self._pulse()
-        return _Comparison(size, len(verdicts), sum(verdicts))
+        return _Comparison(size, len(verdicts), sum(verdicts), not verdicts and self._take_turns(first, second))
+
+    def _take_turns(self, first: File, second: File) -> bool:
+        """Whether a series goes back and forth between them more often than where one fills the other's gaps."""
+        enough = max(_A_FEW, min(_MANY_TURNS, max(first.extent.rows, second.extent.rows) // 2))
+        low, high = first.extent.low, max(first.extent.high, second.extent.high)
+        owners: dict[tuple[int | None, str, str], int] = {}
+        turns = Counter[tuple[int | None, str, str]]()
+        for file, other in [(first, second), (second, first)] * (_SAMPLES // 2):
+            if (local_time := self._cache.next_shared(file, file, low, high)) is None:
+                break
+            low, shift = local_time + 1, self._zone.shift_at(local_time)
+            if not (shift and shift.repeated):
+                for key in self._values(file, local_time):
+                    turns[key] += owners.get(key) == other.id
+                    owners[key] = file.id
+        return max(turns.values(), default=0) >= enough
 
     def _differences(self, first: File, second: File, local_time: int) -> list[bool]:
         """For each series that both have. An empty cell contradicts nothing."""

@@ -66,7 +66,7 @@ class Times:
             refuse_a_date_alone(block, part, self.row_above if len(self.row_above) == len(block.columns) else [])
             self.row_above = [str(cells[-1]) for cells in block.columns]
         if not format.absolute:
-            apply_header_zone(parsed, block.header, part.time, settings)
+            apply_header_zone(parsed, block, part.time, settings)
         return parsed
 
     def _values(self, block: Block, part: Part, format: TimestampFormat, settings: ParseSettings) -> list[object]:

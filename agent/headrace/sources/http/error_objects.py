@@ -22,6 +22,10 @@ _ENVELOPE = _COUNTS | _ERRORS | _SUCCESSES | _STATUSES | _DETAILS | _CIRCUMSTANC
 _NO_ERROR = {"0", "none", "null", "ok", "false", "noerror", "success"}
 _REFUSALS = {"400", "401", "403", "404", "429", "500", "502", "503"}
 _FAILED = {"error", "fail", "failed", "failure"}
+_CODES = {"code", "statuscode", "retcode", "resultcode"}
+_REASONS = {"message", "msg", "reason"}
+_HEADS = {"head", "header", "responseheader", "meta"}
+_TIMES = {"timestamp", "time", "ts"}
 
 
 def refuse_error_object(document: Any, endpoint: Endpoint, secrets: Sequence[str] = ()) -> None:
@@ -29,8 +33,10 @@ def refuse_error_object(document: Any, endpoint: Endpoint, secrets: Sequence[str
     last = document[-1] if isinstance(document, list) and document else document
     if not isinstance(last, dict):
         return
-    members = {_letters(name): member for name, member in last.items()}
+    members = _members(last)
     signs = list(_signs(members))
+    if not signs and last is document and not endpoint.columns and _only_gives_a_reason(members):
+        raise _error(last, document, endpoint, secrets)
     if not signs or (last is not document and members.keys() & {"timestamp", "time", "ts", "id"}):
         return
     wanted = {_letters(word) for column in endpoint.columns for word in re.findall(r"\w+", column.path or column.name)}
@@ -41,13 +47,47 @@ def refuse_error_object(document: Any, endpoint: Endpoint, secrets: Sequence[str
     is_certain = members.get("success") is False or any(_has_http_status(members[name]) for name in signs)
     if wanted.intersection(signs) or (not is_certain and any(_is_reading(member, is_outright) for member in others)):
         return
+    raise _error(last, document, endpoint, secrets)
+
+
+def _error(last: dict[str, Any], document: Any, endpoint: Endpoint, secrets: Sequence[str]) -> Mismatch:
     said = quotable(redact(str(json.as_value(last)), secrets))
     path = endpoint.records_path or ("" if endpoint.denies_timestamp else endpoint.timestamp_path)
     effect = f", so {path} matches nothing" if last is document and "*" in path else ""
-    raise Mismatch(
+    return Mismatch(
         f"The API answered with an error in place of data{effect}: {said}",
         "Check auth and the endpoint's path. If this is a reading, list its fields in columns.",
     )
+
+
+def _members(node: Any) -> dict[str, Any]:
+    return {_letters(name): member for name, member in node.items()} if isinstance(node, dict) else {}
+
+
+def _only_gives_a_reason(members: dict[str, Any]) -> bool:
+    """A message, alone or with a failing code, and no data. With a time of its own it is an event."""
+    if members.keys() & _TIMES:
+        return False
+    filled = {name for name, member in members.items() if member is not None and member != {}}
+    if filled <= _REASONS | {"requestid", "traceid"}:
+        return _has_reason(members)
+    if filled <= _ENVELOPE - {"result"} | _CODES and _has_failed(members):
+        return True
+    heads = [_members(members[name]) for name in members.keys() & _HEADS]
+    statuses = [*heads, *(_members(head.get("status")) for head in heads)]
+    statuses += [status for status in [_members(members.get("status"))] if "reason" in status]
+    rest = [member for name, member in members.items() if name not in _HEADS | {"status"}]
+    return any(map(_has_failed, statuses)) and not _is_reading(rest, False)
+
+
+def _has_reason(members: dict[str, Any]) -> bool:
+    texts = (_letters(members[name]) for name in members.keys() & _REASONS if isinstance(members[name], str))
+    return any(text and text not in _NO_ERROR and "success" not in text for text in texts)
+
+
+def _has_failed(members: dict[str, Any]) -> bool:
+    codes = (str(members[name]) for name in members.keys() & _CODES)
+    return _has_reason(members) and any(re.fullmatch(r"(?!0+$|20\d$)-?\d+", code) for code in codes)
 
 
 def _letters(name: str) -> str:

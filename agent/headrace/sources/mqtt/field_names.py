@@ -8,8 +8,15 @@ _UNITS = ("", "ms", "us", "ns", "s", "sec", "millis", "micros", "nanos", "utc", 
 _SURE_TIMES = ("sourcetimestamp", "timestamp", "ts", "datetime", "time", *(f"timestamp{unit}" for unit in _UNITS))
 _TIME_STEMS = ["sourcetime", "ts", "tstamp", "datetime", "time", "eventtime", "sampletime", "measuredat", "unixtime"]
 _TIME_STEMS += ["unixtimestamp", "utctimestamp", "epoch", "epochtime", "utc", "t", "zeitstempel", "servertimestamp"]
-_TIMES = tuple(dict.fromkeys([*_SURE_TIMES, *(stem + unit for stem in _TIME_STEMS for unit in _UNITS)]))
-_NAMES = ("tag", "tagname", "tagpath", "tagid", "nodeid", "itemid", "id", "name", "displayname", "key")
+DATES = ("date", "createdat")
+"""These may as well tell of something else than the reading."""
+_TIMES = tuple(dict.fromkeys([*_SURE_TIMES, *(stem + unit for stem in _TIME_STEMS for unit in _UNITS), *DATES]))
+TAG_NAMES = ("n", "sensor", "variable")
+"""These name a member only as text, and beside a value."""
+DEVICES = {stem + end for stem in ("device", "dev", "asset", "machine", "sensor") for end in ("", "id", "name")} | {
+    "bn"
+}
+_NAMES = ("tag", "tagname", "tagpath", "tagid", "nodeid", "itemid", "id", "name", "displayname", "key", *TAG_NAMES)
 _VALUES = ("value", "v", "val")
 _QUALITIES = ("q", "quality", "qc", "statuscode", "status")
 _ELECTRICAL = {"i", "a", "p", "w", "kw", "kwh", "kva", "kvar", "pf", "hz", "amps", "current", "power"}

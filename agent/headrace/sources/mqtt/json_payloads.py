@@ -11,7 +11,15 @@ from headrace.clients import json
 from headrace.clients.json import as_text
 from headrace.connector.contract import as_name
 from headrace.sources.mqtt.client import Message
-from headrace.sources.mqtt.field_names import bare, fields_of, is_surely_a_time, only_holds_tags
+from headrace.sources.mqtt.field_names import (
+    DATES,
+    DEVICES,
+    TAG_NAMES,
+    bare,
+    fields_of,
+    is_surely_a_time,
+    only_holds_tags,
+)
 from headrace.sources.mqtt.incidents import Incident, IncidentCounts
 from headrace.sources.mqtt.limits import MAX_DEPTH, MAX_VALUES, BadPayload, below
 from headrace.sources.mqtt.qualities import is_classic_code, quality_code
@@ -43,6 +51,7 @@ class Times:
 
 
 _Keys = tuple[str, ...]
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class JsonReader:
@@ -80,7 +89,7 @@ class JsonReader:
     def _plain(self, topic: str, document: Any, receipt: When) -> Iterator[PathValue]:
         if isinstance(document, dict):
             path, when, rest = self._record(topic, document, receipt, receipt.local_time)
-            return self._members(path, rest, when, receipt.local_time, 1)
+            return self._members(path, rest, self._lone(path, rest, when), receipt.local_time, 1)
         return self._walk(topic, document, receipt, receipt.local_time, 0)
 
     def _members(
@@ -103,6 +112,7 @@ class JsonReader:
         else:
             if fields_of(node).values:  # such as {"flow": {"value": 3, "ts": ...}}
                 path, when, node = self._record(path, node, when, received)
+                when = self._lone(path, node, when)
             yield from self._members(path, node, when, received, depth + 1)
 
     def _array(
@@ -111,6 +121,7 @@ class JsonReader:
         """A record with a time or a name of its own needs no index in its path."""
         seen = set()
         namesakes: dict[tuple[str, int], dict[str, Any]] = {}
+        devices: dict[tuple[str, str], object] = {}
         records = (item for item in items if isinstance(item, dict))
         is_classic = any(is_classic_code(record[key]) for record in records for key in fields_of(record).qualities)
         for index, item in enumerate(items):
@@ -123,8 +134,13 @@ class JsonReader:
                 value = fields.tag_value
                 own_path, rest = below(tags_below if value else path, _name(rest[key])), _without(rest, (key,))
                 _refuse_namesake(key, rest, namesakes.setdefault((own_path, own_when.local_time), rest))
+                for field in (field for field in rest if bare(field) in DEVICES):
+                    if devices.setdefault((own_path, field), rest[field]) != rest[field]:
+                        raise _namesakes(key)
             if fields.tag_value and fields.qualities and own_path != path:
                 own_when, rest = self._qualified(own_path, rest, fields.qualities[0], own_when, is_classic)
+            else:
+                own_when = self._lone(own_path, rest, own_when, is_classic)
             if own_path == path and not has_time:
                 own_path = below(path, str(index))
             elif (identity := (own_path, own_when, *rest)) in seen and own_when.is_own and not value:
@@ -144,6 +160,19 @@ class JsonReader:
         if (key := fields.qualities[0]) in rest:
             when, rest = self._qualified(path, rest, key, when, is_classic=False)
         return self._members(path, rest, when, received, depth + 1)
+
+    def _lone(self, path: str, record: dict[str, Any], when: When, is_classic: bool = False) -> When:
+        """With the quality that stands beside a value which is no named tag. That field keeps its path."""
+        fields = fields_of(record)
+        if not (fields.tag_value and fields.qualities):
+            return when
+        key = fields.qualities[0]
+        stated = record[key]
+        is_state = bare(key) == "status" and isinstance(stated, bool)
+        is_power = (bare(fields.tag_value), bare(key)) == ("v", "q") and type(stated) in (int, float, Decimal)
+        if is_state or (is_power and not (self._qualities or is_classic or stated == 0)):
+            return when
+        return self._qualified(path, record, key, when, is_classic)[0]
 
     def _qualified(
         self, path: str, tag: dict[str, Any], key: str, when: When, is_classic: bool
@@ -176,8 +205,20 @@ class JsonReader:
         keys = fields_of(record).times
         if len(keys) == 1 and is_surely_a_time(keys[0]):
             return (keys[0],)
-        readable = (key for key in keys if isinstance(self._times.read(record[key], received, False), When))
+        readable = (key for key in keys if self._dates(record, key, received))
         return next(((key,) for key in chain(readable, filter(is_surely_a_time, keys))), ())
+
+    def _dates(self, record: dict[str, Any], key: str, received: int) -> bool:
+        """A `t` far from now is a counter, unless it is a tag's. A `date` must be recent and have a time of day."""
+        stated, fields = record[key], fields_of(record)
+        when = self._times.read(stated, received, False)
+        if isinstance(when, str):
+            return False
+        is_recent, is_count = abs(when.local_time - received) < 366 * DAY, as_count(stated) is not None
+        if bare(key) in DATES:
+            has_rival = any(is_surely_a_time(other) or bare(other) == "updatedat" for other in record)
+            return is_recent and (is_count or ":" in str(stated)) and not has_rival
+        return is_recent or bare(key) != "t" or not is_count or bool(fields.names and fields.tag_value)
 
     def _when(self, path: str, stated: object, received: int, any_power_of_ten: bool = False) -> When:
         when = self._times.read(stated, received, any_power_of_ten)
@@ -225,9 +266,14 @@ def _name_key(member: dict[str, Any], has_time: bool) -> str | None:
     fields = fields_of(member)
     if has_time and not fields.tag_value:
         return None
-    if text := next((key for key in fields.names if isinstance(member[key], str) and member[key].strip()), None):
-        return text if len(member) > 1 else None
-    key = next((key for key in fields.names if type(member[key]) is int and len(member) > 1), None)
+    sure = [key for key in fields.names if bare(key) not in TAG_NAMES]
+    named = fields.names if fields.tag_value else sure
+    texts = [key for key in named if isinstance(member[key], str) and member[key].strip()]
+    if texts and len(member) > 1:
+        if text := next((key for key in texts if not (bare(key) == "id" and _UUID.fullmatch(member[key]))), None):
+            return text
+        raise BadPayload('"id" may name tags or rows: set nameFields to ["id"] for tags, or to [] for rows')
+    key = next((key for key in sure if type(member[key]) is int and len(member) > 1), None)
     if key and has_time and bare(key) == "id" and not fields.qualities:
         raise BadPayload('"id" may number tags or rows: set nameFields to ["id"] for tags, or to [] for rows')
     return key
@@ -241,10 +287,14 @@ def _refuse_namesake(name_key: str, member: dict[str, Any], first: dict[str, Any
     for key, own in member.items():
         is_label = isinstance(own, str) or (fields.tag_value and type(own) is int)
         if is_label and first.get(key, own) != own and key not in (*fields.values, *fields.qualities, *fields.times):
-            raise BadPayload(
-                f'members with one "{name_key}" differ in another field: '
-                f'set nameFields to all the fields that name a tag, or to ["{name_key}"]'
-            )
+            raise _namesakes(name_key)
+
+
+def _namesakes(name_key: str) -> BadPayload:
+    return BadPayload(
+        f'members with one "{name_key}" differ in another field: '
+        f'set nameFields to all the fields that name a tag, or to ["{name_key}"]'
+    )
 
 
 def _name(value: object) -> str:

@@ -1,4 +1,4 @@
-"""What the quality of a tag in a JSON list means, as an OPC code."""
+"""What the quality of a value in JSON means, as an OPC code."""
 
 from collections.abc import Mapping
 

@@ -71,7 +71,7 @@ class Payloads(Settings):
     """JSON fields whose values go into the path, such as a sensor's id. By default a list's members are named by their
     `id` or `name`. With `[]` they are not."""
     quality_map: dict[str, Annotated[int, BeforeValidator(_quality), Field(ge=0, le=255)]] = Field(default_factory=dict)
-    """What the qualities in a list of tags mean, as in `{"0": "good", "*": "bad"}`. A meaning may be an OPC code."""
+    """What the qualities beside values mean, as in `{"0": "good", "*": "bad"}`. A meaning may be an OPC code."""
 
 
 class Topic(Payloads):
