@@ -47,6 +47,8 @@ class Difference:
     """Those of `vanished` and `still_gone` that were sent under a name which is now another id's."""
     moved: list[Entry] = field(default_factory=list)
     """This table's entries whose rows now have another local time, and the same instant."""
+    replaced: list[Address] = field(default_factory=list)
+    """The entries of rows that stood nowhere, and are corrected. A row that proves to have their values is sent."""
     superseded: list[Address] = field(default_factory=list)
     restored: list[Address] = field(default_factory=list)
     """Other tables' entries whose values consumers will no longer hold, and will hold again."""

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from headrace.ledger.store.entries import Entry
+from headrace.ledger.store.entries import DELETED, Entry
 
 
 class Sighting(NamedTuple):
@@ -33,7 +33,8 @@ class Pairing:
         """With `in_place`, any row that stands where another has gone corrects it, whatever their keys."""
         self._unchanged()._changed()
         self._returned()._without_keys()
-        self.gone.sort(key=lambda entry: -(entry.gone or 0))
+        # The one that went last. Within a day, a delete comes before the purge that empties the table.
+        self.gone.sort(key=lambda entry: (-(entry.gone or 0), entry.flags & DELETED))
         for entries in self.present, self.gone:
             self._match(entries, lambda _: True, lambda entry: in_place or None)
             self._beyond_comparison(entries)

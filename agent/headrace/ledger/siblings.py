@@ -135,7 +135,7 @@ class Siblings:
                 difference.changed.append(
                     (row, self._adopt(difference, row, vacant, vacant.twins[0]._replace(flags=0)))
                 )
-                difference.superseded += [twin.address for twin in vacant.twins]
+                difference.replaced += [twin.address for twin in vacant.twins]
             else:
                 new.append(row)
         difference.new = new
@@ -215,7 +215,7 @@ class Siblings:
         But the row may be known already as another reading, or the one that left may stand in another table. Returns
         the pairs that are parted, whose rows are new again.
         """
-        rows, pairs, parted = difference.rows, difference.changed[::-1], []
+        rows, pairs, parted, in_place = difference.rows, difference.changed[::-1], [], corrects_in_place(self._shape)
         difference.changed, new = [], defaultdict[tuple[Any, ...], list[int]](list)
         for row in difference.new if pairs else ():
             new[rows[LOCAL_TIME][row], rows[SERIES_ID][row], rows[STATED_OFFSET][row]].append(row)
@@ -226,18 +226,20 @@ class Siblings:
             if own is None or own in known or (key is not None and key == entry.key):
                 difference.changed.append((row, entry))
                 continue
-            if former := _take_unpaired(difference, [e for each in known for e in each.former if e[:3] == entry[:3]]):
+            if former := _take_unpaired(difference, entry, known):
                 difference.changed.append((row, former))
             elif any(each.own is None or each.own[:3] != entry[:3] for each in known):
                 parted.append((row, entry))
             elif entry.gone is None or not own.stands:
                 difference.changed.append((row, entry))
                 continue
-            elif is_settled(entry.instant):
-                parted.append((row, entry))
-            else:
+            elif not is_settled(entry.instant):
                 difference.doubtful.append((row, entry.instant))
-            if others := new[entry[:3]] if known and corrects_in_place(self._shape) else None:
+            elif former := _take_unpaired(difference, entry, (e for e in here.values() if in_place and not e.stands)):
+                difference.changed.append((row, former))
+            else:
+                parted.append((row, entry))
+            if others := new[entry[:3]] if known and in_place else None:
                 pairs.append((others.pop(), entry))
             else:
                 (difference.vanished if entry.gone is None else difference.still_gone).append(entry)
@@ -304,9 +306,10 @@ def _likeliest(vacant: Sequence[Identity], key: int | None) -> Identity | None:
     return max(vacant, key=likelihood, default=None)
 
 
-def _take_unpaired(difference: Difference, wanted: Collection[Entry]) -> Entry | None:
-    addresses = {entry.address for entry in wanted}
-    for entries in (difference.vanished, difference.still_gone) if wanted else ():
+def _take_unpaired(difference: Difference, beside: Entry, identities: Iterable[Identity]) -> Entry | None:
+    """This table's entry for one of these identities, if it has the same local time and pairing gave it no row."""
+    addresses = {entry.address for each in identities for entry in each.former if entry[:3] == beside[:3]}
+    for entries in (difference.vanished, difference.still_gone) if addresses else ():
         for index, entry in enumerate(entries):
             if entry.address in addresses:
                 return entries.pop(index)

@@ -528,3 +528,36 @@ def test_a_row_that_went_two_conversions_ago_is_still_corrected(rig):
     table.rows += utc_text([data[4] | {"kw": 7}], -9)
     rig.once(table)
     assert [value for *_, value in rig.held()] == [0, 1, 2, 3, 7]
+
+
+def test_a_row_that_is_corrected_away_while_its_new_table_is_unread_is_sent_again(rig):
+    first, second = rows(1)[0], rows(1)[0] | {"kw": 7}
+    rig.once(named("log", [first]))
+    rig.once(named("log_2", [second]))
+    rig.once(named("log_2", [second]), named("log_1", [first]))
+    assert [value for *_, value in rig.held()] == [0, 7]
+
+
+def test_a_row_corrects_the_one_of_a_tie_that_has_gone_and_not_the_one_that_has_moved(rig):
+    moved, deleted, new = (rows(1)[0] | {"kw": value} for value in (1, 2, 3))
+    live, archive = named("m", [moved, deleted]), named("archive", [])
+    rig.once(live, archive)
+    live.rows.remove(deleted)
+    rig.once(live, archive)
+    rig.now += DAY
+    archive.rows.append(live.rows.pop())
+    rig.once(live, archive)
+    live.rows.append(new)
+    rig.once(live, archive)
+    assert [value for *_, value in rig.held()] == [1, 3]
+
+
+@pytest.mark.parametrize("deleted", [1, 2])
+def test_the_survivor_of_a_tie_keeps_its_seq_when_it_is_reloaded_without_a_column(rig, deleted):
+    data = [*rows(2), rows(2)[1] | {"kw": 7}]
+    rig.once(MemoryTable(shape("kw", "rpm"), data))
+    del data[deleted]
+    rig.once(MemoryTable(shape("kw", "rpm"), data))
+    rig.once(MemoryTable(shape("kw", "rpm"), []))
+    rig.once(MemoryTable(shape(), [{"ts": row["ts"], "kw": row["kw"]} for row in data]))
+    assert [value for point, _, value in rig.held() if point == "kw"] == [0, 1, 7]

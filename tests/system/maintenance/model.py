@@ -44,6 +44,8 @@ class Slot:
     arrived_by: int = 0
     """The first and the last round in which the agent may think that it arrived."""
     was_newest: bool = False
+    """It came in turn, and has had no other row since."""
+    came_late: bool = False
     tables: frozenset = frozenset()
     witnesses: set | None = None
     """The slots that have stood ever since it lost a row, and that prove the loss a delete."""
@@ -87,6 +89,9 @@ class Feed:
                 slot.witnesses &= view.keys()
             elif place in before and len(view.get(place, [])) < len(before[place]):
                 slot.witnesses = set(self._older(place))
+            if self.may_judge_again:
+                judged = {_with_fate(state, DELETED, OVERLOOKED) for state in slot.states}
+                slot.states |= self._retract(place, judged, resent=False)
             slot.states |= self._read(place, slot.states)
             if self._may_be_deleted(place):
                 slot.states, slot.had_witness = slot.states | set(map(_as_deleted, slot.states)), True
@@ -98,11 +103,27 @@ class Feed:
         self._retimed[old] = new, is_plain and old not in self._open
 
     def redate(self, view):
-        """The rows that stand were misdated or misnamed. Each is retracted if `view` no longer has it where it was."""
+        """The rows that stand were misdated. Each is retracted if `view` no longer has it where it was."""
         for place, rows in self._view.items():
             if view.get(place) != rows:
                 self._void(place)
         self.rename(view)
+
+    def swap(self, view):
+        """Names have passed to other ids. A path loses each instant at which a row of its former id stands."""
+        for place, rows in self._view.items():
+            if view.get(place) != rows:
+                slot = self._slots[place]
+                slot.states = {()} | {state for state in slot.states if all(each.fate != STANDS for each in state)}
+        self.rename(view)
+
+    def lose_column(self):
+        """Nothing shows any longer whether a row that comes back has the values that were sent."""
+        for place, slot in self._slots.items():
+            if place not in self._view:
+                slot.states |= {
+                    _ordered(each._replace(version=-abs(each.version)) for each in state) for state in slot.states
+                }
 
     def _void(self, place):
         """All that was sent at an instant is retracted, unless some of it is of a row that is gone."""
@@ -208,9 +229,9 @@ class Feed:
     def _note_arrival(self, place, was, now, newest):
         tables = frozenset().union(*(row.tables for row in now))
         if (slot := self._slots.get(place)) is None:
-            self._slots[place] = Slot({()}, self._round, self._round, place[1] > newest, tables)
+            self._slots[place] = Slot({()}, self._round, self._round, place[1] > newest, place[1] <= newest, tables)
         elif now:
-            known = {each.version for state in slot.states for each in state}
+            known = {abs(each.version) for state in slot.states for each in state}
             is_update = len(was) == len(now) == 1 and was[0].key == now[0].key and was[0].key is not None
             is_back = not was and {row.version for row in now} <= known and () not in slot.states
             if tables != slot.tables or not (is_update or is_back or len(now) < len(was)):
@@ -239,6 +260,7 @@ class Feed:
                 return True
         return any(
             other.tables == slot.tables
+            and not other.came_late
             and (other.arrived_by < slot.arrived_from or (other.was_newest and other.arrived_by <= slot.arrived_from))
             for other in map(self._slots.get, slot.witnesses or ())
         )
@@ -265,8 +287,8 @@ class Feed:
             yield [*pairs, *((row, None) for row in rows)], readings
             return
         for order in permutations(readings):
-            # A row that changed is a correction of itself, before it is one of a row that went earlier.
-            ranked = sorted(order, key=lambda reading: reading.fate != STANDS)
+            # A row that changed is a correction of itself, and not of a row that went earlier, unless it has moved.
+            ranked = sorted(order, key=lambda reading: reading.fate != STANDS and not self.may_judge_again)
             for chosen in permutations(rows):
                 yield [*pairs, *zip(chosen, [*ranked, *[None] * len(rows)], strict=False)], ranked[len(rows) :]
 

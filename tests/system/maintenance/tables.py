@@ -65,7 +65,6 @@ class Reloaded(Log):
             return SKIP
         self._drops = True
         yield from self.reload()
-        self.feed.resend()
         self._drops = False
         return None
 
@@ -73,6 +72,7 @@ class Reloaded(Log):
         if self._drops:
             yield from self.without_backup()
             del self.points[column := self.columns.pop()]
+            self.feed.lose_column()
             self.commit(f"ALTER TABLE {self.name} DROP COLUMN {column}")
             yield
 
@@ -144,6 +144,7 @@ class Remapped(Log):
 
     def unmap_column(self):
         del self.points["rpm"]
+        self.feed.lose_column()
         self._remapped("rpm is unmapped")
 
     def map_column(self):
@@ -226,7 +227,7 @@ class Named(Log):
 
     def swap_names(self):
         one, other = self.chance.sample(self.tags, 2)
-        return self._relabel({one: self._names[other], other: self._names[one]}, self.feed.redate)
+        return self._relabel({one: self._names[other], other: self._names[one]}, self.feed.swap)
 
     def rename_tag(self):
         return self._relabel({self.chance.choice(self.tags): f"line{next(self._ids)}"}, self.feed.rename)
@@ -269,6 +270,16 @@ class Rotated(Log):
         """Until a move has been read, a new row where the old one stood may be that row's changed copy."""
         yield from self.settled()
         return super().tie()
+
+    def replace_row(self):
+        """The new row goes to the live table. Beside a tied one that has just moved, it is such a copy too."""
+        yield from self.settled() if self.tied else ()
+        return super().replace_row()
+
+    def while_deleted(self, row):
+        if (row.tag, row.local) in self.tied:
+            yield REST
+        yield from super().while_deleted(row)
 
     def rotate(self):
         if len(self._rotated) > 1:
