@@ -15,7 +15,7 @@ from headrace.connector.rows import LOCAL_TIME, STATED_OFFSET, Rows
 from headrace.connector.time_parser import TimeParser
 from headrace.ledger.diff import FINGERPRINT, KEY, SERIES_ID, Comparer, Difference, corrects_in_place
 from headrace.ledger.source import SourceLedger
-from headrace.ledger.store.entries import CERTAIN, CUT, SUPERSEDED, UNPLACED, Entries, Entry
+from headrace.ledger.store.entries import CERTAIN, CUT, SUPERSEDED, UNPLACED, Address, Entries, Entry
 from headrace.ledger.store.path_set import PathSet
 from headrace.ledger.store.state import TableState
 from headrace.timestamps.units import DAY
@@ -47,6 +47,10 @@ class Identity:
     def holding(self, equals: Callable[[Entry], bool]) -> Entry | None:
         """An entry with a row's values: if there is one, of those that consumers hold."""
         return min(filter(equals, self.twins), key=lambda entry: entry.flags & _NOT_HELD, default=None)
+
+    def holds(self, equals: Callable[[Entry], bool]) -> bool:
+        """Whether consumers have it with a row's values."""
+        return any(equals(twin) and not twin.flags & _NOT_HELD for twin in self.twins)
 
 
 def _is_equal(
@@ -118,7 +122,8 @@ class Siblings:
                 ):
                     yield identity
 
-        for row, entry in [] if singly else self._part_mismatches(difference, found, equals, is_settled):
+        review = _PairReview(difference, found, equals, is_settled, corrects_in_place(self._shape))
+        for row, entry in [] if singly else review.run():
             places[row] = [(entry.instant, entry.series)]
         for _, entry in difference.changed + difference.outdated:
             if identity := found.get((entry.instant, entry.series), {}).get(entry.seq):
@@ -203,50 +208,6 @@ class Siblings:
         paired = [each.id for each in self._entries.partitions if stated == {each.offset if each.is_stated else None}]
         return self._path_set.has_sent(rows[LOCAL_TIME][0] - DAY, rows[LOCAL_TIME][-1] + DAY, other_than=paired)
 
-    def _part_mismatches(
-        self,
-        difference: Difference,
-        found: Mapping[tuple[int, int], Mapping[int, Identity]],
-        equals: Callable[[int], Callable[[Entry], bool]],
-        is_settled: Callable[[int], bool],
-    ) -> list[tuple[int, Entry]]:
-        """Pairing sees one table, and takes a row for the correction of whatever has left its place there.
-
-        But the row may be known already as another reading, or the one that left may stand in another table. Returns
-        the pairs that are parted, whose rows are new again.
-        """
-        rows, pairs, parted, in_place = difference.rows, difference.changed[::-1], [], corrects_in_place(self._shape)
-        difference.changed, new = [], defaultdict[tuple[Any, ...], list[int]](list)
-        for row in difference.new if pairs else ():
-            new[rows[LOCAL_TIME][row], rows[SERIES_ID][row], rows[STATED_OFFSET][row]].append(row)
-        while pairs:
-            row, entry = pairs.pop()
-            here, key = found.get((entry.instant, entry.series), {}), rows[KEY][row]
-            own, known = here.get(entry.seq), [each for each in here.values() if each.holding(equals(row))]
-            if own is None or own in known or (key is not None and key == entry.key):
-                difference.changed.append((row, entry))
-                continue
-            if former := _take_unpaired(difference, entry, known):
-                difference.changed.append((row, former))
-            elif any(each.own is None or each.own[:3] != entry[:3] for each in known):
-                parted.append((row, entry))
-            elif entry.gone is None or not own.stands:
-                difference.changed.append((row, entry))
-                continue
-            elif not is_settled(entry.instant):
-                difference.doubtful.append((row, entry.instant))
-            elif former := _take_unpaired(difference, entry, (e for e in here.values() if in_place and not e.stands)):
-                difference.changed.append((row, former))
-            else:
-                parted.append((row, entry))
-            if others := new[entry[:3]] if known and in_place else None:
-                pairs.append((others.pop(), entry))
-            else:
-                (difference.vanished if entry.gone is None else difference.still_gone).append(entry)
-        if new or parted:
-            difference.new = sorted([*chain.from_iterable(new.values()), *(row for row, _ in parted)])
-        return parted
-
     def _share_corrections(
         self,
         difference: Difference,
@@ -268,7 +229,7 @@ class Siblings:
     def _adopt_equal(
         self, difference: Difference, row: int, identities: Iterable[Identity], equals: Callable[[Entry], bool]
     ) -> bool:
-        for identity in identities:
+        for identity in sorted(identities, key=lambda each: not each.holds(equals)):
             # Two rows that stand in one table are two readings, however alike.
             if (identity.own is None or identity.own.gone is not None) and (equal := identity.holding(equals)):
                 difference.outdated.append((row, self._adopt(difference, row, identity, equal)))
@@ -306,11 +267,92 @@ def _likeliest(vacant: Sequence[Identity], key: int | None) -> Identity | None:
     return max(vacant, key=likelihood, default=None)
 
 
-def _take_unpaired(difference: Difference, beside: Entry, identities: Iterable[Identity]) -> Entry | None:
-    """This table's entry for one of these identities, if it has the same local time and pairing gave it no row."""
-    addresses = {entry.address for each in identities for entry in each.former if entry[:3] == beside[:3]}
-    for entries in (difference.vanished, difference.still_gone) if addresses else ():
-        for index, entry in enumerate(entries):
-            if entry.address in addresses:
-                return entries.pop(index)
-    return None
+@dataclass
+class _PairReview:
+    """Pairing sees one table, and takes a row for the correction of whatever has left its place there.
+
+    But consumers may hold the row as another reading, or the one that left may stand in another table.
+    """
+
+    difference: Difference
+    found: Mapping[tuple[int, int], Mapping[int, Identity]]
+    equals: Callable[[int], Callable[[Entry], bool]]
+    is_settled: Callable[[int], bool]
+    in_place: bool
+    _pairs: list[tuple[int, Entry]] = field(default_factory=list)
+    _parted: list[tuple[int, Entry]] = field(default_factory=list)
+
+    def run(self) -> list[tuple[int, Entry]]:
+        """Returns the pairs that are parted, whose rows are new again."""
+        difference, rows = self.difference, self.difference.rows
+        self._pairs, difference.changed = difference.changed[::-1], []
+        for unchanged in difference.same, difference.outdated:  # a stale copy may equal another row of its tie
+            if stale := {pair for pair in unchanged if pair[1].flags & SUPERSEDED and self._held_as(*pair)}:
+                unchanged[:] = [pair for pair in unchanged if pair not in stale]
+                self._pairs += stale
+        self._pairs.sort(key=lambda pair: bool(self._held_as(*pair)))
+        new = defaultdict[tuple[Any, ...], list[int]](list)
+        for row in difference.new:
+            new[rows[LOCAL_TIME][row], rows[SERIES_ID][row], rows[STATED_OFFSET][row]].append(row)
+        while self._pairs:
+            row, entry = self._pairs.pop()
+            known = self._held_as(row, entry)
+            if not self._frees(row, entry, known):
+                continue
+            if known and self.in_place and new[entry[:3]]:
+                self._pairs.append((new[entry[:3]].pop(), entry))
+            else:
+                (difference.vanished if entry.gone is None else difference.still_gone).append(entry)
+        difference.new = sorted([*chain.from_iterable(new.values()), *(row for row, _ in self._parted)])
+        return self._parted
+
+    def _frees(self, row: int, entry: Entry, known: Sequence[Identity]) -> bool:
+        """Finds the row its place. Returns whether that leaves the entry without a row."""
+        difference, here, wanted = self.difference, self._here(entry), _addresses_beside(entry, known)
+        for index, (rival, other) in enumerate(self._pairs if wanted else ()):
+            if other.address in wanted and not self._is_sure(rival, other):
+                self._pairs[index] = rival, entry
+                difference.changed.append((row, other))
+                return False
+        vacant = (each for each in here.values() if self.in_place and not each.stands)
+        if former := self._take_unpaired(wanted):
+            difference.changed.append((row, former))
+        elif any(each.own is None or each.own[:3] != entry[:3] for each in known):
+            self._parted.append((row, entry))
+        elif self._is_sure(row, entry) or not self._has_moved(row, entry):
+            difference.changed.append((row, entry))
+            return False
+        elif not self.is_settled(entry.instant):
+            difference.doubtful.append((row, entry.instant))
+        elif former := self._take_unpaired(_addresses_beside(entry, vacant)):
+            difference.changed.append((row, former))
+        else:
+            self._parted.append((row, entry))
+        return True
+
+    def _here(self, entry: Entry) -> Mapping[int, Identity]:
+        return self.found.get((entry.instant, entry.series), {})
+
+    def _is_sure(self, row: int, entry: Entry) -> bool:
+        own, key = self._here(entry).get(entry.seq), self.difference.rows[KEY][row]
+        return own is None or own.holds(self.equals(row)) or (key is not None and key == entry.key)
+
+    def _held_as(self, row: int, entry: Entry) -> list[Identity]:
+        """The other readings that have the row's values."""
+        return [] if self._is_sure(row, entry) else [e for e in self._here(entry).values() if e.holds(self.equals(row))]
+
+    def _has_moved(self, row: int, entry: Entry) -> bool:
+        own = self._here(entry)[entry.seq]
+        return entry.gone is not None and own.stands and not own.holding(self.equals(row))
+
+    def _take_unpaired(self, addresses: Collection[Address]) -> Entry | None:
+        for entries in (self.difference.vanished, self.difference.still_gone) if addresses else ():
+            for index, entry in enumerate(entries):
+                if entry.address in addresses:
+                    return entries.pop(index)
+        return None
+
+
+def _addresses_beside(entry: Entry, identities: Iterable[Identity]) -> set[Address]:
+    """Of this table's entries for these identities, those with the entry's own local time."""
+    return {own.address for each in identities for own in each.former if own[:3] == entry[:3]}

@@ -561,3 +561,24 @@ def test_the_survivor_of_a_tie_keeps_its_seq_when_it_is_reloaded_without_a_colum
     rig.once(MemoryTable(shape("kw", "rpm"), []))
     rig.once(MemoryTable(shape(), [{"ts": row["ts"], "kw": row["kw"]} for row in data]))
     assert [value for point, _, value in rig.held() if point == "kw"] == [0, 1, 7]
+
+
+@pytest.mark.parametrize("history", [[[1], [2], [2, 1]], [[1, 2], [2], [3], [3, 4]], [[1, 2], [2], [3], [4, 3]]])
+def test_a_table_that_is_mapped_again_leaves_each_row_of_a_tie_its_seq(rig, history):
+    first, *since = ([rows(1)[0] | {"kw": value} for value in tie] for tie in history)
+    rig.once(named("view", first))
+    for data in since:
+        rig.once(named("m", data))
+    assert rig.once(named("view", since[-1])) == []
+    assert [value for *_, value in rig.held()] == sorted(history[-1])
+
+
+def test_a_table_that_is_mapped_again_does_not_take_a_row_for_its_twin_that_was_corrected(rig):
+    def table(origin, kw_by_id):
+        return named(origin, [rows(1)[0] | {"id": key, "kw": kw} for key, kw in kw_by_id.items()], key_columns=("id",))
+
+    rig.once(table("view", {1: 5}))
+    rig.once(table("m", {1: 5, 2: 5}))
+    rig.once(table("m", {1: 7, 2: 5}))
+    assert rig.once(table("view", {1: 7, 2: 5})) == []
+    assert [value for *_, value in rig.held()] == [5, 7]

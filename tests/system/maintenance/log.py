@@ -330,8 +330,8 @@ class Log:
         if self.key in (SURROGATE, UNDECLARED) and self.feed.sends_deletes:
             # A scan that is under way may see it go before it sees it come.
             past = (at for _, at in self._places_at_settle if at < micros(self.plant.agent_now - 2 * HOUR))
-            is_late = self.instant(new) < max(past, default=0)
-            self.feed.retimed(self.place(row), self.place(new), is_late and not self.plant.is_scanning)
+            is_late, is_one_table = self.instant(new) < max(past, default=0), not self.feed.may_judge_again
+            self.feed.retimed(self.place(row), self.place(new), is_late and is_one_table and not self.plant.is_scanning)
         where = self.where(row)
         self.rows[self.rows.index(row)] = new
         self.deletes += 1
