@@ -338,8 +338,13 @@ class _PairReview:
         return own is None or own.holds(self.equals(row)) or (key is not None and key == entry.key)
 
     def _held_as(self, row: int, entry: Entry) -> list[Identity]:
-        """The other readings that have the row's values."""
-        return [] if self._is_sure(row, entry) else [e for e in self._here(entry).values() if e.holds(self.equals(row))]
+        """The other readings that have the row's values, or else its key."""
+        if self._is_sure(row, entry):
+            return []
+        here, key = self._here(entry), self.difference.rows[KEY][row]
+        keyed = [seq for seq, each in here.items() if key is not None and each.holds(lambda twin: twin.key == key)]
+        equal = [each for each in here.values() if each.holds(self.equals(row))]
+        return equal or ([] if entry.seq in keyed else [here[seq] for seq in keyed])
 
     def _has_moved(self, row: int, entry: Entry) -> bool:
         own = self._here(entry)[entry.seq]

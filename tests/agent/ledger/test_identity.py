@@ -582,3 +582,13 @@ def test_a_table_that_is_mapped_again_does_not_take_a_row_for_its_twin_that_was_
     rig.once(table("m", {1: 7, 2: 5}))
     assert rig.once(table("view", {1: 7, 2: 5})) == []
     assert [value for *_, value in rig.held()] == [5, 7]
+
+
+def test_a_row_that_changes_as_its_table_is_mapped_again_corrects_the_reading_with_its_key(rig):
+    def table(origin, kw_by_id):
+        return named(origin, [rows(1)[0] | {"id": key, "kw": kw} for key, kw in kw_by_id.items()], key_columns=("id",))
+
+    rig.once(table("view", {1: 5}))
+    rig.once(table("m", {1: 5, 2: 6}))
+    rig.once(table("view", {2: 7}))
+    assert [value for *_, value in rig.held()] == [5, 7]

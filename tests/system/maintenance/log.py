@@ -349,7 +349,8 @@ class Log:
         return self.commit(*(f"DELETE FROM {table} WHERE ts < {self.timestamp(before)}" for table in tables))
 
     def reload(self):
-        if not (rows := self.rows):
+        rows = self.rows
+        if not rows or (self.plant.is_backed_up and set(map(self.place, rows)) - self._places_at_settle):
             return SKIP
         self.rows = []
         self.commit(f"DELETE FROM {self.name}")

@@ -173,6 +173,8 @@ class Feed:
             slot = self._slots[place]
             self._forgotten |= {(path, place[1], v) for state in slot.states for path, v in _values(state)}
             slot.states |= {_with_fate(state, GONE, PURGED, DELETED) for state in slot.states}
+            if not self.sends_deletes:  # a row may have been put back since the backup, and have gone again
+                slot.states |= set(map(_as_deleted, slot.states))
             if slot.arrived_by >= self._round - 1:
                 slot.arrived_by, slot.was_newest = self._round, False
         self._open |= self._last_open

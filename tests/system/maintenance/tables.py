@@ -61,7 +61,7 @@ class Reloaded(Log):
         return super().value(row, column) if column in ("kw", "rpm") else 7
 
     def reload_without_a_column(self):
-        if len(self.columns) < 2 or not self.rows:
+        if len(self.columns) < 2 or not self.rows or self.plant.is_backed_up:
             return SKIP
         self._drops = True
         yield from self.reload()

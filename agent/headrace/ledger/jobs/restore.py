@@ -16,7 +16,7 @@ def prepare_restored(path: Path, made: int, now: int) -> set[Range]:
     """Returns the instants of each repeated hour since the backup was made, whose rows it cannot vouch for."""
     with closing(LedgerFile(path)) as file, file.transaction():
         states = [file.state(table.id) for table in stored_tables(file)]
-        mark_restored(file, [state.id for state in states], made)
+        mark_restored(file, [state.id for state in states], made, now)
         for state in states:
             if state.scan.ended_at:
                 state.scan.want(whole=True)

@@ -34,11 +34,13 @@ class Revisions:
             return self.last
 
 
-def mark_restored(file: LedgerFile, tables: Iterable[int], made: int) -> None:
+def mark_restored(file: LedgerFile, tables: Iterable[int], made: int, now: int) -> None:
     """Notes, for each table, a revision above all that was sent before the backup and below all that was sent since."""
     revision = max(file.fact("revision") or 0, made) + 1
-    for name in "revision", *map(_RESTORED, tables):
+    for name in map(_RESTORED, tables):
         file.set_fact(name, revision)
+    # Revisions that were ahead of the clock have gone on counting since, though by less than one a microsecond.
+    file.set_fact("revision", revision + max(0, now - made))
 
 
 class Outbox:
