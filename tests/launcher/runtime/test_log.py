@@ -113,7 +113,7 @@ def test_the_journal_gets_priorities(capfd, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "says"),
     [
-        ({"file": "values.jsonl"}, "already in use"),
+        ({"file": "values.jsonl"}, "the agent's own files"),
         ({"file": "data/../agent.json"}, "already in use"),
         ({"file": "data"}, "a folder"),
         ({"maxSize": 10}, "10MiB"),

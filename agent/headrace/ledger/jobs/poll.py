@@ -1,6 +1,7 @@
 """Keeps up with a table's newest rows: those that it pushes, the poll, and the recheck."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 
 from headrace.connector.contract import ENVELOPE, Changes, Columns, Table
@@ -44,6 +45,10 @@ class _Found:
 
 class _Flood(Exception):
     """More than a window of rows has come since the last poll."""
+
+
+class _NoRoom(Exception):
+    """Old rows would have to wait for room, and the next poll with them."""
 
 
 class Poller:
@@ -109,11 +114,12 @@ class Poller:
         finds = yield from self._read_new(move_window)
         read_from = min((found.read.plan.low for found in finds), default=END)
         if changes:
-            for low, high in self._changed_spans(changes, below=read_from):
-                finds.append((yield from self._read_live(low, high)))
-            if changes.columns is None:
-                self._state.scan.want(whole=True)
-            live.followed_changes(changes.mark, urgent=not (ledger.table.mark_may_lag and live.change_cursor))
+            with suppress(_NoRoom):  # the mark stays, so a later poll comes back to them
+                for low, high in self._changed_spans(changes, below=read_from):
+                    finds.append((yield from self._read_live(low, high, may_wait=False)))
+                if changes.columns is None:
+                    self._state.scan.want(whole=True)
+                live.followed_changes(changes.mark, urgent=not (ledger.table.mark_may_lag and live.change_cursor))
         if self.caught_up and finds:
             live.polled()
         if self.caught_up:
@@ -210,7 +216,7 @@ class Poller:
             self._watch = None
         return finds
 
-    def _read_live(self, low: int, high: int = END, recent_only: bool = False) -> Steps[_Found]:
+    def _read_live(self, low: int, high: int = END, recent_only: bool = False, may_wait: bool = True) -> Steps[_Found]:
         ledger = self._ledger
         read = ledger.new_read(ReadPlan(low, high, LANE_LIVE, late_before=self._live.complete_until))
         found = _Found(read)
@@ -220,8 +226,13 @@ class Poller:
             recent = not known or not page.rows.count or page.rows[LOCAL_TIME][-1] >= self._window_low(max(known))
             if recent_only and not recent:
                 raise _Flood
+            is_news = difference.new or difference.changed
+            if is_news and not (recent or may_wait or self._source.outbox.has_room(LANE_BACKFILL)):
+                raise _NoRoom
             ledger.record(read, difference, LANE_LIVE if recent else LANE_BACKFILL)
-            if difference.new or difference.changed:
+            if not may_wait:
+                read.lane = LANE_LIVE
+            if is_news:
                 self.last_news = self._source.monotonic()
             found.growth += difference.growth + len(difference.doubtful)
             found.useful += len(difference.new) + len(difference.changed)
