@@ -42,6 +42,7 @@ def holdings(spool: Spool) -> list[Holding]:
 
 def undelivered(spool: Spool, target: str) -> Iterator[bytes]:
     """The batches that are there at the start and still wait when their turn comes. No target means any."""
+    spool.save()
     for table, wanted in WANTED_BY.items():
         query = f"SELECT {BATCH_COLUMNS} FROM {table} WHERE id > :after AND id <= :end AND {wanted if target else 1}"
         bounds = {"after": 0, "end": _last_id(spool, table), "target": target}
@@ -56,6 +57,7 @@ def undelivered(spool: Spool, target: str) -> Iterator[bytes]:
 
 def release(spool: Spool, target: str, only_set_aside: bool) -> int:
     """Discards what waits for the target now, and returns the number of values."""
+    spool.save()
     released, end = 0, _last_id(spool, "batches")
     for lane in () if only_set_aside else (LANE_LIVE, LANE_BACKFILL):
         while batches := [p for p in spool.waiting(target, lane, 0, _RELEASED_PER_STEP)[0] if p.id <= end]:
@@ -74,6 +76,7 @@ def release(spool: Spool, target: str, only_set_aside: bool) -> int:
 
 
 def retry(spool: Spool, target: str) -> int:
+    spool.save()
     with spool.file.access() as db:
         ids = db.execute("SELECT id, value_count FROM set_aside WHERE target = ? ORDER BY id", (target,)).fetchall()
     query = f"DELETE FROM set_aside WHERE id = ? AND target = ? RETURNING {BATCH_COLUMNS}"

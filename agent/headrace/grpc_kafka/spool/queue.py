@@ -22,7 +22,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -190,7 +190,19 @@ class Spool:
                     backlogs[target] = Backlog(batches - len(done), max(0, values - sum(done.values())), oldest)
             for target, count, reason in db.execute(aside).fetchall():
                 backlogs[target] = backlogs.get(target, Backlog())._replace(set_aside=count, set_aside_reason=reason)
+            for target, unsaved in self._unsaved.items():
+                for value, fault in chain.from_iterable(unsaved.set_aside.values()):
+                    backlog = backlogs.get(target, Backlog())
+                    count = backlog.set_aside + value.value_count
+                    backlogs[target] = backlog._replace(set_aside=count, set_aside_reason=fault.reason)
             return _held(db), backlogs
+
+    def save(self) -> None:
+        """Writes what has been acknowledged, as far as the disk has room."""
+        with self.file.access():
+            targets = list(self._unsaved)
+        for target in targets:
+            self._save(target)
 
     def has_unsaved(self, target: str) -> bool:
         self._save(target)
@@ -206,10 +218,7 @@ class Spool:
     def tend(self) -> None:
         """Catches up with a disk that has room again, and with the clock. Call it every second or so."""
         with suppress(NoRoom):
-            with self.file.access():
-                targets = list(self._unsaved)
-            for target in targets:
-                self._save(target)
+            self.save()
             with self.file.access() as db:
                 self.file.shrink(db)
                 self.file.disk.keep_reserve()

@@ -9,6 +9,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
+from headrace.errors import Fault
+from headrace.grpc_kafka.spool import admin
 from headrace.grpc_kafka.spool.file import NoRoom
 from headrace.grpc_kafka.spool.queue import SENDERS_KEPT, Spool
 from headrace.grpc_kafka.spool.schema import ROW_BYTES
@@ -196,3 +198,16 @@ def test_disk_space_is_given_back(tmp_path):
             spool.acknowledge("a", batches)
         assert seen == [{number} for number in range(1, 81)]
         assert file.stat().st_size < 5 * 2**20
+
+
+def test_values_that_are_set_aside_show_before_they_are_saved(tmp_path, monkeypatch):
+    with closing(Spool(tmp_path / "spool.db", 2**30)) as spool:
+        spool.publish(request(value_count=7))
+        [spooled] = spool.waiting("a", LANE_LIVE, 0, 1)[0]
+        with monkeypatch.context() as before_the_save:
+            before_the_save.setattr(spool, "_save", lambda _target: None)
+            spool.acknowledge("a", [spooled], [(spooled._replace(payload=b"part", value_count=2), Fault("Refused"))])
+            backlog = spool.backlogs()[1]["a"]
+        assert (backlog.set_aside, backlog.set_aside_reason) == (2, "Refused")
+        assert list(admin.undelivered(spool, "a")) == [b"part"]
+        assert spool.backlogs()[1]["a"] == backlog
