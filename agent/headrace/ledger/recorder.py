@@ -47,6 +47,8 @@ class Counting(NamedTuple):
     loaded_from: int
     """A row is late if its local time is no older than this, and its instant is before `late_before`."""
     late_before: int
+    formerly_until: int
+    """A row before this instant came out of turn, even if the table is being loaded again."""
     newest: int
     """The newest instant that is not in the future. A row that is dated ahead came no sooner than this one."""
     after_all: int
@@ -120,6 +122,8 @@ class Recorder:
                 if row[0] >= counting.loaded_from and row[1] < counting.late_before
             ]
             self.days.note("late", [identities[n] for n in late], now)
+        if instants and min(instants) < counting.formerly_until:
+            late += [n for n, instant in enumerate(instants) if instant < counting.formerly_until]
         arrived = _arrivals(instants, [*late, *counting.order.out_of_turn(rows)], counting, now)
         facts = rows[FINGERPRINT], rows[KEY], self.layout, rows[POSITION], rows[WEIGHT], flagged, arrived
         self.entries.add((partitions, instants, rows[SERIES_ID], seqs, *facts))

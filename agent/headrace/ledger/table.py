@@ -291,9 +291,10 @@ class TableLedger:
         since, loaded_from = state.retention.forgotten_before, self.start
         if not state.scan.ended_at:
             since, loaded_from = BEGINNING, min(state.scan.done_from, state.live.recheck_from)
-        after_all = max(plan.began, plan.late_before)  # the clock may have been set back
+        newest, formerly = state.live.newest_instant, state.live.formerly_until
+        after_all = max(plan.began, plan.late_before, formerly)  # the clock may have been set back
         order = self._orders.setdefault(read, InsertionOrder(self.shape.order_column if self.tracks_deletes else None))
-        return Counting(since, loaded_from, plan.late_before, state.live.newest_instant, after_all, order)
+        return Counting(since, loaded_from, plan.late_before, formerly, newest, after_all, order)
 
     def _overtake(self, writer: Read, local_times: Iterable[int]) -> None:
         if writer not in self.reads:  # rows from `add` do not stand for the other rows of their local times

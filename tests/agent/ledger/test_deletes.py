@@ -419,3 +419,15 @@ def test_the_survivor_of_a_retracted_tie_is_sent_again_even_if_it_is_away_just_t
     table.rows = rows
     rig.once(table)
     assert held(rig) == [-9, -1, 7]
+
+
+def test_a_late_row_that_is_found_after_a_conversion_is_no_witness(rig):
+    table = table_of(range(-9, 0), shape(sends_deletes=True, zone="Etc/UTC"))
+    rig.once(table)
+    table.add(stamp(-20), -20, id=0)
+    converted = [row | {"ts": f"{row['ts']}+00:00"} for row in table.rows]
+    table = MemoryTable(shape(sends_deletes=True, zone="Asia/Tokyo"), converted)
+    assert values(rig.once(table)) == [-20]
+    del table.rows[0]
+    rig.once(table)
+    assert held(rig) == [-20, *range(-9, 0)]

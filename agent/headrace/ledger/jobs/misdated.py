@@ -73,7 +73,7 @@ def retract_misdated(ledgers: Sequence[TableLedger]) -> Steps[None]:
             ledger.state.mapping.end_retraction(
                 ledger.time_settings, stranded if ledger is changed[0] else None, also_right
             )
-            ledger.state.live.reset()
+            ledger.state.live.reset(kept_instants=not outcome.misdated)
             ledger.state.gone.reset()
             ledger.days.recount(ledger.time_settings)
         for ledger in ledgers if outcome.has_marks else ():

@@ -175,6 +175,8 @@ class LiveCursor(_Record):
     last_recheck_at: int = stored_as("looked", 0)
     complete_until: int = stored_as("covered", BEGINNING)
     """Every row up to this instant had been read, so an older one that appears is late."""
+    formerly_until: int = stored_as("formerly_until", BEGINNING)
+    """`complete_until` under former time settings that gave the rows the same instants."""
     change_cursor: str | None = stored_as("mark", None)
     """Up to which the table's own list of changes has been followed."""
     overtaken_messages: Mapping[str, int] = stored_as("overtaken_messages", factory=dict)
@@ -207,8 +209,9 @@ class LiveCursor(_Record):
     def lose_newest(self) -> None:
         self._set(newest=None)
 
-    def reset(self) -> None:
-        self._set(newest=None, recheck_from=END, complete_until=BEGINNING)
+    def reset(self, kept_instants: bool) -> None:
+        formerly = max(self.formerly_until, self.complete_until) if kept_instants else BEGINNING
+        self._set(newest=None, recheck_from=END, complete_until=BEGINNING, formerly_until=formerly)
 
 
 @dataclass(frozen=True)
