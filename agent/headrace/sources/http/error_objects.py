@@ -53,7 +53,8 @@ def refuse_error_object(document: Any, endpoint: Endpoint, secrets: Sequence[str
 def _error(last: dict[str, Any], document: Any, endpoint: Endpoint, secrets: Sequence[str]) -> Mismatch:
     said = quotable(redact(str(json.as_value(last)), secrets))
     path = endpoint.records_path or ("" if endpoint.denies_timestamp else endpoint.timestamp_path)
-    effect = f", so {path} matches nothing" if last is document and "*" in path else ""
+    seeks_records = "*" in path or (path != "$" and bool(endpoint.records_path))
+    effect = f", so {path} matches nothing" if last is document and seeks_records else ""
     return Mismatch(
         f"The API answered with an error in place of data{effect}: {said}",
         "Check auth and the endpoint's path. If this is a reading, list its fields in columns.",
