@@ -9,6 +9,7 @@ from functools import partial
 
 from headrace.base import ipc
 from headrace.base.ipc import STOP_GRACE, ParentLink
+from headrace.base.memory import GIVE_BACK_PERIOD, give_back_memory
 from headrace.config.documents import Place, key_in, validate
 from headrace.errors import Fault
 from headrace.grpc_kafka.current.values import CurrentValues
@@ -77,6 +78,7 @@ def _tend(spool: Spool, current: CurrentValues, workers: Collection[TargetWorker
     """Returns when the process should end. Unless it asked for that, the launcher starts another."""
     generation, said, quiet_until = spool.file.generation, "", 0.0
     skew, next_sync = time.time() - time.monotonic(), 0.0
+    gave_back = time.monotonic()
     while not stopping.wait(_TENDING_PERIOD):
         last_skew, skew = skew, time.time() - time.monotonic()
         if last_skew - skew > _LONGEST_STEP_BACK:
@@ -86,6 +88,9 @@ def _tend(spool: Spool, current: CurrentValues, workers: Collection[TargetWorker
         if time.monotonic() >= next_sync:
             current.tend()
             next_sync = time.monotonic() + _SYNC_PERIOD
+        if time.monotonic() - gave_back > GIVE_BACK_PERIOD:
+            gave_back = time.monotonic()
+            give_back_memory()
         try:
             spool.tend()
             trouble = str(spool.shortage() or "")

@@ -14,11 +14,12 @@ from importlib import import_module
 from pkgutil import resolve_name
 
 from headrace.base import ipc
+from headrace.base.clock import wall_clock
 from headrace.connector.registry import settings_model
 from headrace.errors import Fault
 from headrace.host.main import main as run_host
 from headrace.site_config.model import SourceEntry
-from headrace.timestamps.zones import Zone
+from headrace.timestamps.dst_marks import telling_ranges
 
 assert sys.platform == "linux"
 
@@ -59,7 +60,7 @@ def load(source_type: str) -> None:
     """Whatever a host would otherwise load or build for itself."""
     for module in _LOADED_ON_USE:
         import_module(module)
-    Zone("Europe/Paris")
+    telling_ranges(wall_clock())  # reads the common time zones, and finds their clock changes
     with suppress(Fault, ImportError):  # each host meets the fault again, and reports it
         settings = settings_model(source_type)
         for model in settings, SourceEntry:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from headrace.base.clock import wall_clock
+from headrace.base.memory import GIVE_BACK_PERIOD, give_back_memory
 from headrace.connector.contract import BrokenTable, Mode, Route, Table
 from headrace.errors import Fault
 from headrace.host.catalog import Catalog
@@ -70,6 +71,7 @@ class Session:
         """The origins of the tables that are still to be described in this period, a few at a time."""
         self._share_due = self._share_period = 0.0
         self._tidied = 0.0
+        self._gave_back = time.monotonic()
         self.accounted = False
         self.account = AccountResponse()
         """What the spool last said of this source."""
@@ -153,6 +155,10 @@ class Session:
         if time.monotonic() - self._tidied > _TIDY_PERIOD:
             self._tidied = time.monotonic()
             self.outbox.tidy()
+        if time.monotonic() - self._gave_back > GIVE_BACK_PERIOD:
+            self._gave_back = time.monotonic()
+            self.file.drop_cached_pages()
+            give_back_memory()
         return wait
 
     def check_accounts(self) -> list[Fault]:

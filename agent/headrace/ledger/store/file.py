@@ -135,6 +135,9 @@ class LedgerFile:
         self.db.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_STEP})")  # `execute` would cut one page
         return bool(self.one("PRAGMA freelist_count") < free)
 
+    def drop_cached_pages(self) -> None:
+        self.db.execute("PRAGMA shrink_memory")
+
     def one(self, sql: str, *arguments: Any) -> Any:
         """The first column of the first row, or None."""
         row = self.db.execute(sql, arguments).fetchone()
