@@ -72,7 +72,12 @@ class ParentLink:
 
 MAX_MESSAGE_BYTES = 128 * 2**20
 _KEY_HEADER = "headrace-key"
-_SIZES = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES), ("grpc.max_send_message_length", MAX_MESSAGE_BYTES)]
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    # gRPC would follow each call with pings, to measure the link. On loopback they are half of an idle call's cost.
+    ("grpc.http2.bdp_probe", 0),
+]
 
 
 class _KeyCheck(grpc.ServerInterceptor):
@@ -100,7 +105,7 @@ def serve(
     server = grpc.server(
         ThreadPoolExecutor(max_workers=16),
         interceptors=[_KeyCheck(key, key_by_method or {})],
-        options=[*_SIZES, ("grpc.so_reuseport", 0)],
+        options=[*_OPTIONS, ("grpc.so_reuseport", 0)],
     )
     add_service(server)
     port = server.add_insecure_port("127.0.0.1:0")
@@ -109,7 +114,7 @@ def serve(
 
 
 def channel(port: int) -> grpc.Channel:
-    options = [*_SIZES, ("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 1000)]
+    options = [*_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 1000)]
     return grpc.insecure_channel(f"ipv4:127.0.0.1:{port}", options=options)
 
 

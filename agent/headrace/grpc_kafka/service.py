@@ -6,12 +6,14 @@ from contextlib import contextmanager, suppress
 
 import grpc
 
+from headrace.base.clock import wall_clock
 from headrace.base.text import command
 from headrace.errors import Fault
 from headrace.grpc_kafka.current import file
 from headrace.grpc_kafka.current.values import CurrentValues
 from headrace.grpc_kafka.current.watcher import Watcher, fill
 from headrace.grpc_kafka.delivery import TargetWorker, backlog_status
+from headrace.grpc_kafka.heartbeat import spool_condition, with_members
 from headrace.grpc_kafka.spool import admin
 from headrace.grpc_kafka.spool.file import NoRoom, Renewed
 from headrace.grpc_kafka.spool.queue import Backlog, Spool, is_heartbeat
@@ -52,6 +54,10 @@ class SpoolService(SpoolServiceServicer):
         if request.number >= 2**63 or request.value_count >= 2**32:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "number must be below 2^63, and value_count below 2^32.")
         workers = [self._workers[name] for name in self._workers.keys() & request.targets]
+        if is_heartbeat(request):
+            with suppress(Fault):  # the heartbeat then goes without
+                if members := spool_condition(self._status(), wall_clock()):
+                    request.batch = with_members(request.batch, members)
         with _answering(context):
             try:
                 # First, since a batch that the spool has had is ignored when it comes again after a crash.
@@ -109,11 +115,14 @@ class SpoolService(SpoolServiceServicer):
         self, request: pb.SpoolServiceStatusRequest, context: grpc.ServicerContext
     ) -> pb.SpoolServiceStatusResponse:
         with _answering(context):
-            try:
-                held, backlogs = self._spool.backlogs()
-            except Renewed:
-                held, backlogs = self._spool.backlogs()
-            troubles = [*self._spool.file.warnings(), self._spool.shortage(), self.current.warning]
+            return self._status()
+
+    def _status(self) -> pb.SpoolServiceStatusResponse:
+        try:
+            held, backlogs = self._spool.backlogs()
+        except Renewed:
+            held, backlogs = self._spool.backlogs()
+        troubles = [*self._spool.file.warnings(), self._spool.shortage(), self.current.warning]
         targets = [worker.status(backlogs.pop(name, Backlog())) for name, worker in self._workers.items()]
         targets += [backlog_status(name, backlog, _gone(name)) for name, backlog in backlogs.items()]
         warnings = [pb.SpoolWarning(reason=fault.reason, remedy=fault.remedy) for fault in troubles if fault]

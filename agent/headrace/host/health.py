@@ -7,10 +7,8 @@ import time
 
 from headrace.batches.values import Value
 from headrace.errors import Busy, Fault, Unreachable
-from headrace.timestamps.units import SECOND
 from headrace_proto.v1 import source_pb2
 from headrace_proto.v1.source_pb2 import SEVERITY_FAULT, SEVERITY_NOTE, SourceServiceStatusResponse
-from headrace_proto.v1.spool_pb2 import SpoolServiceStatusResponse
 
 _TABLES_NAMED, _NAME_LENGTH = 5, 128
 _FAULTS = {
@@ -42,17 +40,6 @@ def condition(status: SourceServiceStatusResponse) -> dict[str, Value]:
         told["faultyTableCount"] = len(faulty)
         told["faultyTables"] = ", ".join(name[:_NAME_LENGTH] for name in sorted(faulty)[:_TABLES_NAMED])
     return told
-
-
-def spool_condition(spool: SpoolServiceStatusResponse, now: int) -> dict[str, Value]:
-    """More members of the heartbeat. A healthy spool adds none."""
-    troubled = (target for target in spool.targets if target.reason and target.pending_values)
-    waits = (now - max(target.oldest_pending, target.last_delivery) for target in troubled)
-    told = {
-        "spoolPercent": 100 * spool.held_bytes // max(spool.max_bytes, 1),
-        "failingTargets": sum(wait > CONNECTING_FOR * SECOND for wait in waits),
-    }
-    return {name: number for name, number in told.items() if number}
 
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 
 import grpc
@@ -14,18 +13,12 @@ from headrace.base import ipc
 from headrace.base.clock import wall_clock
 from headrace.batches.values import Value, pack
 from headrace.errors import Fault
-from headrace.host.health import condition, spool_condition, state_name
+from headrace.host.health import condition, state_name
 from headrace.host.launch_spec import HostSpec
 from headrace.ledger.store.outbox import LANES, Outbox, Revisions
 from headrace_proto.v1.batch_pb2 import KIND_STATUS, TRIGGER_TYPE_LIVE, Batch
 from headrace_proto.v1.source_pb2 import STATE_RUNNING, STATE_STOPPED, SourceServiceStatusResponse
-from headrace_proto.v1.spool_pb2 import (
-    LANE_LIVE,
-    AccountRequest,
-    AccountResponse,
-    PublishRequest,
-    SpoolServiceStatusRequest,
-)
+from headrace_proto.v1.spool_pb2 import LANE_LIVE, AccountRequest, AccountResponse, PublishRequest
 from headrace_proto.v1.spool_pb2_grpc import SpoolServiceStub
 
 log = logging.getLogger(__name__)
@@ -170,17 +163,10 @@ class Publisher:
         about["manifestRevision"] = self._index_revision
         if self._spec.mode == "once":
             about["mode"] = "once"
-        for name, value in {**about, **self._spec.versions, **told, **self._spool_condition()}.items():
+        for name, value in {**about, **self._spec.versions, **told}.items():
             pack([value], point.meta.add(name=name).values)
         targets = targets or [target.name for target in self._spec.targets]
         return self._publish(PublishRequest(lane=LANE_LIVE, targets=targets, batch=batch.SerializeToString()), deadline)
-
-    def _spool_condition(self) -> dict[str, Value]:
-        request, key = SpoolServiceStatusRequest(), ipc.signed(self._spec.key)
-        with suppress(grpc.RpcError):
-            if spool := self._spool():
-                return spool_condition(spool.Status(request, timeout=_ACCOUNT_DEADLINE, metadata=key), wall_clock())
-        return {}
 
     def _publish(self, request: PublishRequest, deadline: float) -> grpc.StatusCode:
         request.source = self._spec.alias

@@ -153,8 +153,8 @@ class Process(Generic[Status]):
                     self._answer_by = self._answer_by or time.monotonic() + SILENCE_LIMIT
                 else:
                     self.status_asked_at, self._answer_by = asked_at, None
-                    if self.status == former:
-                        period = max(period, self._program.quiet_period)
+                    if self.status == former and (quiet := self._program.quiet_period) > period:
+                        period = quiet - time.monotonic() % quiet  # all quiet hosts are asked in one waking
                 self._poll_now.wait(period)
 
 

@@ -47,6 +47,8 @@ _WORTH_SHARING = 3
 # Asking a host for its status costs more than its own poll, so many quiet hosts are each asked less often.
 _QUIET_ASKS_A_SECOND = 4
 _LONGEST_QUIET = 10.0
+_TENDED_A_SECOND = 100
+_LEAST_REST, _LONGEST_REST = 0.1, 0.5
 
 _POLL_PERIODS = {"run": 1.0, "once": 0.25, "answer": 0.05}
 """Each answer takes time from a load, so under "once" a host says when it has finished."""
@@ -219,8 +221,13 @@ class Supervisor:
 
     def step(self) -> None:
         """Call this again and again."""
-        pause(0.1 if self._mode == "run" else _QUICK)
+        pause(self._rest() if self._mode == "run" else _QUICK)
         self.tend()
+
+    def _rest(self) -> float:
+        """Tending costs a little for each host, so many hosts are tended less often while all processes answer."""
+        is_well = self.spool.port and all(host.port for host in self.hosts.values())
+        return min(max(len(self.hosts) / _TENDED_A_SECOND, _LEAST_REST), _LONGEST_REST) if is_well else _LEAST_REST
 
     def is_healthy(self) -> bool:
         return self.spool.status is not None and time.monotonic() - self._tended_at < _STALE_AFTER

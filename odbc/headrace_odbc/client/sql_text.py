@@ -27,8 +27,15 @@ ALWAYS = Sql("1 = 1")
 
 def sql(*parts: Sql | str) -> Sql:
     """The parts in a row. A plain string is SQL text, never a value."""
-    text = "".join(part if isinstance(part, str) else part.text for part in parts)
-    return Sql(text, tuple(value for part in parts if not isinstance(part, str) for value in part.values))
+    texts: list[str] = []
+    values: list[object] = []
+    for part in parts:
+        if isinstance(part, str):
+            texts.append(part)
+        else:
+            texts.append(part.text)
+            values += part.values
+    return Sql("".join(texts), tuple(values))
 
 
 def select_list(*expressions: str, first: int = 0) -> str:

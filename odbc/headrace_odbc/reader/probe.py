@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from headrace.connector.contract import Probe
@@ -21,27 +22,33 @@ class Prober:
         else:  # the newest value may be neither the least nor the greatest
             summary = dialect.digest(self._refs)
         self._summary = select_list(*summary, first=2)
+        # An idle table is asked the same each second. A filter that is not exact may depend on the date.
+        self._conditions = lru_cache(1 if access.filter.exact else 0)(self._spell_conditions)
 
     def probe(self, low: int | None, split: int | None) -> Probe:
         return self.probe_and_ask(low, split, ())[0]
 
     def probe_and_ask(self, low: int | None, split: int | None, questions: Sequence[Sql]) -> tuple[Probe, list[Any]]:
         """Also gives the one value of each of these statements, or none at all if the table took no statement."""
-        access, count = self._access, self._access.dialect.count
-        selection = access.filter.readable(low, None)
-        older = Sql("0")
-        if split is not None:
-            older = sql(f"{count}(CASE WHEN ", access.filter.readable(low, split).where, " THEN 1 END)")
+        selection, older = self._conditions(low, split)
         rows = older_rows = checksum = 0
         answers: list[Any] = []
         asked = sql(subqueries(questions), ", ") if questions else ""
-        head = sql(f"SELECT {count}(*) AS c0, ", older, " AS c1, ", asked, f"{self._summary} FROM ")
+        head = sql(
+            f"SELECT {self._access.dialect.count}(*) AS c0, ", older, " AS c1, ", asked, f"{self._summary} FROM "
+        )
         for found in self._summaries(head, selection):
             answers = answers or list(found[2 : 2 + len(questions)])
             if found[0]:
                 rows, older_rows = rows + int(found[0]), older_rows + int(found[1])
                 checksum = zlib.crc32(" ".join(map(str, found[2 + len(questions) :])).encode(), checksum)
         return Probe(older_rows, (rows, checksum)), answers
+
+    def _spell_conditions(self, low: int | None, split: int | None) -> tuple[Selection, Sql]:
+        """The rows from `low` on, and what counts those before `split`."""
+        readable, count = self._access.filter.readable, self._access.dialect.count
+        older = Sql("0") if split is None else sql(f"{count}(CASE WHEN ", readable(low, split).where, " THEN 1 END)")
+        return readable(low, None), older
 
     def _summaries(self, head: Sql, selection: Selection) -> Iterator[Any]:
         access = self._access

@@ -9,6 +9,7 @@ import grpc
 import pytest
 
 from headrace.base import ipc
+from headrace_proto.v1.batch_pb2 import KIND_STATUS
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, SpoolServiceStatusRequest
 from tests.support.grpc_kafka import KEY, PUBLISH_KEY, GrpcKafka, lines_of, make_batch
 
@@ -159,3 +160,17 @@ def test_a_second_process_is_refused(grpc_kafka):
     grpc_kafka.publish(make_batch(1))
     grpc_kafka.drain("out")
     assert json.loads(written(grpc_kafka)[0])["path"] == "plant/turbines/p0"
+
+
+def test_a_heartbeat_gains_how_full_the_spool_is(grpc_kafka):
+    grpc_kafka.start(OUT, max_bytes=2**20)
+    heartbeat = make_batch(1, rows=1, points=1, table="")
+    heartbeat.kind = KIND_STATUS
+    grpc_kafka.publish(heartbeat, number=0, value_count=0)
+    grpc_kafka.drain("out")
+    grpc_kafka.publish(make_batch(2, rows=15_500), targets=["absent"])
+    percent = 100 * grpc_kafka.status().held_bytes // 2**20
+    grpc_kafka.publish(heartbeat, number=0, value_count=0)
+    grpc_kafka.drain("out")
+    assert percent > 20
+    assert [json.loads(line).get("metaData") for line in written(grpc_kafka)] == [None, {"spoolPercent": percent}]

@@ -3,7 +3,8 @@
 import pytest
 
 from headrace.errors import ConfigError
-from headrace.host.health import condition, spool_condition
+from headrace.grpc_kafka.heartbeat import spool_condition
+from headrace.host.health import condition
 from headrace_cloud.fleet.broker_login import site_access
 from headrace_cloud.fleet.endpoint import TRIES, WINDOW, Tries
 from headrace_cloud.fleet.site_health import Beat, Moment, Standing, judge
