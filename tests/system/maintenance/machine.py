@@ -1,18 +1,12 @@
 """The state machine: rounds of steps in the plant and of mishaps to the agent, each round ended by a settle."""
 
 import random
-import time
 from collections import Counter
 
-from tests.support.waiting import wait_until
-from tests.system.maintenance.log import DAY, HOUR, MINUTE
-from tests.system.maintenance.running_site import LAUNCHER, PATIENCE, SPOOL, faults, iso
+from tests.system.maintenance.log import DAY, HOUR, MINUTE, REST
+from tests.system.maintenance.site import LAUNCHER, SPOOL, faults, iso
 from tests.system.maintenance.tables import KINDS, NIGHT, Nights
 
-ROUND = 250
-"""Steps between two settles, which is about six for each table."""
-PAUSE = 0.015
-"""After each step. A table then has a poll between two of its steps more often than not."""
 SETTINGS = {"pollPeriod": 0.5, "chunkLimit": 20, "dbTimeZone": "UTC"}
 MISHAPS = (
     ("edit_mappings", "kill_host", "kill_spool", "set_clock_wrong"),
@@ -25,10 +19,12 @@ CALM = [("kill_host",), ("kill_packing",)]
 
 
 class Machine:
-    """The steps follow from the seed alone. Where the agent's reads fall among them is chance."""
+    """The steps follow from the seed alone. Where the agent's reads fall among them is up to the site."""
 
-    def __init__(self, site, writers, seed):
+    def __init__(self, site, writers, seed, kinds=KINDS, round_steps=250):
         self.site, self.writers, self.seed = site, writers, seed
+        self.consumer = site.consumer
+        self._round = round_steps
         self.chance = random.Random(seed)
         self.now = self.agent_now = NIGHT + self.chance.randint(-9, 3) * 10 * MINUTE
         """The plant's true time and the agent's, in UTC."""
@@ -44,7 +40,7 @@ class Machine:
         self.tables = [
             kind(self, source, kind.__name__.lower(), first + place + number)
             for place, source in enumerate(writers)
-            for number, kind in enumerate(KINDS)
+            for number, kind in enumerate(kinds)
         ]
 
     def note(self, words, table=None):
@@ -70,13 +66,6 @@ class Machine:
             if self.is_backed_up:
                 self._restore()
                 self._settle()
-        waits = any(table.feed.awaits_confirmation for table in self.tables)
-        self.site.command("verify", status=int(waits))
-        self.site.stop()
-        self.taken["packs"] = self.site.packing.count
-        self.taken.update({f"days proved by {proof}": days for proof, days in self.site.proofs().items()})
-        assert self.taken["days proved by digest"] > self.site.proofs().total() / 3, self.site.proofs()
-        assert "Traceback" not in self.site.log(), self.site.log()
 
     def _play_round(self):
         self._mishaps = self._mishaps or [*CALM, *self.chance.sample(MISHAPS, len(MISHAPS))]
@@ -84,19 +73,22 @@ class Machine:
         self.is_backed_up = "back_up" in mishaps
         self.is_scanning = "set_clock_wrong" in mishaps or self.agent_now != self.now  # a jump may make one due
         self._move_clock(is_wrong="set_clock_wrong" in mishaps)
-        names = [*(name for name in mishaps if name != "set_clock_wrong"), *["start_scan"] * (1 + ROUND // 80)]
-        latest = ROUND // 2 if self.is_backed_up else ROUND
+        names = [*(name for name in mishaps if name != "set_clock_wrong"), *["start_scan"] * 4]
+        latest = self._round // 2 if self.is_backed_up else self._round
         due = sorted((self.steps + self.chance.randrange(latest), name) for name in names)
-        end = self.steps + ROUND
+        end = self.steps + self._round
         while self.steps < end or due:
-            if self.is_stopped and self.steps >= self._restart_at:
+            if (is_idle := all(table.waits == REST for table in self.tables)) and not due:
+                break
+            if self.is_stopped and (is_idle or self.steps >= self._restart_at):
                 self._launch()
-            if due and self.steps >= due[0][0] and not self.is_stopped:
+            if due and (is_idle or self.steps >= due[0][0]) and not self.is_stopped:
                 self.taken[name := due.pop(0)[1]] += 1
                 getattr(self, f"_{name}")()
             before = self.steps
             self.chance.choice(self.tables).take_step()
-            time.sleep(PAUSE if self.steps > before and not self.is_stopped else 0)
+            if self.steps > before and not self.is_stopped:
+                self.site.let_read()
         if self.is_stopped:
             self._launch()
 
@@ -125,13 +117,13 @@ class Machine:
     def _kill(self, name, source):
         """In the middle of a scan, when there is most to lose."""
         self._start_scan(source)
-        time.sleep(self.chance.uniform(0, 0.3))
+        self.site.pause(self.chance.uniform(0, 0.3))
         self._kills[name] += 1
         name = name if self._kills[name] < 4 else LAUNCHER  # which would wait ever longer to start it again
         self.note(f"kill -9 {name}")
         self.site.kill(name)
         if name == LAUNCHER:
-            self.is_stopped, self._restart_at = True, self.steps + ROUND // 10
+            self.is_stopped, self._restart_at = True, self.steps + self._round // 10
 
     def _kill_host(self):
         source = self.chance.choice(list(self.writers))
@@ -140,8 +132,7 @@ class Machine:
     def _kill_packing(self):
         """Whichever host next writes while it packs dies in the middle of that."""
         self.note("kill -9 of a host that is packing")
-        self.site.packing.arm(self.chance.randint(1, 6))
-        self.site.packing.await_death(PATIENCE)
+        self.site.kill_while_packing(self.chance.randint(1, 6))
 
     def _kill_spool(self):
         self._kill(SPOOL, None)
@@ -170,20 +161,19 @@ class Machine:
         else:
             self.note("the agent stops")
             self.site.stop()
-        self.is_stopped, self._restart_at = True, self.steps + ROUND // 4
+        self.is_stopped, self._restart_at = True, self.steps + self._round // 4
         self._edit_mappings()
 
     def _back_up(self):
         self.note("headrace backup")
-        self.site.command("backup", f"backup-{self.steps}")
         self._backup = f"backup-{self.steps}"
+        self.site.back_up(self._backup)
 
     def _restore(self):
         self.note("the data folder is lost, and restored")
         self.taken["restore"] += 1
         self.site.stop()
-        self.site.lose_data()
-        self.site.command("restore", self._backup)
+        self.site.restore(self._backup)
         for table in self.tables:
             table.feed.restore()
         self.is_backed_up = False
@@ -197,13 +187,12 @@ class Machine:
         self._journal.append((None, "      settle"))
         self.taken["settle"] += 1
         self.site.scan(by_command=self.taken["settle"] % 8 == 2 and self.chance.choice(list(self.writers)))
-        self.site.consume()
-        reports, untrue = [], self.site.audit()
+        reports, untrue = [], self.consumer.audit()
         for table in self.tables:
             folder = _folder(table)
             if own := [f"The manifest of {day} {words}" for name, day, words in untrue if name == folder]:
                 reports.append("\n".join([*own, self._report(table, [])]))
-            if wrong := table.feed.settle(self.site.held(folder), self.site.take_sent(folder)):
+            if wrong := table.feed.settle(self.consumer.held(folder), self.consumer.take_sent(folder)):
                 reports.append(self._report(table, wrong))
             table.after_settle()
         assert not reports, "\n\n".join(reports)
@@ -214,10 +203,10 @@ class Machine:
     def _await_polls(self, table, readings):
         def missing():
             self.site.consume()
-            return readings - set(self.site.held(_folder(table)))
+            return readings - set(self.consumer.held(_folder(table)))
 
         try:
-            wait_until(lambda: not readings or not missing(), PATIENCE)
+            self.site.wait_until(lambda: not readings or not missing())
         except TimeoutError:
             wrong = [(instant, f"no poll found {path} = {value}") for path, instant, value in missing()]
             raise AssertionError(self._report(table, wrong)) from None
@@ -243,7 +232,7 @@ class Machine:
         lines += [f"  At {iso(instant)} {words}" for instant, words in wrong[:8]]
         lines += [f"  and {len(wrong) - 8} more"] if len(wrong) > 8 else []
         lines += [f"Its mapping: {table.mapping()}", "The records at the first of those instants:"]
-        for record in self.site.history(folder):
+        for record in self.consumer.history(folder):
             if any(record["tsSource"] <= instant <= record.get("tsEnd", record["tsSource"]) for instant in instants):
                 what = f"retracted to {iso(record['tsEnd'])}" if "tsEnd" in record else f"= {record['value']}"
                 where = f"{record['dataPoint']} {iso(record['tsSource'])} seq {record.get('seq', 0)}"

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.system.maintenance.machine import Machine
-from tests.system.maintenance.running_site import Site
+from tests.system.maintenance.running_site import RunningSite
 from tests.system.maintenance.writers import WRITERS
 
 SHORT, LONGEST = 750, 2500
@@ -27,8 +27,14 @@ def test_the_consumer_holds_what_the_plant_holds(tmp_path, sqlite, postgres, mar
     databases = {database.kind: database for database in (sqlite, postgres, mariadb)}
     with ExitStack() as stack:
         writers = {kind: stack.enter_context(closing(WRITERS[kind](each))) for kind, each in databases.items()}
-        site = stack.enter_context(Site(tmp_path / "agent", databases))
+        site = stack.enter_context(RunningSite(tmp_path / "agent", databases))
         machine = Machine(site, writers, seed)
         machine.run(steps)
+        site.command("verify", status=int(any(table.feed.awaits_confirmation for table in machine.tables)))
+        site.stop()
+    proofs = site.consumer.proofs()
+    machine.taken.update({"packs": site.packing.count} | {f"days proved by {how}": n for how, n in proofs.items()})
+    assert proofs["digest"] > proofs.total() / 3, proofs
+    assert "Traceback" not in site.log(), site.log()
     assert steps < SHORT or all(machine.taken[name] for name in ALWAYS_TAKEN)
     print(f"{machine.steps} steps:", ", ".join(f"{name} {times}" for name, times in sorted(machine.taken.items())))
