@@ -44,6 +44,10 @@ class Site:
         self.wait_until(self.is_delivered)
         self.consume()
 
+    def is_at_work(self, _source):
+        """Where that shows more cheaply than by its status."""
+        return False
+
     def _await_rest(self, source):
         def busy():
             status = self.status(source)
@@ -51,7 +55,7 @@ class Site:
             return tables if status.state == source_pb2.STATE_RUNNING else [status.reason]
 
         try:
-            self.wait_until(lambda: not busy())
+            self.wait_until(lambda: not (self.is_at_work(source) or busy()))
         except TimeoutError:
             raise AssertionError(f"{source} does not come to rest: {busy()}") from None
 

@@ -1,4 +1,4 @@
-"""A real host on a thread that runs only when it is told to, and then only as far as its next statement."""
+"""A real host on a thread that takes turns with the test's. Before each statement, it asks whether to go on."""
 
 import shutil
 import threading
@@ -6,7 +6,6 @@ import threading
 from headrace.batches.records import json_lines
 from headrace.host import host
 from headrace.host.service import SourceService
-from headrace.ledger import reader
 from headrace.ledger.store.outbox import LANES
 from headrace_proto.v1.batch_pb2 import Batch
 
@@ -64,7 +63,7 @@ class SteppedHost(host.Host):
         except _Killed:
             if self._session:
                 self._session.abandon()
-        except BaseException as error:  # noqa: BLE001 - `step` raises it in the test
+        except BaseException as error:  # noqa: BLE001 - `resume` raises it in the test
             self._error = error
         self.has_ended = True
         self._has_halted.release()
@@ -72,6 +71,7 @@ class SteppedHost(host.Host):
     def _open(self, sends=True):
         session = super()._open(sends)
         session.accounted = True  # there is no spool that could lose a batch
+        session.file.db.execute("PRAGMA synchronous = OFF")
         return session
 
     def _work(self):
@@ -79,9 +79,8 @@ class SteppedHost(host.Host):
         return super()._work()
 
     def halt(self, seconds, wakes=False):
-        if threading.current_thread() is self._thread and not self._is_killed:
-            reader._PAGE_WORKER.submit(int).result()  # so that no other thread is at work meanwhile
-            self._due, self._wakes = self._site.uptime + seconds, wakes
+        self._due, self._wakes = self._site.uptime + seconds, wakes
+        if not (self._is_killed or self._site.goes_on()):
             self._has_halted.release()
             self._await_turn()
 
@@ -96,7 +95,7 @@ class SteppedHost(host.Host):
     def due(self):
         return 0 if self._wakes and self._woken.is_set else self._due
 
-    def step(self):
+    def resume(self):
         self._may_run.release()
         self._has_halted.acquire()
         if self._error:
@@ -123,6 +122,10 @@ class SteppedHost(host.Host):
         self._site.wait_until(question.answer.done)
         return question.answer.result()
 
+    @property
+    def is_at_work(self):
+        return not self._session or any(table.has_work for table in self._session.scheduler.tables)
+
     def status(self):
         return self._describe()
 
@@ -137,6 +140,6 @@ class SteppedHost(host.Host):
         kept = shutil.copytree(folder, folder.with_name("at the kill"), ignore=shutil.ignore_patterns("*-shm"))
         self._is_killed = True
         if not self.has_ended:
-            self.step()
+            self.resume()
         shutil.rmtree(folder)
         kept.rename(folder)

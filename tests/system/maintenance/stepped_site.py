@@ -7,13 +7,14 @@ import random
 import shutil
 import sqlite3
 import time
+from concurrent.futures import Future
 from contextlib import closing
 from datetime import UTC
 
 from headrace.base.target_info import TargetInfo
 from headrace.host import host, packing_schedule, requests
 from headrace.host.launch_spec import HostSpec
-from headrace.ledger import digester, table
+from headrace.ledger import digester, reader, table
 from headrace.ledger.jobs import packing, verify_resend
 from headrace.ledger.jobs.restore import prepare_restored
 from headrace.ledger.store import packs
@@ -26,6 +27,13 @@ _PATIENCE = 300
 _RESTART = 0.5
 
 
+class _SameThread:
+    def submit(self, call, *arguments):
+        future = Future()
+        future.set_result(call(*arguments))
+        return future
+
+
 class SteppedSite(Site):
     def __init__(self, folder, database, seed, monkeypatch):
         super().__init__({database.kind: database})
@@ -36,15 +44,15 @@ class SteppedSite(Site):
         """About how long one takes. The longer, the more often jobs take turns within a read."""
         self.uptime, self._booted = 1000.0, 0.0
         self._host = self._config = self._backup = None
-        self._spool_is_back = 0.0
+        self._spool_is_back = self._end = 0.0
+        self._condition = None
         self._patch(monkeypatch.setattr)
 
     def _patch(self, replace):
         execute = Connection._execute
 
         def halt(seconds):
-            if self._host:
-                self._host.halt(seconds)
+            self._host.halt(seconds)
 
         def halting(*arguments):
             halt(self._chance.expovariate(1 / self._statement))
@@ -52,6 +60,7 @@ class SteppedSite(Site):
 
         replace(Connection, "_execute", halting)
         replace(requests, "pause", halt)
+        replace(reader, "_PAGE_WORKER", _SameThread())
         replace(host, "Publisher", NoPublisher)
         replace(time, "time_ns", lambda: self._now() * 1000)
         for module in time, piece_size:
@@ -86,23 +95,30 @@ class SteppedSite(Site):
         self.pause(self._chance.choice([0, *[self._statement * n for n in (1, 2, 4, 8, 16)], 0.6]))
 
     def pause(self, seconds):
-        end = self.uptime + seconds
-        while self._host and not self._host.has_ended and self._host.due <= end:
-            self._step()
-        self.uptime = max(self.uptime, end)
+        self._run(lambda: False, seconds)
 
     def wait_until(self, condition):
-        end = self.uptime + _PATIENCE
-        while not (result := condition()):
-            if self.uptime > end:
-                raise TimeoutError(condition.__qualname__)
-            self._step()
+        self._run(condition, _PATIENCE)
+        if not (result := condition()):
+            raise TimeoutError(condition.__qualname__)
         return result
 
-    def _step(self):
-        self.uptime = max(self.uptime + 1e-4, self._host.due)
-        self._host.step()
+    def _run(self, condition, seconds):
+        self._condition, self._end = condition, self.uptime + seconds
+        if not self._host:
+            self.uptime = self._end
+        elif self.goes_on():
+            self._host.resume()
+            self.consume()
+
+    def goes_on(self):
+        """Moves the clock to the host's next moment, unless the test's comes first."""
         self.consume()
+        if self._condition():
+            return False
+        due = max(self.uptime + 1e-4, self._host.due)
+        self.uptime = min(due, self._end)
+        return due <= self._end
 
     # The host
 
@@ -149,6 +165,9 @@ class SteppedSite(Site):
 
     def status(self, _source):
         return self._host.status()
+
+    def is_at_work(self, _source):
+        return self._host.is_at_work
 
     def is_delivered(self):
         return self.uptime >= self._spool_is_back
