@@ -306,9 +306,9 @@ def _confirm_deletes(session: Session, dry_run: bool, response: RetractResponse)
 
 
 def backfill(session: Session, request: BackfillRequest) -> Steps[BackfillResponse]:
-    scheduler = session.scheduler
+    scheduler, asked = session.scheduler, time.monotonic()
     for ledger in session.ledgers:
-        ledger.refresh_names(max_age=0.5)
+        ledger.refresh_names(max_age=time.monotonic() - asked)
         yield Step(None)
     scheduler.backfill(request.full_speed)
     faults = (Fault(f"{table.name}: {table.fault.reason}", table.fault.remedy) for table in scheduler.broken)

@@ -108,6 +108,8 @@ class Read:
         """Where the last page was sent, and so where the next needs room."""
         self.overtaken: set[int] = set()
         """The local times that other reads have written since it began. Its own copy of their rows may be stale."""
+        self.has_stale_ids = False
+        """A name has moved since it began, so the rows that it has fetched may not fit the names."""
         self.newest: tuple[int, int] | None = None
         """The local time and instant of its newest row that is not in the future."""
         self.fetched = self.readable = self.rows = 0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from itertools import chain
+from itertools import chain, product
 from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_64_intdigest
@@ -204,7 +204,7 @@ class TableLedger:
         return xxh3_64_intdigest(repr((_RELEASE, self.time_settings, self.layout, roles, wanted)).encode()) >> 1
 
     def _compare(self, read: Read, handle: Handler, page: Page) -> None:
-        if len(read.overtaken) > _MAX_OVERTAKEN:
+        if read.has_stale_ids or len(read.overtaken) > _MAX_OVERTAKEN:
             raise Busy("The table changed too much during a read, so it is read again")
         now = self.source.now()
         rows, unnamed = self.named(page.rows)
@@ -276,6 +276,9 @@ class TableLedger:
                 self.known_series.add(series if len(difference.new) == len(series) else map(series.__getitem__, added))
             self.path_set.forget(expired)
             self._note_backlog(difference)
+            for sibling in self.sharing_paths if difference.changed else ():
+                if sibling is not self and sibling.reads:
+                    sibling._overtake_twins([entry.instant for _, entry in difference.changed])
         self._written_since_weighing = True
         if len(self.reads) > 1:
             new = map(difference.rows[LOCAL_TIME].__getitem__, difference.new)
@@ -419,6 +422,13 @@ class TableLedger:
             if read is not writer:
                 read.overtaken.update(time for time in local_times if read.plan.low <= time < read.high)
 
+    def _overtake_twins(self, instants: Sequence[int]) -> None:
+        """Another table has corrected these readings, and a copy that was fetched before must not undo that."""
+        for read, offset in product(self.reads, {each.offset for each in self.entries.partitions}):
+            if ahead := [instant for instant in instants if read.plan.low <= instant + offset < read.high]:
+                read.overtaken.update(instant + offset for instant in ahead)
+                self.state.backlog.add_doubts((instant, instant + 1) for instant in ahead)
+
     def _note_gap(self, plan: ReadPlan, gap: Gap) -> None:
         """The future is left to later reads."""
         high = min(gap.high, whole_second(self.zone.clock(self.source.now())) + SECOND)
@@ -517,6 +527,8 @@ class TableLedger:
             if self.former_names.follow(names):
                 self.state.mapping.move_names()
                 self.state.scan.want(whole=True)
+                for read in self.reads:
+                    read.has_stale_ids = True
         if not self.source.outbox.is_dry_run and not self.has_new_time_settings:
             for rows in self.unnamed.release(names, self._mapped_columns):
                 self.add(with_series(self.time_parser.date(rows, SetAside()).by_time(), self.shape, names)[0])

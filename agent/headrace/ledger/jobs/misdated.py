@@ -24,7 +24,7 @@ from headrace.ledger.reader import Page, Read, ReadPlan
 from headrace.ledger.retraction import Readings, names_to_void, retract_runs, runs
 from headrace.ledger.series import with_series
 from headrace.ledger.source import Step, Steps
-from headrace.ledger.store.entries import AMBIGUOUS, CERTAIN, MISDATED, Address, Entry, EntryReader, Partition
+from headrace.ledger.store.entries import AMBIGUOUS, CERTAIN, DELETED, MISDATED, SUSPECT, Address, Entry, EntryReader, Partition
 from headrace.ledger.store.path_set import PathSet
 from headrace.ledger.store.state import Stranded
 from headrace.ledger.store.tables import StoredTable, stored_tables
@@ -76,11 +76,19 @@ def retract_misdated(ledgers: Sequence[TableLedger]) -> Steps[None]:
                 ledger.time_settings, stranded if ledger is changed[0] else None, also_right
             )
             ledger.state.live.reset(kept_instants=not outcome.misdated)
-            ledger.state.gone.reset()
+            _reopen_deletes(ledger)
+            ledger.days.clear()
             ledger.days.recount(ledger.time_settings)
         for ledger in ledgers if outcome.has_marks else ():
             if ledger not in changed:
                 ledger.state.scan.want(whole=True)  # its entries may have gone with their twins
+
+
+def _reopen_deletes(ledger: TableLedger) -> None:
+    """The table may have had these settings before. The scan that follows finds its gone rows, to be judged anew."""
+    ledger.state.gone.reset()
+    for fate in SUSPECT, DELETED:
+        ledger.entries.change_fate((BEGINNING, END), fate, 0)
 
 
 def _old_partitions(ledger: TableLedger, path_set: PathSet) -> list[Partition]:

@@ -98,15 +98,19 @@ class DailyCounts:
         day: int | None = self._file.one("SELECT min(day) FROM days WHERE part = ? AND sent", self._table)
         return day
 
-    def recount(self, time_settings: int) -> None:
-        """From the entries under these time settings. Which of them were late, corrected or deleted is lost."""
+    def clear(self) -> None:
         for table in "days", "marks":
             self._db.execute(f"DELETE FROM {table} WHERE part = ?", [self._table])
+
+    def recount(self, time_settings: int) -> None:
+        """The rows that were sent and flagged, from the entries under these time settings."""
+        self._db.execute("UPDATE days SET sent = 0, flagged = 0 WHERE part = ?", [self._table])
         self._db.execute(
             """INSERT INTO days (part, day, sent, flagged)
             SELECT part, (instant + utc_offset + :lift) / :day - :lift / :day AS day, count(*), sum(state & 3 != 0)
             FROM shelves JOIN entries ON shelf = id
-            WHERE part = :table AND dating = :time AND seq >= 0 GROUP BY day""",
+            WHERE part = :table AND dating = :time AND seq >= 0 GROUP BY day
+            ON CONFLICT (part, day) DO UPDATE SET sent = excluded.sent, flagged = excluded.flagged""",
             # SQLite divides towards zero, so local times from before 1970 are lifted above it.
             {"table": self._table, "time": time_settings, "day": DAY, "lift": 720_000 * DAY},
         )
