@@ -186,7 +186,7 @@ class _Endpoint(Settings):
     default also reads Unix time and `/Date(…)/`."""
     custom_timestamp_format: Format | None = None
     """The strftime format for the `timestampFormat` `Custom`, such as "%d.%m.%Y %H:%M"."""
-    time_zone: Zone | None = None
+    time_zone: Zone | None = Field(None, json_schema_extra={"first": False})
     """Overrides the source's `timeZone` for this endpoint."""
     locale: Locale | None = None
     """Overrides the source's `locale` for this endpoint."""

@@ -83,7 +83,6 @@ def _of_field(key: str, info: FieldInfo, depth: int) -> Spec:
     if spec.item and "overrides" in hints:  # left out, each is the source's, so its own default must be written
         members = tuple(replace(member, default="") for member in spec.item.members)
         spec = replace(spec, item=replace(spec.item, members=members))
-    is_usual = bool(_NEEDED_FIRST.fullmatch(key)) and not (info.description or "").startswith("Overrides")
     return replace(
         spec,
         label=hints.get("title") or info.title or _label(key),
@@ -91,7 +90,7 @@ def _of_field(key: str, info: FieldInfo, depth: int) -> Spec:
         default=as_text(default) if isinstance(default, str | int | float | Decimal | Enum) else "",
         required=info.is_required(),
         optional=spec.kind == "group" and default is None and not info.is_required(),
-        first=hints.get("first", info.is_required() or is_usual),
+        first=hints.get("first", info.is_required() or bool(_NEEDED_FIRST.fullmatch(key))),
         secret=spec.secret or (spec.kind == "text" and not info.repr),
         members=spec.members or tuple(_known(*member) for member in hints.get("members", {}).items()),
         hints=hints,
