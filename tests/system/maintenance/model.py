@@ -194,6 +194,9 @@ class Feed:
 
         `held` is the consumer's (path, instant, value), and `sent` is what of that kind came since the last settle.
         """
+        if sum(self._slots[place].witnesses is not None for place in self._open) > 1:
+            # The look for another row's witnesses may see an edited row go before any read sees it come.
+            self._retimed = {old: (new, False) for old, (new, _) in self._retimed.items()}
         for place in self._open:
             slot = self._slots[place]
             states = self._read(place, slot.states) | (slot.states if place in self.may_wait else set())

@@ -7,7 +7,7 @@ from pathlib import Path
 from headrace.connector.rows import BEGINNING, END
 from headrace.connector.time_parser import TIME_SETTINGS
 from headrace.ledger.source import SourceLedger, Step, Steps
-from headrace.ledger.store.entries import PURGED, Entry, EntryReader
+from headrace.ledger.store.entries import PURGED, Entries, Entry, EntryReader
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.holdings import Folder
 from headrace.ledger.store.outbox import mark_restored
@@ -31,6 +31,7 @@ def prepare_restored(path: Path, made: int, now: int) -> set[Range]:
         mark_restored(file, [state.id for state in states], made, now)
         for state in states:
             state.proof.restored(made, now)
+            _expect_reload(Entries(file, state.id, state.mapping.time_settings), made)
             if state.scan.ended_at or state.scan.done_from < END:
                 state.scan.want(whole=True)
         numbers = {state.mapping.time_settings for state in states if state.mapping.time_settings > 0}
@@ -41,6 +42,12 @@ def prepare_restored(path: Path, made: int, now: int) -> set[Range]:
         for shift in zone.shifts(zone.local_time(made) - HOUR, zone.local_time(now) + HOUR)
         if shift.repeated
     }
+
+
+def _expect_reload(entries: Entries, made: int) -> None:
+    """A table that was empty at the backup may have been loaded again since, however long ago its rows went."""
+    for block in entries.blocks(BEGINNING, END) if entries.oldest_standing() == END else ():
+        entries.mark_gone((entry for entry in map(Entry._make, entries.between(*block)) if entry.gone), made // DAY)
 
 
 def note_older_ledger(source: SourceLedger, ledgers: Sequence[TableLedger]) -> None:
