@@ -11,7 +11,7 @@ DEMO_PACKAGES := unixodbc libsqliteodbc
 DRIVER_PACKAGES := $(DEMO_PACKAGES) odbc-postgresql odbc-mariadb tdsodbc
 TEST_PACKAGES := $(DRIVER_PACKAGES) postgresql mariadb-server mbpoll chromium sqlite3 mosquitto openssh-server vsftpd faketime systemd git java maven nodejs npm
 
-.PHONY: bench help demo docs test test-slow test-fast test-faults test-maintenance test-audit test-cloud test-consumers test-drivers test-windows lint stubs wheel test-docker kit-windows kit-docker constraints
+.PHONY: bench help demo docs test test-slow test-fast test-faults test-maintenance test-interleavings test-audit test-cloud test-consumers test-drivers test-windows lint stubs wheel test-docker kit-windows kit-docker constraints
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -44,7 +44,11 @@ test-faults: .venv/dev.stamp ## Run the fault suite alone; FAULTS=long for 200 k
 test-maintenance: .venv/dev.stamp ## Run 10,000 steps of table maintenance against a model; STEPS=n for more, SEED=n for others
 	@scripts/install-packages.sh $(TEST_PACKAGES)
 	@$(COMPILE) proto agent odbc launcher cloud
-	STEPS=$(or $(STEPS),10000) $(BIN)/pytest tests/system/maintenance -rP $(ARGS)
+	STEPS=$(or $(STEPS),10000) $(BIN)/pytest tests/system/maintenance/test_maintenance.py -rP $(ARGS)
+
+test-interleavings: .venv/dev.stamp ## Run that maintenance 300 times with seeded reads, in one process; RUNS=n for more, SEED=n for others
+	@scripts/install-packages.sh $(TEST_PACKAGES)
+	RUNS=$(or $(RUNS),300) $(BIN)/pytest --numprocesses 2 --dist load tests/system/maintenance/test_interleavings.py $(ARGS)
 
 test-consumers: .venv/dev.stamp ## Read the row formats with Flink, Kafka Connect and DuckDB, as the manual configures them
 	@scripts/install-packages.sh $(DRIVER_PACKAGES) postgresql java maven javac

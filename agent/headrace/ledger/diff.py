@@ -15,7 +15,16 @@ from headrace.ledger.fingerprint import LAYOUTS, SHORT, Layout, fingerprints, sh
 from headrace.ledger.pairing import Pairing, Sighting
 from headrace.ledger.reader import Page
 from headrace.ledger.store.columns import by_series
-from headrace.ledger.store.entries import SIGNATURE, SUPERSEDED, UNPLACED, Address, Entry, EntryReader, Partition
+from headrace.ledger.store.entries import (
+    SIGNATURE,
+    SUPERSEDED,
+    UNPLACED,
+    UNVOUCHED,
+    Address,
+    Entry,
+    EntryReader,
+    Partition,
+)
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.packs import Columns
 from headrace.timestamps.repeated_hour import CLOCK_SLACK, CONTEXT
@@ -66,6 +75,8 @@ class Difference:
     """Rows, each with its instant, that are neither new nor changed until other rows have been read again."""
     misplaced: list[Entry] = field(default_factory=list)
     """Those of `vanished` and `still_gone` that were sent under a name which is now another id's."""
+    orphaned: list[Entry] = field(default_factory=list)
+    """The others of such a name, whose rows the source no longer has. They count as purged."""
     moved: list[Entry] = field(default_factory=list)
     """This table's entries whose rows now have another local time, and the same instant."""
     replaced: list[Address] = field(default_factory=list)
@@ -280,7 +291,7 @@ class Comparer:
                 continue
             for row, entry in pairing.pairs:
                 current = entry[SIGNATURE] == signatures[row.row]
-                is_held = row.equals(entry) and not (entry.gone is not None and entry.flags & SUPERSEDED)
+                is_held = row.equals(entry) and not (entry.gone is not None and entry.flags & (SUPERSEDED | UNVOUCHED))
                 kind = difference.same if current else difference.outdated if is_held else difference.changed
                 kind.append((row.row, entry))
             new += [row.row for row in pairing.rows]

@@ -23,6 +23,7 @@ from headrace.ledger.store.entries import (
     FATE,
     NONEXISTENT,
     NOT_HELD,
+    PURGED,
     SUPERSEDED,
     UNHEARD,
     UNPLACED,
@@ -86,6 +87,7 @@ class Recorder:
         else:  # without a timestamp, a value that comes back is a new reading
             self.entries.remove([entry.address for entry in difference.vanished])
         self.entries.flag((entry.address for entry in difference.misplaced), on=VOID, off=FATE)
+        self.entries.flag((entry.address for entry in difference.orphaned), on=PURGED, off=FATE)
         self.entries.outdate(difference.replaced)
         self.entries.flag(difference.superseded, on=SUPERSEDED)
         self.entries.flag(difference.restored, off=SUPERSEDED)

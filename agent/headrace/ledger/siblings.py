@@ -16,13 +16,14 @@ from headrace.connector.time_parser import TimeParser
 from headrace.ledger.diff import FINGERPRINT, KEY, SERIES_ID, Comparer, Difference, corrects_in_place
 from headrace.ledger.fingerprint import agree
 from headrace.ledger.source import SourceLedger
-from headrace.ledger.store.entries import CERTAIN, NOT_HELD, SUPERSEDED, UNPLACED, Address, Entries, Entry
+from headrace.ledger.store.entries import CERTAIN, NOT_HELD, SUPERSEDED, UNPLACED, UNVOUCHED, Address, Entries, Entry
 from headrace.ledger.store.path_set import PathSet
 from headrace.ledger.store.state import TableState
 from headrace.timestamps.units import DAY
 
 _LEAVING = 2**31
 """In place of a day, for a row that the read in hand finds gone."""
+_NOT_SURELY_HELD = NOT_HELD | UNVOUCHED
 
 
 @dataclass(eq=False)
@@ -225,7 +226,7 @@ class Siblings:
         for row, entry in changed:
             identity = found.get((entry.instant, entry.series), {}).get(entry.seq)
             twins = [twin for twin in identity.twins if twin.address != entry.address] if identity else []
-            if sent := next((twin for twin in twins if equals(row)(twin) and not twin.flags & NOT_HELD), None):
+            if sent := next((twin for twin in twins if equals(row)(twin) and not twin.flags & _NOT_SURELY_HELD), None):
                 difference.outdated.append((row, entry._replace(layout=sent.layout, flags=entry.flags & ~NOT_HELD)))
                 continue
             difference.changed.append((row, entry))
@@ -238,7 +239,9 @@ class Siblings:
         for identity in sorted(identities, key=lambda each: not each.holds(equals)):
             # Two rows that stand in one table are two readings, however alike.
             if (identity.own is None or identity.own.gone is not None) and (equal := identity.holding(equals)):
-                difference.outdated.append((row, self._adopt(difference, row, identity, equal)))
+                is_held = identity.stands or not equal.flags & UNVOUCHED
+                kind = difference.outdated if is_held else difference.changed
+                kind.append((row, self._adopt(difference, row, identity, equal)))
                 return True
         return False
 
@@ -300,8 +303,13 @@ class _PairReview:
         new = defaultdict[tuple[Any, ...], list[int]](list)
         for row in difference.new:
             new[rows[LOCAL_TIME][row], rows[SERIES_ID][row], rows[STATED_OFFSET][row]].append(row)
+        displaced = []
         while self._pairs:
             row, entry = self._pairs.pop()
+            others = [] if self._is_sure(row, entry) else new[entry[:3]]
+            if sure := [place for place, other in enumerate(others) if self._is_sure(other, entry)]:
+                displaced.append((row, entry))
+                row, others[sure[0]] = others[sure[0]], row
             known = self._held_as(row, entry)
             if not self._frees(row, entry, known):
                 continue
@@ -310,7 +318,7 @@ class _PairReview:
             else:
                 (difference.vanished if entry.gone is None else difference.still_gone).append(entry)
         difference.new = sorted([*chain.from_iterable(new.values()), *(row for row, _ in self._parted)])
-        return self._parted
+        return self._parted + displaced
 
     def _frees(self, row: int, entry: Entry, known: Sequence[Identity]) -> bool:
         """Finds the row its place. Returns whether that leaves the entry without a row."""

@@ -38,6 +38,7 @@ from headrace.ledger.store.entries import (
     FATE,
     FIRST_BLOCK,
     PURGED,
+    SUSPECT,
     UNHEARD,
     UNPLACED,
     VOID,
@@ -231,6 +232,7 @@ class TableLedger:
             spare_cut_aggregates(difference, read.plan, self.state.live.newest, moved)
         if self.state.mapping.names_moved:
             difference.misplaced = self._misplaced(difference)
+            difference.orphaned = self._orphaned(difference)
         if self.state.units.changing and self.shape.schedule.forgets:
             self.units.note_read(rows, partial(self.instant_of, rows))
         if not read.with_hashes:
@@ -247,6 +249,12 @@ class TableLedger:
             left.update(zip(rows[LOCAL_TIME], self.source.file.series_ids(rows[SERIES]), strict=True))
         return [entry for entry in gone if entry[:2] in left]
 
+    def _orphaned(self, difference: Difference) -> list[Entry]:
+        unjudged = (e for e in difference.vanished + difference.still_gone if not e.flags & FATE & ~SUSPECT)
+        gone = {entry for entry in unjudged if not entry.waiting}.difference(difference.misplaced)
+        passed_on = self.series_passed_on() if gone else ()
+        return [entry for entry in gone if entry.series in passed_on]
+
     def withdrawn(self) -> Withdrawn:
         return Withdrawn(self.source, self.shape, (sibling.state for sibling in self.sharing_paths))
 
@@ -262,7 +270,8 @@ class TableLedger:
             self.state.live.saw(*read.newest)
         expired = self._expired(difference.still_gone, now) if read.plan.prunes else []
         paired = [entry for _, entry in difference.changed + difference.outdated]
-        if not (difference.new or paired or difference.vanished or difference.misplaced or expired):
+        gone = difference.vanished or difference.misplaced or difference.orphaned or expired
+        if not (difference.new or paired or gone):
             self._note_backlog(difference)
             return
         with self.source.outbox.transaction():
@@ -506,6 +515,13 @@ class TableLedger:
         elif len(self.shape.series_columns) > 1:
             names = {own for own in self.known_series.names if any(f".{name}." in f".{own}." for name in names)}
         return set(self.source.file.series_ids(names))
+
+    def series_passed_on(self) -> Container[int]:
+        """While names are moving: those that are now another id's, whose rows are no witnesses for the former's."""
+        if not self.state.mapping.names_moved:
+            return ()
+        taken = set(self.names.values())
+        return self._renamed_series(lambda _name, former: [name for name in former if name in taken])
 
     def formerly_named(self, rows: Rows, only_if_taken: bool = False) -> Iterator[Rows]:
         """The rows whose ids have had other names, with the series that those gave: one lot for each renaming."""

@@ -547,3 +547,45 @@ def test_a_row_that_came_while_the_clock_was_set_back_is_retracted_when_deleted(
     del table.rows[-1]
     rig.once(table)
     assert held(rig) == [-200, -190, -60, -20, -10]
+
+
+@pytest.mark.parametrize("turns", range(1, 12, 2))
+def test_a_delete_is_still_retracted_when_the_timestamps_get_their_former_type_back(rig, turns):
+    table = table_of(range(-300, -280), SENDING)
+    rig.start(table).work()
+    del table.rows[10]
+    rig.ask(rig.ledger.read_again(NOON - DAY, NOON))
+    for _ in range(turns):  # it may be about to be judged, being judged, or judged
+        rig.turn()
+    stating = MemoryTable(replace(SENDING, time=replace(SENDING.time, zone=None)))
+    stating.rows = [row | {"ts": row["ts"] + "+00:00"} for row in table.rows]
+    rig.once(stating)
+    rig.once(table)
+    assert held(rig) == in_table(table)
+    assert tally(rig).unretracted == 0
+
+
+def test_a_row_that_comes_back_after_two_conversions_leaves_no_delete_counted(rig):
+    table = table_of(range(-300, -280))
+    rig.once(table)
+    row = table.rows.pop(10)
+    rig.once(table)
+    rig.once(MemoryTable(shape(zone=None), [row | {"ts": row["ts"] + "+00:00"} for row in table.rows]))
+    rig.once(table)
+    assert (tally(rig).deleted, on_calendar(rig)) == (1, 1)
+    table.rows.append(row)
+    rig.once(table)
+    assert (tally(rig).deleted, on_calendar(rig)) == (0, 0)
+
+
+@pytest.mark.parametrize("is_seen_gone_first", [False, True])
+def test_rows_of_the_id_that_takes_over_a_name_do_not_make_a_delete_of_a_purge(rig, is_seen_gone_first):
+    table = sensors({"1": "inlet", "2": "outlet"})
+    table.shape = replace(table.shape, sends_deletes=True)
+    rig.start(table).work()
+    table.rows[:] = [row for row in table.rows if row["tag"] == 2 or row["kw"] > 10]
+    if is_seen_gone_first:
+        rig.ask(rig.ledger.read_again(0, NOON))
+    table.names = {"1": "outlet", "2": "inlet"}
+    rig.once(table)
+    assert held(rig) == list(range(60))

@@ -1,5 +1,6 @@
 """A reading is its path and its instant, however the database holds it."""
 
+from collections import deque
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -8,10 +9,13 @@ import pytest
 
 from headrace.connector.contract import BrokenTable, Point
 from headrace.connector.conversion import Conversion
-from headrace.errors import Fault
+from headrace.connector.rows import BEGINNING
+from headrace.errors import Busy, Fault
 from headrace.ledger.jobs import verify_resend
+from headrace.ledger.reader import ReadPlan
 from headrace.ledger.store.entries import EntryReader
 from headrace.timestamps.units import DAY, HOUR, MINUTE
+from headrace_proto.v1.spool_pb2 import LANE_BACKFILL
 from tests.agent.ledger.test_mapping_changes import START, expected, retractions, rows
 from tests.support.ledger_rig import MemoryTable, Rig, at, shape, values
 
@@ -634,3 +638,61 @@ def test_a_row_that_changes_as_its_table_is_mapped_again_corrects_the_reading_wi
     rig.once(table("m", {1: 5, 2: 6}))
     rig.once(table("view", {2: 7}))
     assert [value for *_, value in rig.held()] == [5, 7]
+
+
+@pytest.mark.parametrize("tie", [[2, 3], [3, 2]])
+def test_a_table_that_is_mapped_again_with_one_more_row_in_a_tie_sends_only_that(rig, tie):
+    def table(origin, tied):
+        return named(origin, [rows(1)[0] | {"kw": kw} for kw in tied])
+
+    rig.once(table("view", [1]))
+    rig.once(table("m", [1]))
+    rig.once(table("m", [2]))
+    assert [(record["value"], record["seq"]) for record in rig.once(table("view", tie))] == [(3, 1)]
+
+
+def begin_a_slow_read(rig, ledger):
+    """It has fetched every row, and has compared none."""
+    read = ledger.new_read(ReadPlan(BEGINNING, lane=LANE_BACKFILL))
+    steps = ledger.reconcile(read, lambda _, difference: ledger.record(read, difference, LANE_BACKFILL))
+    while not read.fetched:
+        next(steps)
+    return steps
+
+
+def test_a_copy_that_was_fetched_before_its_twin_was_corrected_does_not_undo_that(rig):
+    data = rows(5)
+    rig.start(named("parent", data), named("partition", data)).work()
+    parent, partition = (table.ledger for table in rig.scheduler.tables)
+    data[2]["kw"] = -1
+    slow = begin_a_slow_read(rig, partition)
+    data[2]["kw"] = -2
+    rig.ask(parent.read_again(START, START + DAY))
+    rig.ask(slow)
+    assert values(rig.work()) == [-2]
+    assert tallies(rig) == [(0, 0, 0)] * 2
+
+
+def test_rows_that_were_fetched_before_their_ids_were_renumbered_are_read_again(rig):
+    table = sensors({"1": "inlet", "2": "outlet"})
+    del table.rows[4:]
+    rig.start(table).work()
+    slow = begin_a_slow_read(rig, rig.ledger)
+    table.rows[:], table.names = [row | {"tag": 3 - row["tag"]} for row in table.rows], {"1": "outlet", "2": "inlet"}
+    rig.ledger.refresh_names()
+    with pytest.raises(Busy):
+        deque(slow)
+    assert rig.work(after=61) == []
+
+
+def test_timestamps_that_get_their_former_type_back_unread_strand_nothing(rig):
+    data = rows(10)
+    local, stating = named("m", data), named("m", [row | {"ts": row["ts"] + "+00:00"} for row in data], zone=None)
+    rig.once(stating)
+    del data[:3], stating.rows[:3]
+    rig.once(local)
+    rig.start(stating)
+    while rig.ledger.has_new_time_settings:  # and no scan moves the entries
+        rig.turn()
+    rig.once(local)
+    assert rig.ledger.state.mapping.stranded is None

@@ -486,6 +486,45 @@ def test_a_row_that_the_old_box_retracted_after_a_reload_raises_no_alarm(rig):
     assert not rig.audit()
 
 
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_a_row_that_the_old_box_retracted_is_sent_when_it_comes_back(rig, is_converted):
+    table = plant(sends_deletes=True)
+    taken = []
+
+    def meanwhile():
+        if is_converted:
+            table.rows[:] = [row | {"ts": row["ts"] + "+00:00"} for row in table.rows]
+            table.shape = shape("kw", "rpm", zone=None, sends_deletes=True)
+            rig.once(table)
+        taken.append(table.rows.pop(1))
+        assert [record["kind"] for record in rig.once(table)] == ["retract"] * 2
+        del table.rows[0]  # the new box now takes both for purged
+
+    restore_after(rig, table, meanwhile)
+    rig.once(table)
+    table.rows += taken
+    rig.once(table)
+    assert len(rig.held()) == 36
+
+
+def test_a_table_that_had_been_empty_for_days_at_its_backup_raises_no_alarm(rig):
+    table = plant()
+    rig.once(table)
+    saved, table.rows[:] = table.rows[:], []
+    rig.once(table)
+    rig.now += 2 * DAY
+
+    def meanwhile():
+        table.rows[:] = saved
+        table.add(f"{FIRST} 03:00:00", -1, rpm=0)
+        rig.once(table)
+        table.rows[:] = saved[3:]
+
+    restore_after(rig, table, meanwhile)
+    rig.once(table)
+    assert_true(rig, digest=2, atLeast=1)
+
+
 def test_an_unmapped_value_that_the_old_box_retracted_with_its_row_raises_no_alarm(rig):
     table = plant(sends_deletes=True)
     rig.once(table)

@@ -50,6 +50,8 @@ class Slot:
     witnesses: set | None = None
     """The slots that have stood ever since it lost a row, and that prove the loss a delete."""
     had_witness: bool = False
+    stranded: frozenset = frozenset()
+    """The versions that were gone when the zone was changed. They may be misdated, so no row need correct them."""
 
 
 class Feed:
@@ -72,6 +74,7 @@ class Feed:
         self._last_open = set()
         self._forgotten = set()
         self._sendable = set()
+        self._last_sent = set()
         self._retimed = {}
         self._last_retimed = {}
 
@@ -114,6 +117,8 @@ class Feed:
         for place, rows in self._view.items():
             if view.get(place) != rows:
                 self._void(place)
+        for slot in self._slots.values():
+            slot.stranded |= {abs(each.version) for state in slot.states for each in state}
         self.rename(view)
 
     def swap(self, view):
@@ -176,6 +181,11 @@ class Feed:
 
     def restore(self):
         """The agent has forgotten the last round, or a part of it. It sends those rows again, and judges them anew."""
+        self._forgotten |= self._last_sent
+        for (_, instant), slot in self._slots.items() if self.sends_deletes else ():
+            # The old box may have retracted a row that is gone now.
+            gone = (each for state in slot.states for each in state if each.fate != STANDS)
+            self._forgotten |= {(path, instant, value) for each in gone for path, value in each.values}
         for place in self._last_open:
             slot = self._slots[place]
             self._forgotten |= {(path, place[1], v) for state in slot.states for path, v in _values(state)}
@@ -212,7 +222,8 @@ class Feed:
         wrong = [(instant, f"{path} was sent {value} for no reason") for path, instant, value in needless]
         wrong += self._compare(held)
         self._round += 1
-        self._forgotten -= set(sent)
+        self._last_sent = set(sent)
+        self._forgotten -= self._last_sent
         self._last_open, self._last_retimed, self.may_lose_deletes = self._open, self._retimed, False
         self._open, self._sendable, self._retimed = self.may_wait & self._view.keys(), set(), {}
         return sorted(wrong)
@@ -280,11 +291,13 @@ class Feed:
         )
 
     def _read(self, place, states):
-        after = set()
+        after, rows = set(), self._view.get(place, [])
+        stranded = self._slots[place].stranded - {row.version for row in rows}
         for state in states:
-            for pairs, left in self._pairings(list(state), list(self._view.get(place, []))):
-                gone = (each._replace(fate=GONE) if each.fate == STANDS else each for each in left)
-                after.add(_ordered([*(self._send(place[1], *pair) for pair in pairs), *gone]))
+            for apart in {(), tuple(each for each in state if abs(each.version) in stranded and each.fate != STANDS)}:
+                for pairs, left in self._pairings([each for each in state if each not in apart], list(rows)):
+                    gone = (each._replace(fate=GONE) if each.fate == STANDS else each for each in left)
+                    after.add(_ordered([*(self._send(place[1], *pair) for pair in pairs), *gone, *apart]))
         return after
 
     def _pairings(self, readings, rows):

@@ -12,7 +12,7 @@ from tests.system.maintenance.stepped_site import SteppedSite
 from tests.system.maintenance.tables import KINDS
 from tests.system.maintenance.writers import WRITERS
 
-RUNS = int(os.environ.get("RUNS", "").strip() or 6)
+RUNS = int(os.environ.get("RUNS", "").strip() or 3)
 SEED = int(os.environ.get("SEED", "").strip() or 1)
 STEPS, ROUND = 200, 24
 

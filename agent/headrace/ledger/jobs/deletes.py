@@ -170,7 +170,8 @@ def _judge(
     """Marks the suspects that were deleted, going from the oldest entry to the newest."""
     earliest: dict[int, int] = {}
     for block in reversed(list(ledger.entries.blocks(low, high))):
-        found = (entry for entry in map(Entry._make, ledger.entries.between(*block)) if not entry.waiting)
+        passed_on, entries = ledger.series_passed_on(), map(Entry._make, ledger.entries.between(*block))
+        found = (entry for entry in entries if not (entry.waiting or entry.series in passed_on))
         deleted = []
         for entry in sorted(found, key=lambda entry: (entry.instant, entry.gone is None)):
             if entry.gone is None:

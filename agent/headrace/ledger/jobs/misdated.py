@@ -24,7 +24,17 @@ from headrace.ledger.reader import Page, Read, ReadPlan
 from headrace.ledger.retraction import Readings, names_to_void, retract_runs, runs
 from headrace.ledger.series import with_series
 from headrace.ledger.source import Step, Steps
-from headrace.ledger.store.entries import AMBIGUOUS, CERTAIN, DELETED, MISDATED, SUSPECT, Address, Entry, EntryReader, Partition
+from headrace.ledger.store.entries import (
+    AMBIGUOUS,
+    CERTAIN,
+    DELETED,
+    MISDATED,
+    SUSPECT,
+    Address,
+    Entry,
+    EntryReader,
+    Partition,
+)
 from headrace.ledger.store.path_set import PathSet
 from headrace.ledger.store.state import Stranded
 from headrace.ledger.store.tables import StoredTable, stored_tables
@@ -66,12 +76,15 @@ def retract_misdated(ledgers: Sequence[TableLedger]) -> Steps[None]:
     had_entries = any(each.table == ledger.state.id for ledger in changed for each in _old_partitions(ledger, path_set))
     outcome = yield from _put_right(path_set, changed[0].shape, changed)
     with file.transaction():
+        for mapping in (ledger.state.mapping for ledger in changed if not outcome.misdated):
+            if changed[0].time_settings in mapping.also_right:  # no row may be left to show it a second time
+                outcome.right.update(mapping.also_right)
         # Where every row that is left kept its instant, the purged ones were right too.
         stranded = _stranded(changed[0]) if outcome.misdated or (had_entries and not outcome.right) else None
         for ledger in changed:
             # Settings that agreed with the last ones agree with these, though no row may be left to show it.
             inherited = ledger.state.mapping.also_right if outcome.right and not outcome.misdated else ()
-            also_right = outcome.right.union(inherited) - outcome.misdated
+            also_right = outcome.right.union(inherited, [ledger.time_settings]) - outcome.misdated
             ledger.state.mapping.end_retraction(
                 ledger.time_settings, stranded if ledger is changed[0] else None, also_right
             )

@@ -7,7 +7,7 @@ from pathlib import Path
 from headrace.connector.rows import BEGINNING, END
 from headrace.connector.time_parser import TIME_SETTINGS
 from headrace.ledger.source import SourceLedger, Step, Steps
-from headrace.ledger.store.entries import PURGED, Entries, Entry, EntryReader
+from headrace.ledger.store.entries import PURGED, UNVOUCHED, Entries, Entry, EntryReader
 from headrace.ledger.store.file import LedgerFile
 from headrace.ledger.store.holdings import Folder
 from headrace.ledger.store.outbox import mark_restored
@@ -113,7 +113,11 @@ def _doubt_unmet(ledger: TableLedger, made: int) -> Steps[None]:
     entries = EntryReader(file, own)
     for block in entries.blocks(BEGINNING, END):
         with file.transaction():
-            ledger.restater.doubt(filter(is_unmet, map(Entry._make, entries.between(*block))))
+            unmet = list(filter(is_unmet, map(Entry._make, entries.between(*block))))
+            ledger.restater.doubt(unmet)
+            if ledger.shape.sends_deletes:
+                ledger.entries.mark_gone((entry for entry in unmet if entry.gone is None), ledger.source.now() // DAY)
+                ledger.entries.flag((entry.address for entry in unmet), on=UNVOUCHED)
         yield Step(None)
 
 

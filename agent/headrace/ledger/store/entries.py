@@ -34,6 +34,8 @@ SUSPECT, PURGED, DELETED, VOID = 32, 64, 128, 256
 FATE = SUSPECT | PURGED | DELETED | VOID
 UNHEARD = 512
 """Its row was read from history, and the stream of messages may yet bring it."""
+UNVOUCHED = 1024
+"""Its row went while another box had the ledger, which may have retracted it. It is sent if it comes back."""
 
 UNPLACED = 0
 """The partition of an entry that has yet to be written."""

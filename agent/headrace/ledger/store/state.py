@@ -138,7 +138,7 @@ class MappingState(_Record):
     stranded: Stranded | None = stored_as("stranded", None)
     former_series_columns: tuple[tuple[str, ...], ...] = stored_as("former_series_columns", ())
     also_right: tuple[int, ...] = stored_as("also_right", ())
-    """Other time settings that have been shown to give the same instants."""
+    """The time settings that have been shown to give the same instants, once there have been others."""
     names_moved: bool = stored_as("names_moved", False)
     """A name has passed from one id to another, and no full scan has ended since."""
     withdrawals: tuple[Withdrawal, ...] = stored_as("withdrawals", ())
