@@ -53,6 +53,11 @@ class Identity:
         """Whether consumers have it with a row's values."""
         return any(equals(twin) and not twin.flags & NOT_HELD for twin in self.twins)
 
+    def likelihood(self, key: int | None) -> tuple[bool, int]:
+        """That it is a row's: highest with the row's key, and then for the one that went last."""
+        has_key = key is not None and any(twin.key == key for twin in self.twins)
+        return has_key, max(twin.gone or _LEAVING for twin in self.twins)
+
 
 def _is_equal(
     rows: Rows,
@@ -140,7 +145,8 @@ class Siblings:
             rivals = [each for each in open_to(row) if self._could_correct(rows, row, each, prints)]
             if is_dated and any(each.stands for each in rivals) and not is_settled(places[row][0][0]):
                 difference.doubtful.append((row, places[row][0][0]))
-            elif vacant := _likeliest([each for each in rivals if each.is_vacant and is_dated], rows[KEY][row]):
+            elif is_dated and (free := [each for each in rivals if each.is_vacant]):
+                vacant = max(free, key=partial(Identity.likelihood, key=rows[KEY][row]))
                 difference.changed.append(
                     (row, self._adopt(difference, row, vacant, vacant.twins[0]._replace(flags=0)))
                 )
@@ -236,7 +242,8 @@ class Siblings:
     def _adopt_equal(
         self, difference: Difference, row: int, identities: Iterable[Identity], equals: Callable[[Entry], bool]
     ) -> bool:
-        for identity in sorted(identities, key=lambda each: not each.holds(equals)):
+        key = difference.rows[KEY][row]
+        for identity in sorted(identities, key=lambda each: (each.holds(equals), *each.likelihood(key)), reverse=True):
             # Two rows that stand in one table are two readings, however alike.
             if (identity.own is None or identity.own.gone is not None) and (equal := identity.holding(equals)):
                 is_held = identity.stands or not equal.flags & UNVOUCHED
@@ -264,16 +271,6 @@ class Siblings:
             (key is not None and twin.key == key) or prints[twin.layout][row] in (None, twin.fingerprint)
             for twin in identity.twins
         )
-
-
-def _likeliest(vacant: Sequence[Identity], key: int | None) -> Identity | None:
-    """The one that a row corrects: that with its key, else the one that went last."""
-
-    def likelihood(identity: Identity) -> tuple[bool, int]:
-        has_key = key is not None and any(twin.key == key for twin in identity.twins)
-        return has_key, max(twin.gone or _LEAVING for twin in identity.twins)
-
-    return max(vacant, key=likelihood, default=None)
 
 
 @dataclass

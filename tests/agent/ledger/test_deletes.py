@@ -589,3 +589,36 @@ def test_rows_of_the_id_that_takes_over_a_name_do_not_make_a_delete_of_a_purge(r
     table.names = {"1": "outlet", "2": "inlet"}
     rig.once(table)
     assert held(rig) == list(range(60))
+
+
+@pytest.mark.parametrize("was_stating", [False, True])
+def test_rows_that_are_missed_because_they_were_respelled_are_not_retracted(rig, was_stating):
+    zone, hours = ("Asia/Tokyo", 9) if was_stating else ("America/Chicago", -5)
+    local = table_of(range(-3000 + 60 * hours, -1000 + 60 * hours, 100), shape(zone=zone, sends_deletes=True)).rows
+    stating = [row | {"ts": stamp(row["kw"] - 60 * hours) + "Z"} for row in local]
+    table = MemoryTable(shape(zone=zone, sends_deletes=True), stating if was_stating else local)
+    rig.start(table).work()
+    table.rows = local if was_stating else stating
+    middle = NOON - 2000 * MINUTE
+    rig.ask(rig.ledger.read_again(middle - 100 * MINUTE, middle))
+    rig.ask(deletes.settle_gone_rows(rig.ledger))
+    settle(rig)
+    assert len(rig.records) == len(local)
+
+
+def test_a_purge_between_the_reads_of_two_tables_is_no_delete(rig):
+    live, archive = (table_of(range(-300, -290), replace(SENDING, origin=name)) for name in ("log", "archive"))
+    rig.start(live, archive).work()
+    del archive.rows[5]  # a copy, whose row still stands
+    ledger = rig.scheduler.tables[1].ledger
+    rig.ask(ledger.read_again(0, NOON))
+    read = live.read
+
+    def purge_first(*arguments):
+        del live.rows[:-2], archive.rows[:-2]
+        return read(*arguments)
+
+    live.read = purge_first
+    deque(deletes.settle_gone_rows(ledger))
+    settle(rig)
+    assert held(rig) == list(range(-300, -290))

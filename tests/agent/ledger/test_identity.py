@@ -696,3 +696,15 @@ def test_timestamps_that_get_their_former_type_back_unread_strand_nothing(rig):
         rig.turn()
     rig.once(local)
     assert rig.ledger.state.mapping.stranded is None
+
+
+@pytest.mark.parametrize("survivor", [0, 1])
+def test_the_survivor_of_two_equal_rows_keeps_its_seq_through_a_conversion(rig, survivor):
+    data = [*rows(3), *(rows(4)[3] | {"id": key} for key in (0, 1))]
+    left = [*data[:3], data[3 + survivor]]
+    for some in data[:-1], data, left:
+        rig.once(named("m", some, key_columns=("id",)))
+    stating = named("m", [row | {"ts": row["ts"] + "+00:00"} for row in left], zone=None, key_columns=("id",))
+    rig.once(stating)
+    stating.rows[3]["kw"] = 8
+    assert [record.get("seq", 0) for record in rig.once(stating)] == [survivor]

@@ -84,21 +84,24 @@ def _explain(ledger: TableLedger, low: int, high: int) -> Steps[bool]:
         for series, extent in entries.extents(block, SUSPECT):
             suspects[series] = extent.joined(suspects.get(series, extent))
         yield Step(None)
-    read_from, further = END, 0
+    read_from, further, offsets = END, 0, entries.stated_offsets
     while (depth := (yield from _depth_of_witnesses(ledger, suspects, high))) < read_from:
         # Where the witnesses turn out to be gone too, each read goes further than the last.
         depth = entries.reach(ledger.start, depth, further) if further else depth
         further = 4 * further or stored_entries.FIRST_BLOCK
-        yield from ledger.read_again(min(depth, low), min(high, read_from))
-        if read_from == END:
+        if read_from == END:  # before the witnesses, which a purge of the rows there would take too
             first, last = min(each.first for each in suspects.values()), max(each.last for each in suspects.values())
-            yield from _read_siblings(ledger, first, last)
+            yield from _read_elsewhere(ledger, first, last)
+        yield from ledger.read_again(min(depth, low), min(high, read_from))
         read_from = min(depth, low)
+    if entries.stated_offsets != offsets:  # the rows may have been respelled with the new one
+        ledger.state.gone.add_unexplained((low, high))
+        return True
     edited = _edited(ledger) if suspects else {}
     for block in entries.blocks(low, high) if edited and read_from == END else ():
         gone = map(Entry._make, entries.gone_or_flagged(*block, SUSPECT))
         if instants := [entry.instant for entry in gone if entry.flags & SUSPECT and _likeness(entry) in edited]:
-            yield from _read_siblings(ledger, min(instants), max(instants))
+            yield from _read_elsewhere(ledger, min(instants), max(instants))
         yield Step(None)
     if depth < END or edited:
         yield from _judge(ledger, max(min(depth, low), ledger.start), high, edited)
@@ -108,10 +111,10 @@ def _explain(ledger: TableLedger, low: int, high: int) -> Steps[bool]:
     return read_from < END
 
 
-def _read_siblings(ledger: TableLedger, first: int, last: int) -> Steps[None]:
-    """The rows of these instants may have moved there, or have gone from there too."""
+def _read_elsewhere(ledger: TableLedger, first: int, last: int) -> Steps[None]:
+    """The rows of these instants may have moved to another table, or have gone from it, or state another offset."""
     for sibling in ledger.sharing_paths:
-        if sibling is not ledger:
+        if sibling is not ledger or ledger.entries.stated_offsets:
             yield from sibling.read_again(*sibling.local_span(first, last))
 
 
