@@ -1,12 +1,11 @@
 """Packs rows that have their identities into the columns of a batch."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, count
+from itertools import chain, repeat
 from operator import sub
 from typing import Any
 
 from headrace.batches.by_path import BAD, GOOD, UNCERTAIN
-from headrace.batches.shares import picked
 from headrace.batches.values import pack
 from headrace.connector.contract import Label, Point, Quality, Shape, as_name
 from headrace.connector.naming import DEVICE_END
@@ -51,9 +50,9 @@ def skeleton(header: Batch, rows: Rows) -> Batch:
     batch.CopyFrom(header)
     batch.ts_deltas.extend(list(map(sub, rows[INSTANT], chain((0,), rows[INSTANT]))))
     if SERIES in rows.columns:
-        names = list(dict.fromkeys(rows[SERIES]))
-        batch.series.extend(names)
-        batch.series_index.extend(picked(dict(zip(names, count())), rows[SERIES]))
+        places: dict[str, int] = {}  # a new name's place is the number of names before it
+        batch.series_index.extend(list(map(places.setdefault, rows[SERIES], map(len, repeat(places)))))
+        batch.series.extend(list(places))
     return batch
 
 

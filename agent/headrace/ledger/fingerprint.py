@@ -1,7 +1,6 @@
 """Which columns make which points, and the fingerprints of rows."""
 
 import marshal
-import struct
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -78,16 +77,22 @@ def fingerprints(rows: Rows, names: Sequence[str]) -> Sequence[int]:
     """64 bits for each row. They are stored, so the same values must give the same bits in every release."""
     columns: list[Any] = [rows[name] for name in names]
     if columns and all(isinstance(column, array) and column.typecode == "d" for column in columns):
-        return struct.unpack(f">{rows.count}q", _digests_of_doubles(columns))
+        return _numbers(_digests_of_doubles(columns))
     try:
         digests = _digests(columns, rows.count)
     except ValueError:  # marshal takes no Decimal
         digests = _digests([_decimals_as_bytes(column) for column in columns], rows.count)
-    return struct.unpack(f">{rows.count}q", digests)
+    return _numbers(digests)
+
+
+def _numbers(digests: bytes) -> "array[int]":
+    numbers = array("q", digests)
+    numbers.byteswap()  # a digest is big-endian
+    return numbers
 
 
 def shortened(prints: Sequence[int]) -> "array[int]":
-    whole, brief = struct.pack(f"<{len(prints)}q", *prints), bytearray(SHORT.start.to_bytes(4, "little") * len(prints))
+    whole, brief = array("q", prints).tobytes(), bytearray(SHORT.start.to_bytes(4, "little") * len(prints))
     for byte in range(3):
         brief[byte::4] = whole[byte::8]
     return array("i", brief)

@@ -24,7 +24,8 @@ class ZoneWatch:
         if not (self._is_on and arrivals.looked and (difference.new or difference.changed)):
             return
         times, stated = difference.rows[LOCAL_TIME], difference.rows[STATED_OFFSET]
-        new = [times[row] for row in difference.new if stated[row] is None]
+        is_all_new = len(difference.new) == len(times) == stated.count(None)
+        new = list(times) if is_all_new else [times[row] for row in difference.new if stated[row] is None]
         if sighting := arrivals.sighting(new, now, self._is_regular):
             self._sighting = sighting.plus(self._sighting)
         if not self._scan.ended_at:  # to a first load, every row is new

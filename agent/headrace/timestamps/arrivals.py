@@ -4,6 +4,7 @@ A row was written after the look that lacked it, and before the look that found 
 a range of offsets. A logger's sightings all allow its own offset. A batch of history or of forecasts allows none.
 """
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -81,7 +82,8 @@ class Arrivals:
     def sighting(self, local_times: list[int], now: int, regular: bool) -> NewRows | None:
         """Takes new rows in ascending order."""
         known = [] if self.newest is None else [self.newest]
-        fresh = [time for time in local_times if time < now + HORIZON and (not known or time > known[0])]
+        start = bisect_right(local_times, known[0]) if known else 0
+        fresh = local_times[start : bisect_left(local_times, now + HORIZON)]
         if not fresh:
             return None
         gap = max(map(int.__sub__, (known + fresh)[1:], known + fresh), default=0) if regular else 0

@@ -52,6 +52,8 @@ class Dialect(ABC):
     """A row limit, with {} for its size, where a subquery's ORDER BY counts only with one."""
     asks_beside_aggregates: ClassVar[bool] = True
     """Whether a select list may hold both aggregates and subqueries."""
+    computes_skipped_rows: ClassVar[bool] = False
+    """Whether the select list is worked out for the rows that an offset skips, too."""
     from_nothing: ClassVar[str] = ""
     """What must end a SELECT that reads no table."""
     session_clock: ClassVar[frozenset[str]] = frozenset()
@@ -164,6 +166,10 @@ class Dialect(ABC):
 
         It gives a JSON array of what the driver would have fetched; for a bundle, its cells joined.
         """
+        return None
+
+    def gather_texts(self, column: Column) -> tuple[str, Callable[[Any], Sequence[str | None]]] | None:
+        """As `gather`, where there is a faster way for a column of text, with what turns the cell into its values."""
         return None
 
     def gather_times(self, column: Column) -> tuple[str, Callable[[Any], Sequence[str]]] | None:

@@ -85,11 +85,14 @@ _NUMBER = r"^\s*[+-]{0,1}([0-9]{1,40}[.]{0,1}[0-9]{0,60}|[.][0-9]{1,60})([eE][+-
 _SENT_AS_THEY_ARE = (Kind.INTEGER, Kind.DECIMAL, Kind.DOUBLE, Kind.DATE, Kind.DATETIME, Kind.INSTANT)
 _BUNDLE_WIDTH = 32
 _NULL_DOUBLE = 0x7FF8_4E55_4C4C_0001  # a NaN that no arithmetic gives
+# A control character starts each mark: "," between texts, "n" for a NULL, and "e" for the character itself.
+_JOINED_TEXTS = """string_agg(coalesce(replace({} COLLATE "C", chr(1), chr(1) || 'e'), chr(1) || 'n'), chr(1) || ',')"""
 
 
 class Postgres(Dialect):
     grammar = "postgres"
     selects_from_calls = True
+    computes_skipped_rows = True
     short_types = frozenset({"bool", "bit(1)", "float4", "money", "oid", "uuid"})
     argument_types = MappingProxyType({"int": "int4", "long": "int8", "guid": "uuid", "bool": "bool", "string": "text"})
 
@@ -206,6 +209,10 @@ class Postgres(Dialect):
             is_text_or_integer = selected.type in _SELECTED or selected.kind is Kind.INTEGER or not self._text.convert
         return "json_agg({})::text" if is_text_or_integer else None
 
+    def gather_texts(self, column: Column) -> tuple[str, Callable[[Any], Sequence[str | None]]] | None:
+        """Writing JSON would take the server twice as long."""
+        return (_JOINED_TEXTS, _split_texts) if column.kind is Kind.TEXT and not self._text.convert else None
+
     def gather_times(self, column: Column) -> tuple[str, Callable[[Any], Sequence[str]]] | None:
         if column.type not in ("timestamp", "timestamptz"):
             return None
@@ -277,6 +284,13 @@ def _split_doubles(width: int, cells: Cells) -> list[Cells]:
     doubles = _from_network(array("d", b"".join(cells)))
     columns = (doubles[place::width] for place in range(width))
     return [column if are_ordinary(column) else _with_nulls(column) for column in columns]
+
+
+def _split_texts(joined: str) -> Sequence[str | None]:
+    texts = joined.split("\1,")
+    if joined.count("\1") < len(texts):
+        return texts
+    return [None if text == "\1n" else text.replace("\1e", "\1") for text in texts]
 
 
 def _with_nulls(column: "array[float]") -> Cells:

@@ -1,11 +1,13 @@
 """What to select for a list of columns, and how to turn the rows into chunks."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
 
 from headrace.base.shared_values import shared
+from headrace.batches.shares import picked
 from headrace.connector.contract import Chunk
 from headrace_odbc.client.connection import Rows
 from headrace_odbc.client.schema import Column
@@ -62,6 +64,8 @@ class Projection:
         for column, selected in self._singles.items():
             if column == readable and not selected.convert and (packed := dialect.gather_times(column)):
                 parts.append((dialect.ref(column), *packed))
+            elif texts := dialect.gather_texts(column):
+                parts.append((selected.expression, texts[0], _Texts(texts[1])))
             else:
                 parts.append((selected.expression, dialect.gather(column), _listed))
         parts += [(bundle.expression, dialect.gather(bundle), lambda cell: [cell]) for bundle in self._bundles]
@@ -87,6 +91,22 @@ class Projection:
         for (_, columns, split), cells in zip(self._bundles, fetched, strict=False):
             found.update(zip(columns, split(cells), strict=True))
         return [found[column] for column in self._columns]
+
+
+class _Texts:
+    """Reads the pieces of one column of text. Equal texts become one object, which is then compared at a glance."""
+
+    def __init__(self, split: Callable[[Any], Cells]) -> None:
+        self._split = split
+        self._known: dict[str, str] = {}
+
+    def __call__(self, gathered: str) -> Cells:
+        cells, known = self._split(gathered), self._known
+        with suppress(KeyError):  # a narrow table names the same tags again and again
+            return picked(known, cells)
+        if len(known) > len(cells):
+            known.clear()
+        return list(map(known.setdefault, cells, cells))
 
 
 def _listed(gathered: str) -> Cells:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from headrace_odbc.client.schema import Column, Relation
-from headrace_odbc.client.sql_text import ALWAYS, Sql, all_of, select_list
+from headrace_odbc.client.sql_text import ALWAYS, Sql, all_of, select_list, sql
 from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.reader.where import Range
 
@@ -73,5 +73,7 @@ class Slicer:
 
     def _nth(self, column: Column, where: Sql, direction: str, skip: int) -> Sql:
         dialect, ref = self._dialect, self._dialect.ref(column)
-        what = select_list(dialect.raw(column, ref).expression)
-        return dialect.select(what, self._relation.sql, where, f"{ref} {direction}", limit=1, skip=skip)
+        what, order = select_list(dialect.raw(column, ref).expression), f"{ref} {direction}"
+        if skip and dialect.computes_skipped_rows:
+            return sql(f"SELECT {what} FROM (", dialect.select(ref, self._relation.sql, where, order, 1, skip), ") t")
+        return dialect.select(what, self._relation.sql, where, order, limit=1, skip=skip)

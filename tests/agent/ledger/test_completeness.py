@@ -337,7 +337,7 @@ def test_revisions_rise_although_the_clock_is_set_back(rig):
 
 def test_fingerprints_are_the_same_in_every_release():
     columns = {"a": [1, 2**70, None], "b": [0.1, "é", True], "c": [Decimal("1.50"), None, -0.0]}
-    assert fingerprints(Rows(columns), ["a", "b", "c"]) == (
+    assert tuple(fingerprints(Rows(columns), ["a", "b", "c"])) == (
         -3126439604196834142,
         144702017568304007,
         -4775690076796945260,

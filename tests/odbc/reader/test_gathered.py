@@ -13,6 +13,7 @@ from tests.support.sql_sources import EVERYTHING, read_rows, series
 
 ODD = "(ARRAY[NULL, 'NaN', '-Infinity', '-0', '5e-324', '1.7e308', '0.1']::float8[])[n % 7 + 1]"
 TAG = """(ARRAY['a', 'padded  ', 'é😀"', '', NULL])[n % 5 + 1]"""
+MARKS = r"(ARRAY[E'\x01', E'\x01,', E'\x01n', E'\x01e', 'n', NULL, '', E'\uFEFFa\r\n\n', E'a\x01'])[n % 9 + 1]"
 MINUTES = "TIMESTAMP '2025-11-01 20:00' + n * INTERVAL '7 min 0.25 s'"
 TABLES = {
     "doubles": (f"{MINUTES} ts, n / 7.0::float8 a, -n::float8 b", {}),
@@ -25,6 +26,7 @@ TABLES = {
         f"TIMESTAMP '2026-01-01' + n / 10 * INTERVAL '1 min' ts, {TAG} || n % 10 / 5 tag, {ODD} a",
         {"dataPointColumns": ["tag"]},
     ),
+    "texts like the marks between texts": (f"{MINUTES} ts, {MARKS} a, 'x'::char(3) b, NULL::text c", {}),
     "unreadable times": (
         f"CASE n WHEN 1 THEN NULL WHEN 2 THEN 'infinity' WHEN 3 THEN '0001-01-01' ELSE {MINUTES} END ts, n::float8 a",
         {},
@@ -38,6 +40,7 @@ def create(postgres, columns, rows):
 
 def row_by_row(monkeypatch):
     monkeypatch.setattr(Postgres, "gather", lambda *_: None)
+    monkeypatch.setattr(Postgres, "gather_texts", lambda *_: None)
     monkeypatch.setattr(Postgres, "gather_times", lambda *_: None)
     monkeypatch.setattr(Postgres, "bundles", lambda *_: [])
 

@@ -40,7 +40,7 @@ class Arrival:
         self.instants = list(accumulate(batch.ts_deltas[:]))
         self.first_instant, self.last_instant = extremes(self.instants)
         self.folder = folder_of(batch.source, batch.table, batch.folder)
-        self.stems = list(map(f"{self.folder}/".__add__, batch.series[:] or [""]))
+        self.series = batch.series[:] or [""]
         names, points = [], []
         for point in batch.points:
             names.append(name := point.name)
@@ -49,6 +49,10 @@ class Arrival:
                 names.append(meta_name(name, field.name))
                 points.append(name)
         self.layout = BatchLayout(names, points)
+
+    @cached_property
+    def stems(self) -> list[str]:
+        return list(map(f"{self.folder}/".__add__, self.series))
 
     def newest(self, stem: str) -> Row | None:
         return self._row(*found) if (found := self._newest.get(stem)) else None

@@ -52,6 +52,8 @@ class _Overtaken:
     last_instant: int
     horizon: int
     stems: set[str] = field(default_factory=set)
+    series: list[str] = field(default_factory=list)
+    """Those of the last batch, if all their stems are among these. The next batch often names the same."""
 
     def covers(self, arrival: Arrival) -> bool:
         is_older = arrival.last_instant <= self.last_instant
@@ -73,13 +75,18 @@ class CurrentFile:
         """Those that it may change. A first load goes back in time, so each of its stems is looked up only at first."""
         key = arrival.folder, arrival.layout.id
         known = self._overtaken.pop(key, None)
-        if len(arrival.stems) < _STEMS_WORTH_REMEMBERING or arrival.batch.trigger_type != TRIGGER_TYPE_BACKFILL:
+        if len(arrival.series) < _STEMS_WORTH_REMEMBERING or arrival.batch.trigger_type != TRIGGER_TYPE_BACKFILL:
             return arrival.stems
         if sum(len(each.stems) for each in self._overtaken.values()) > _MOST_REMEMBERED:
             self._overtaken.clear()
-        stems = known.stems if known and known.covers(arrival) and len(known.stems) < _MOST_REMEMBERED else set()
-        self._overtaken[key] = _Overtaken(arrival.epoch, arrival.last_instant, arrival.horizon, stems)
-        return list(filterfalse(stems.__contains__, arrival.stems))
+        own = self._overtaken[key] = _Overtaken(arrival.epoch, arrival.last_instant, arrival.horizon)
+        if known and known.covers(arrival) and len(known.stems) < _MOST_REMEMBERED:
+            own.stems, own.series = known.stems, known.series
+        if arrival.series == own.series:
+            return []
+        left = list(filterfalse(own.stems.__contains__, arrival.stems))
+        own.series = [] if left else arrival.series
+        return left
 
     def changes(self, arrival: Arrival, stems: Sequence[str]) -> list[Kept]:
         """Two cases need no look at the stored rows: a batch that is all history, and one that is all new."""
@@ -113,7 +120,9 @@ class CurrentFile:
         now = wall_clock()
         stems = {kept.stem for kept in changes}
         for known in self._overtaken.values():
-            known.stems -= stems
+            if not known.stems.isdisjoint(stems):
+                known.stems -= stems
+                known.series = []
         for layout in {kept.layout.id: kept.layout for kept in changes}.values():
             added = self.db.execute("INSERT OR IGNORE INTO layouts VALUES (?, ?)", (layout.id, layout.stored)).rowcount
             if added and self._names is not None:

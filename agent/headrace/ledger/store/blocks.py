@@ -172,7 +172,7 @@ class Holding:
             series = stored(rows.series)
         _, *figures, digest, _ = _figures(rows)
         seqs, revisions, shares = map(stored, (rows.seqs, rows.revisions, rows.shares))
-        is_loose = not is_joined and (len(rows.instants) < _MOST_JOINED // 3 or isinstance(revisions, bytes))
+        is_loose = not is_joined and (len(rows.instants) < _MOST_JOINED // 4 or isinstance(revisions, bytes))
         columns = stored_steps(rows.instants), series, seqs, revisions, shares
         facts = self.id, *figures, signed(digest), is_loose, *columns
         self._db.execute(f"INSERT INTO blocks VALUES (NULL{', ?' * 13})", facts)

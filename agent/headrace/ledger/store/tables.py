@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -127,7 +128,7 @@ class KnownSeries:
         self.names = {name for (name,) in self._db.execute("SELECT name FROM members WHERE part = ?", [table])}
 
     def add(self, names: Iterable[str]) -> None:
-        new = sorted(set(names) - self.names)[: MAX_KNOWN_SERIES - len(self.names)]
+        new = sorted(set(filterfalse(self.names.__contains__, names)))[: MAX_KNOWN_SERIES - len(self.names)]
         self._db.executemany("INSERT OR IGNORE INTO members VALUES (?, ?)", ((self._table, name) for name in new))
         self.names.update(new)
 
