@@ -87,6 +87,8 @@ class Difference:
     unnamed: Rows | None = None
     """The page's rows whose id has no name, which `rows` leaves out."""
     more_unnamed: int = 0
+    is_plain: bool = False
+    """Every row is as it was sent, with no flag and no timeQuality, and `same` lists none of them."""
 
     @property
     def paired(self) -> dict[int, Entry]:
@@ -124,12 +126,19 @@ class Comparer:
         self._entries = entries
 
     def compare(
-        self, page: Page, since: tuple[int, int] = (0, 0), overtaken: Collection[int] = (), complete: bool = False
+        self,
+        page: Page,
+        since: tuple[int, int] = (0, 0),
+        overtaken: Collection[int] = (),
+        complete: bool = False,
+        omits_plain: bool = False,
     ) -> Difference:
         """`since` is when the last recheck began, and now. Nothing differs at an `overtaken` local time."""
-        rows, packed = self.describe(page.rows), None if complete else self._entries.all_packed(page.low, page.high)
-        if packed and self._equal_columns(rows, *packed):
-            return Difference(rows)
+        rows = self.describe(page.rows)
+        if (omits_plain or not complete) and (packed := self._entries.all_packed(page.low, page.high)):
+            is_plain = not any(packed[1].states)
+            if (is_plain or not complete) and self._equal_columns(rows, *packed):
+                return Difference(rows, is_plain=is_plain)
         return self._compare(rows, self._entries.between(page.low, page.high), since, overtaken, complete)
 
     def _equal_columns(self, rows: Rows, partition: Partition, entries: Columns) -> bool:

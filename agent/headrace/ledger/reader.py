@@ -42,6 +42,8 @@ class ReadPlan:
     """Where the read needs room, if it sends."""
     complete: bool = False
     """Its differences list the unchanged rows too."""
+    omits_plain: bool = False
+    """Even so, a difference that `is_plain` may list none."""
     asked: Range | None = None
     """The first and last instant of the rows that are wanted whatever `startFrom` says."""
     late_before: int = BEGINNING

@@ -214,7 +214,8 @@ class TableLedger:
         read.rows += rows.count + unnamed.count
         read.newest = read.newest or self._newest_past(page.rows, now)
         since = self.state.live.last_recheck_at, now
-        difference = self.comparer.compare(page._replace(rows=rows), since, read.overtaken, read.plan.complete)
+        listing = read.plan.complete, read.plan.omits_plain
+        difference = self.comparer.compare(page._replace(rows=rows), since, read.overtaken, *listing)
         unwanted: list[int] = []
         if self._start.local_time > BEGINNING and page.low < self._start.local_time + 2 * DAY:
             found = len(difference.new) + unnamed.count

@@ -15,8 +15,10 @@ from headrace.base.sqlite import is_damage
 from headrace.connector.contract import Point, Schedule
 from headrace.connector.rows import BEGINNING, END, Rows
 from headrace.ledger import reader
+from headrace.ledger.diff import Comparer
 from headrace.ledger.fingerprint import SHORT, fingerprints, short
 from headrace.ledger.jobs.packing import pack_ledger
+from headrace.ledger.jobs.verify_resend import verify
 from headrace.ledger.store import packs
 from headrace.ledger.store.columns import loaded, loaded_instants, stored, stored_steps
 from headrace.ledger.store.daily_counts import DailyCounts, RowChoice
@@ -386,3 +388,24 @@ def test_a_quiet_tag_of_a_stream_keeps_its_name(rig):
         rig.work()
         rig.work(after=4 * DAY / 1e6)
         assert rig.ledger.known_series.names == {"quiet", "z"}
+
+
+def test_verify_of_every_row_counts_alike_with_and_without_pairing_each(rig, monkeypatch):
+    """The deleted row's only witnesses lie in plain pages."""
+    table = MemoryTable(shape(series_columns=("tag",)))
+    for row in range(200):
+        table.add(stamp(row), lookalikes()[0] if row == 100 else row + 0.25, tag="a" if row in (3, 190) else "b")
+    rig.once(table)
+    table.rows[100]["kw"] = lookalikes()[1]
+    del table.rows[190]
+    compare, plain = Comparer.compare, []
+
+    def verified():
+        return rig.ask(verify(rig.ledger, every_row=True))[0]
+
+    monkeypatch.setattr(Comparer, "compare", lambda *given: plain.append(found := compare(*given)) or found)
+    quick = verified()
+    assert plain[-1].is_plain
+    assert (quick.sent, quick.changed, quick.deleted) == (198, 1, 1)
+    monkeypatch.setattr(Comparer, "compare", lambda *given: compare(*given[:-1]))
+    assert verified() == quick

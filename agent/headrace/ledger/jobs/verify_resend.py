@@ -42,8 +42,10 @@ class _Count:
         self.deletes, self.returned = DeleteCounter(ledger.zone), 0
         self._oldest, self._doubtful = dict[int, int](), Counter[tuple[int, int]]()
 
-    def page(self, _page: Page, difference: Difference) -> None:
+    def page(self, page: Page, difference: Difference) -> None:
         ledger, tally, lacking = self._ledger, self._tally, self._lacking
+        if difference.is_plain:
+            self._take_witnesses(page.low, page.high)
         rows, standing = difference.rows, [e for _, e in difference.same + difference.outdated + difference.changed]
         gone = [e for e in difference.vanished + difference.still_gone if not (e.waiting or e.flags & FATE & ~SUSPECT)]
         gone = list(set(gone) - ledger.siblings.standing_elsewhere(gone) - {*difference.misplaced, *difference.moved})
@@ -70,13 +72,16 @@ class _Count:
             tally.flagged += bool(entry.state) and not lacking[entry.layout]
 
     def skipped(self, blocks: Blocks) -> None:
-        """Their rows are as they were sent, and may show that a newer one was deleted and not purged."""
         for block in blocks:
             self._tally.by_digest += block.rows
             self._tally.flagged += block.flagged
-            if self.deletes.lacks_witnesses:
-                entries = map(Entry._make, self._ledger.entries.between(block.low, block.high))
-                self.deletes.take((entry for entry in entries if entry.gone is None), [])
+            self._take_witnesses(block.low, block.high)
+
+    def _take_witnesses(self, low: int, high: int) -> None:
+        """Rows that are as they were sent may show that a newer one was deleted and not purged."""
+        if self.deletes.lacks_witnesses:
+            entries = map(Entry._make, self._ledger.entries.between(low, high))
+            self.deletes.take((entry for entry in entries if entry.gone is None), [])
 
     def end(self) -> None:
         """An aggregate that has shrunk is its series' oldest if a purge has cut it, which changes nothing."""
@@ -94,7 +99,8 @@ def verify(
     """`catch_up` is a running agent's recheck. It follows the first page, so that the newest rows are not 'missing'."""
     tally = Tally(name=ledger.shape.origin, table=ledger.state.id)
     low, high = _by_its_clock(ledger, *instants) if instants else (BEGINNING, END)
-    plan = ReadPlan(max(low, ledger.start), max(high, ledger.start), complete=True, skips=not every_row)
+    span = max(low, ledger.start), max(high, ledger.start)
+    plan = ReadPlan(*span, complete=True, omits_plain=True, skips=not every_row)
     read = ledger.new_read(replace(plan, rows_unskipped=PAGE_CELLS // len(ledger.columns()) if catch_up else 0))
     count, tally.deleted = _Count(ledger, tally), ledger.days.deleted(low, high)
     yield from ledger.reconcile(read, count.page, catch_up, count.skipped)
