@@ -49,7 +49,7 @@ class Connection:
         self._pulse = pulse
         self.login = login
         self.command_timeout = command_timeout
-        self._prepared: dict[Sql, tuple[Sql, pyodbc.Cursor] | None] = {}
+        self._prepared: dict[Sql | str, tuple[str, pyodbc.Cursor] | None] = {}
         """None for a statement that has run only once."""
         self._prepared_until = 0.0
         self.label_statements = False
@@ -110,17 +110,19 @@ class Connection:
         """
         if time.monotonic() > self._prepared_until:
             self._prepared, self._prepared_until = {}, time.monotonic() + _PREPARED_FOR
-        if statement not in self._prepared:
+        # Other values may need parameters of other types, unless they are texts.
+        key = statement.text if all(isinstance(value, str) for value in statement.values) else statement
+        if key not in self._prepared:
             if len(self._prepared) < _MOST_PREPARED:
-                self._prepared[statement] = None
+                self._prepared[key] = None
             return self.rows(statement)
         try:
             # pyodbc prepares again unless it is given the very same string.
-            first, cursor = kept = self._prepared.pop(statement) or (statement, self._odbc.cursor())
-            found: Rows = self._execute(cursor, first).fetchall()
+            text, cursor = kept = self._prepared.pop(key) or (statement.text, self._odbc.cursor())
+            found: Rows = self._execute(cursor, Sql(text, statement.values)).fetchall()
         except DRIVER_ERRORS as error:
             raise self._fault(error) from None
-        self._prepared[statement] = kept
+        self._prepared[key] = kept
         return found
 
     def description(self, statement: str) -> list[Any]:

@@ -220,8 +220,12 @@ class Dialect(ABC):
         return None
 
     def fetched_hash(self, row_hash: str) -> Selected:
-        """Selects it as an integer, in a form that `gather` takes as it does a bundle."""
+        """Selects it as an integer."""
         return Selected(row_hash)
+
+    def gather_hashes(self, columns: Sequence[Column], salt: int) -> tuple[str, list[str]] | None:
+        """As `gather` of `fetched_hash`, with a {} for each of some expressions. Those may be selected already."""
+        return None
 
     def hash_total(self, row_hash: str) -> str:
         """The exact sum, as text."""
@@ -238,7 +242,7 @@ class Dialect(ABC):
         return self.connection.rows(sql(relation.prelude, statement), patiently=True)
 
     def fetch_again(self, relation: Relation, statement: Sql) -> Rows:
-        """As `fetch`, for a statement that each idle poll repeats."""
+        """As `fetch`, for a statement of one short row that each poll or each piece of a read repeats."""
         return self.fetch(relation, statement)
 
     def answers(self, relation: Relation, questions: Sequence[Sql]) -> Sequence[Any]:

@@ -150,7 +150,8 @@ class Postgres(Dialect):
         return Relation(entry, self.qualified(entry), tuple(columns.values()), primary_key, unique_keys=unique)
 
     def signature(self, entry: Entry) -> object:
-        return self.connection.rows(Sql(_SIGNATURE, (entry.number, entry.number, entry.schema, entry.name)))[0][0]
+        number = str(entry.number)
+        return self.connection.rows_again(Sql(_SIGNATURE, (number, number, entry.schema, entry.name)))[0][0]
 
     def definition(self, entry: Entry) -> str:
         if not entry.view and entry.number not in self._materialized:
@@ -241,12 +242,21 @@ class Postgres(Dialect):
         MD5 and SHA-256 would take the server longer than it does to send the rows. This hash mixes its last 12 bytes
         too little for a sum to be sure of showing a swap in them, so a constant ends the row.
         """
-        cells = (
+        return _hash_of(self._hashed_cells(columns), salt) if self._has_long_hashes else None
+
+    def _hashed_cells(self, columns: Sequence[Column]) -> list[str]:
+        """Doubles are hashed in their bundles, so that a fetch turns each into bytes only once."""
+        bundles = [bundle for bundle in self.bundles(columns) if len(bundle.columns) > 1]
+        bundled = {column for bundle in bundles for column in bundle.columns}
+        return [
             self.ref(each) if each.kind in _SENT_AS_THEY_ARE else self.value(each, self.ref(each)).expression
             for each in columns
-        )
-        row = f"record_send(ROW({', '.join(cells)}, 0::int8))"
-        return f"hash_array_extended(ARRAY[{row}], {salt})" if self._has_long_hashes else None
+            if each not in bundled
+        ] + [bundle.expression for bundle in bundles]
+
+    def gather_hashes(self, columns: Sequence[Column], salt: int) -> tuple[str, list[str]] | None:
+        cells = self._hashed_cells(columns)
+        return f"string_agg(int8send({_hash_of(['{}'] * len(cells), salt)}), '')", cells
 
     def fetched_hash(self, row_hash: str) -> Selected:
         return Selected(f"int8send({row_hash})", lambda cells: _from_network(array("q", b"".join(cells))))
@@ -271,6 +281,10 @@ class Postgres(Dialect):
         finally:
             with suppress(Fault):  # it ends with its connection
                 self.connection.rows(f"CLOSE {name}")
+
+
+def _hash_of(cells: Sequence[str], salt: int) -> str:
+    return f"hash_array_extended(ARRAY[record_send(ROW({', '.join(cells)}, 0::int8))], {salt})"
 
 
 def _from_network(numbers: "array[Any]") -> "array[Any]":

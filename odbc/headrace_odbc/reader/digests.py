@@ -14,11 +14,14 @@ from headrace_odbc.reader.access_path import AccessPath
 HASH_COLUMN = Column(ROW_HASH, Kind.INTEGER, "hash")
 
 
-def row_hash(dialect: Dialect, columns: Sequence[Column]) -> str:
-    """It is salted with the columns' types, since the same bytes or digits are another value in another type."""
+def _salted(columns: Sequence[Column]) -> tuple[list[Column], int]:
+    """The salt is of the columns' types, since the same bytes or digits are another value in another type."""
     distinct = [column for column in dict.fromkeys(columns) if column != HASH_COLUMN]
-    salt = zlib.crc32(repr([(column.name, column.type) for column in distinct]).encode()) >> 1
-    if (found := dialect.row_hash(distinct, salt)) is None:
+    return distinct, zlib.crc32(repr([(column.name, column.type) for column in distinct]).encode()) >> 1
+
+
+def row_hash(dialect: Dialect, columns: Sequence[Column]) -> str:
+    if (found := dialect.row_hash(*_salted(columns))) is None:
         raise Fault("The database cannot hash one of its columns", "No action is needed: the rows are fetched instead.")
     return found
 
@@ -26,6 +29,10 @@ def row_hash(dialect: Dialect, columns: Sequence[Column]) -> str:
 def hash_bundle(dialect: Dialect, columns: Sequence[Column]) -> Bundle:
     expression, convert = dialect.fetched_hash(row_hash(dialect, columns))
     return Bundle(expression, [HASH_COLUMN], lambda cells: [convert(cells) if convert else cells])
+
+
+def gathered_hashes(dialect: Dialect, columns: Sequence[Column]) -> tuple[str, list[str]] | None:
+    return dialect.gather_hashes(*_salted(columns))
 
 
 def span_digest(access: AccessPath, span: Span, columns: Sequence[Column]) -> Digest:

@@ -14,9 +14,11 @@ from headrace_odbc.client.schema import Column
 from headrace_odbc.client.sql_text import select_list
 from headrace_odbc.client.values import Cells, Selected
 from headrace_odbc.dialects.base import Dialect
-from headrace_odbc.reader.digests import HASH_COLUMN, hash_bundle
+from headrace_odbc.reader.digests import HASH_COLUMN, gathered_hashes, hash_bundle
 
 MAX_CELLS = 200_000
+_MOST_SELECTED = 1660
+"""PostgreSQL takes 1,664 expressions. A decimal needs two: one to be fetched, and one to be hashed."""
 
 
 class Gathering(NamedTuple):
@@ -60,20 +62,24 @@ class Projection:
     def gathering(self, readable: Column | None = None) -> Gathering | None:
         """None where the dialect cannot. `readable` is a timestamp column that has a readable time in every row."""
         dialect = self._dialect
-        parts: list[tuple[str, str | None, Callable[[Any], Cells]]] = []
+        parts: list[tuple[list[str], str | None, Callable[[Any], Cells]]] = []
         for column, selected in self._singles.items():
             if column == readable and not selected.convert and (packed := dialect.gather_times(column)):
-                parts.append((dialect.ref(column), *packed))
+                parts.append(([dialect.ref(column)], *packed))
             elif texts := dialect.gather_texts(column):
-                parts.append((selected.expression, texts[0], _Texts(texts[1])))
+                parts.append(([selected.expression], texts[0], _Texts(texts[1])))
             else:
-                parts.append((selected.expression, dialect.gather(column), _listed))
-        parts += [(bundle.expression, dialect.gather(bundle), lambda cell: [cell]) for bundle in self._bundles]
-        aggregates = [each.format(f"c{place}") for place, (_, each, _) in enumerate(parts) if each]
-        if not parts or len(aggregates) < len(parts):
+                parts.append(([selected.expression], dialect.gather(column), _listed))
+        for bundle in self._bundles:
+            hashes = gathered_hashes(dialect, self._columns) if HASH_COLUMN in bundle.columns else None
+            aggregate, expressions = hashes or (dialect.gather(bundle), [bundle.expression])
+            parts.append((expressions, aggregate, lambda cell: [cell]))
+        inner = list(dict.fromkeys(expression for expressions, _, _ in parts for expression in expressions))
+        aliases = {expression: f"c{place}" for place, expression in enumerate(inner)}
+        aggregates = [each.format(*map(aliases.get, expressions)) for expressions, each, _ in parts if each]
+        if not parts or len(aggregates) < len(parts) or len(inner) > _MOST_SELECTED:
             return None
-        expressions, _, readers = zip(*parts, strict=True)
-        return Gathering(select_list(*expressions), ", ".join(["count(*)", *aggregates]), list(readers))
+        return Gathering(select_list(*inner), ", ".join(["count(*)", *aggregates]), [read for _, _, read in parts])
 
     def gathered_chunks(self, gathering: Gathering, cells: Cells, count: int, chunk_rows: int) -> Iterator[Chunk]:
         """From the one row of a gathering over `count` rows."""

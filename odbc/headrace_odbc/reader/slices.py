@@ -68,8 +68,8 @@ class Slicer:
         yield Range(lower, top)
 
     def _value_after(self, column: Column, where: Sql, direction: str, skip: int) -> object:
-        (cell,) = self._dialect.answers(self._relation, [self._nth(column, where, direction, skip)])
-        return self._dialect.raw(column, "").one(cell)
+        found = self._dialect.fetch_again(self._relation, self._nth(column, where, direction, skip))
+        return self._dialect.raw(column, "").one(found[0][0] if found else None)
 
     def _nth(self, column: Column, where: Sql, direction: str, skip: int) -> Sql:
         dialect, ref = self._dialect, self._dialect.ref(column)

@@ -4,6 +4,7 @@ import pytest
 
 from headrace.errors import Altered
 from headrace_odbc.client import connection
+from headrace_odbc.client.sql_text import Sql
 from tests.support.sql_sources import at
 
 LOW, SPLIT = at("2026-02-02 07:00"), at("2026-02-02 09:00")
@@ -41,5 +42,16 @@ def test_a_table_that_is_replaced_or_altered(postgres, table):
 def test_few_are_kept(table, monkeypatch):
     monkeypatch.setattr(connection, "_MOST_PREPARED", 3)
     for step in range(10):
-        assert [table.probe(LOW + step, SPLIT).older for _ in range(3)] == [1] * 3
+        statement = Sql(f"SELECT CASE WHEN ? = 'a' THEN {step} END", ("a",))
+        assert [table._dialect.connection.rows_again(statement)[0][0] for _ in range(3)] == [step] * 3
     assert len(runs_of_prepared(table)) <= 4  # with the one that ran last
+
+
+def test_it_serves_other_times_too(table):
+    assert [table.probe(at(f"2026-02-02 0{hour}:00"), SPLIT).older for hour in (6, 8, 9)] == [1, 1, 0]
+    assert runs_of_prepared(table) == [11]
+
+
+def test_numbers_of_another_size_are_not_cut(table):
+    again, numbers = table._dialect.connection.rows_again, [1, 1, 1, 2**40]
+    assert [again(Sql("SELECT CAST(? AS int8)", (number,)))[0][0] for number in numbers] == numbers
