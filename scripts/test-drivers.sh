@@ -22,7 +22,7 @@ microsoft=("$cache"/microsoft/mssql_python_odbc/libs/linux/debian_ubuntu/"$(unam
 TEST_MICROSOFT_DRIVER=${microsoft[0]} run "Microsoft's Driver 18" -m tds tests/odbc tests/manual "$@"
 
 export TEST_MYSQL=$cache/mysql
-tests=(tests/odbc tests/system/end_to_end/test_plant_databases.py tests/system/maintenance)
+tests=(tests/odbc tests/system/end_to_end/test_plant_databases.py tests/system/maintenance/test_maintenance.py)
 own=$cache/mysql-odbc/lib
 # The driver needs a later C++ library than the one that Python would have loaded before it.
 LD_PRELOAD=$own/libstdc++.so.6 TEST_MYSQL_DRIVER=$own/libmyodbc9w.so \

@@ -14,10 +14,10 @@ from datetime import UTC
 from headrace.base.target_info import TargetInfo
 from headrace.host import host, packing_schedule, requests
 from headrace.host.launch_spec import HostSpec
-from headrace.ledger import digester, reader, table
+from headrace.ledger import digester, reader, retraction, table
 from headrace.ledger.jobs import packing, verify_resend
 from headrace.ledger.jobs.restore import prepare_restored
-from headrace.ledger.store import packs
+from headrace.ledger.store import entries, packs
 from headrace_odbc.client.connection import Connection
 from headrace_odbc.reader import piece_size
 from tests.system.maintenance.site import LAUNCHER, SPOOL, Site
@@ -74,6 +74,12 @@ class SteppedSite(Site):
             replace(packing_schedule, "PERIOD", 0.5)
             for module in table, packing:
                 replace(module, "settled_before", lambda source, _: source.now())
+        if self._chance.random() < 0.6:  # and many pages
+            replace(reader, "PAGE_CELLS", 24)
+            replace(reader, "ENTRIES_A_PAGE", 16)
+            replace(entries, "FIRST_BLOCK", 5)
+            replace(entries, "LARGEST_BLOCK", 40)
+            replace(retraction, "ENTRIES_A_RETRACTION", 30)
 
     def __enter__(self):
         return self
