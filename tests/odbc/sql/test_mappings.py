@@ -4,16 +4,20 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 from pydantic import ValidationError
 
 from headrace.connector.contract import BrokenTable, Point, Quality, Schedule
 from headrace.errors import Fault
+from headrace.host import requests
 from headrace_odbc.client.connection import Connection
 from headrace_odbc.dialects.sqlite import Sqlite
 from headrace_odbc.sql import lookup, watermark
 from headrace_odbc.sql.settings import SqlSettings
+from headrace_proto.v1.source_pb2 import BackfillRequest
+from tests.support.hosted import Hosted
 from tests.support.sql_sources import numbers, only_table, read_column, read_rows
 
 WIDE = """CREATE TABLE m (id INTEGER PRIMARY KEY, ts TEXT, Gen_Avg REAL, Gen_Min REAL, Gen_Std REAL, Amb_Avg REAL,
@@ -182,6 +186,20 @@ def test_a_lookup(database, open_table, monkeypatch):
     monkeypatch.setattr(lookup, "MOST_ROWS", 6)
     with pytest.raises(Fault, match="more than 6 rows"):
         table.lookup(0)
+
+
+def test_a_backfill_goes_by_the_names_as_they_are_when_it_is_asked(sqlite, tmp_path):
+    sqlite.execute(
+        """CREATE TABLE m (ts TEXT, tag INTEGER, v INTEGER); INSERT INTO m VALUES ('2026-01-05 10:00:00', 1, 7);
+        CREATE TABLE m_tags (id INTEGER, path TEXT); INSERT INTO m_tags VALUES (1, 'old')"""
+    )
+    config = mapping(columns="v", lookup=LOOKUP, dataPointColumns="tag") | {"driver": sqlite.driver}
+    with Hosted(tmp_path, "sql", config, "run", sqlite.address) as source:
+        source.until(lambda: source.records)
+        with closing(sqlite3.connect(sqlite.address)) as writer, writer:
+            writer.execute("UPDATE m_tags SET path = 'new'")
+        source.ask(partial(requests.backfill, request=BackfillRequest()))
+        assert source.session.ledgers[0].names == {"1": "new"}
 
 
 @pytest.mark.parametrize("as_time", [True, False])
