@@ -1,8 +1,9 @@
 """How the agent's processes talk: a child's standard streams to the launcher, and gRPC on loopback with a key.
 
 The launcher writes the child's launch spec to its standard input, one JSON object a line, so no secret is on a command
-line; later lines amend the first. The child writes its gRPC port to standard output and its log, as JSON lines, to
-standard error. When standard input closes, because the launcher closed it or died, the child stops.
+line; later lines amend the first. The child writes its gRPC port to standard output, and later the checksums of its
+status. Its log goes to standard error, as JSON lines. When standard input closes, because the launcher closed it or
+died, the child stops.
 """
 
 import ctypes
@@ -13,16 +14,19 @@ import os
 import signal
 import sys
 import threading
+import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NoReturn
 
 import grpc
+from google.protobuf.message import Message
 
 from headrace.base.clock import pause
 
 STOP_GRACE = 4.0
+STATUS_MARK = "headrace-status "
 _PR_SET_PDEATHSIG = 1
 
 
@@ -35,6 +39,10 @@ def end_with_parent() -> None:
     """Ends even a child that is frozen, and cannot see its input close."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def status_line(status: Message) -> str:
+    return f"{STATUS_MARK}{zlib.crc32(status.SerializeToString(deterministic=True)):08x}"
 
 
 class ParentLink:
@@ -63,11 +71,19 @@ class ParentLink:
 
     def announce(self, port: int) -> None:
         """Said again, it makes the launcher ask for the status at once."""
-        print(port, flush=True)
+        _say(str(port))
+
+    def vouch(self, status: Message) -> None:
+        """A launcher that has this very status need not ask for it, and a line costs far less than a call."""
+        _say(status_line(status))
 
     def leave(self, status: int = 0) -> NoReturn:
         """Ends the process at once, whatever a driver's threads are doing. All state is already on disk."""
         os._exit(status)
+
+
+def _say(line: str) -> None:
+    print(f"{line}\n", end="", flush=True)  # in one piece, as two threads may speak
 
 
 MAX_MESSAGE_BYTES = 128 * 2**20

@@ -40,13 +40,20 @@ _NOTICES_KEPT, _NOTICE_SHOWN = 5, 7 * 86400
 
 
 class Host:
-    def __init__(self, spec: HostSpec, spool_port: Callable[[], int], stopping: threading.Event) -> None:
+    def __init__(
+        self,
+        spec: HostSpec,
+        spool_port: Callable[[], int],
+        stopping: threading.Event,
+        on_heartbeat: Callable[[SourceServiceStatusResponse], None] = lambda _status: None,
+    ) -> None:
         entry = spec.source
         with LoadTrace(unsaved={file: text.encode() for file, text in spec.documents.items()}).under_way():
             settings = validate(settings_model(entry.type), entry.config, Place(spec.config_file))
         self._spec = spec
         self.ledger_file = spec.records_file
         self._stopping = stopping
+        self._on_heartbeat = on_heartbeat
         self._watchdog = Watchdog(settings.command_timeout + _HUNG_MARGIN)
         folders = spec.agent_file.parent, spec.config_file.parent
         context = Context(
@@ -80,7 +87,7 @@ class Host:
         self._targets = spec.targets
         """As the ledger has them."""
         self._snapshot = Snapshot(self._describe, self.wake)
-        self._publisher = Publisher(spec, spool_port, self._header, self._revisions, self.status, self.wake)
+        self._publisher = Publisher(spec, spool_port, self._header, self._revisions, self._status_to_beat, self.wake)
 
     def ask(self, question: Question) -> Any:
         """From any thread. Waits for the answer, and raises the source's fault if it has one."""
@@ -291,6 +298,10 @@ class Host:
     def status(self) -> SourceServiceStatusResponse:
         """From any other thread."""
         return self._with_delays(self._snapshot.get())
+
+    def _status_to_beat(self) -> SourceServiceStatusResponse:
+        self._on_heartbeat(status := self.status())
+        return status
 
     def _describe(self) -> SourceServiceStatusResponse:
         status = SourceServiceStatusResponse(finished=self._finished, state=self._health.state())

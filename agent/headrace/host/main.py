@@ -27,7 +27,7 @@ def main() -> None:
 
     parent.amended = amend
     amend()
-    host = Host(spec, lambda: parent.spec.get("spool_port", 0), parent.stopping)
+    host = Host(spec, lambda: parent.spec.get("spool_port", 0), parent.stopping, parent.vouch)
     _server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, SourceService(host)), spec.key)
     parent.announce(port)
 

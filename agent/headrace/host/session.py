@@ -35,6 +35,11 @@ _QUIET_ACCOUNT_PERIOD = 30.0
 FIRST_ACCOUNT_RETRY = 0.05
 
 
+def _next_multiple(period: float) -> float:
+    """Heartbeats are on the same grid, so gRPC's threads wake once for both."""
+    return (time.monotonic() // period + 1) * period
+
+
 class Session:
     def __init__(
         self,
@@ -165,14 +170,14 @@ class Session:
         """Compares the ledger with the spool, if that is due, and says what either has lost."""
         if time.monotonic() < self._accounts_due:
             return []
-        self._accounts_due = time.monotonic() + (_TIDY_PERIOD if self.accounted else FIRST_ACCOUNT_RETRY)
+        self._accounts_due = _next_multiple(_TIDY_PERIOD if self.accounted else FIRST_ACCOUNT_RETRY)
         if time.monotonic() < self._quiet_until and not self.outbox.receipts.are_open:
             return []
         former, unsent = self.account, self.outbox.unsent()  # before asking, so that the answer covers all the rest
         if not self.update_account():
             return []
         is_quiet = self._mode == "run" and self.accounted and self.account == former and not former.refused
-        self._quiet_until = time.monotonic() + _QUIET_ACCOUNT_PERIOD * is_quiet
+        self._quiet_until = _next_multiple(_QUIET_ACCOUNT_PERIOD) if is_quiet else 0.0
         accounts = self.account.accounts
         behind = None if self.accounted else check_ledger(self.source, self.ledgers, accounts)
         lost = check_spool(self.source, self.ledgers, accounts, unsent)

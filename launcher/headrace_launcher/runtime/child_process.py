@@ -15,6 +15,7 @@ from queue import SimpleQueue
 from typing import IO, Any, Generic, Protocol, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from headrace.base import ipc
 from headrace_launcher.terminal.log_tail import PROCESS
@@ -25,8 +26,10 @@ STATUS_TIMEOUT = 5.0
 SILENCE_LIMIT = 10.0
 """How long Status may go on failing after it first has."""
 _MAX_LINE_BYTES = 2**20
+_VOUCHING_GRACE = 0.5
+"""Many hosts' heartbeats are due at the same moment."""
 
-Status = TypeVar("Status")
+Status = TypeVar("Status", bound=Message)
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +74,7 @@ class Process(Generic[Status]):
         self.last_words = ""
         self.started_at = time.monotonic()
         self._answer_by: float | None = self.started_at + START_LIMIT
+        self._vouched_until = 0.0
         self._to_send: SimpleQueue[Mapping[str, Any] | None] = SimpleQueue()
         self._to_send.put(launch_spec)
         self._poll_now = threading.Event()
@@ -118,8 +122,19 @@ class Process(Generic[Status]):
                     _in_thread(self._poll)
                 elif line.strip() == str(self.port).encode():  # it has news
                     self.poll_now()
+                elif line.startswith(ipc.STATUS_MARK.encode()):
+                    self._take_word(line.strip())
                 else:  # two pipes have no order between them, so only the log has last words
                     self._relay(line)
+
+    def _take_word(self, status_line: bytes) -> None:
+        """A child that vouches for the status that we have is as good as one that has just been asked."""
+        if self._program.quiet_period <= self._program.poll_period:
+            return
+        if (status := self.status) is not None and status_line == ipc.status_line(status).encode():
+            self._vouched_until = time.monotonic() + self._program.quiet_period + _VOUCHING_GRACE
+        else:
+            self.poll_now()
 
     def _read_log(self, stream: IO[bytes]) -> None:
         with stream:
@@ -155,7 +170,9 @@ class Process(Generic[Status]):
                     self.status_asked_at, self._answer_by = asked_at, None
                     if self.status == former and (quiet := self._program.quiet_period) > period:
                         period = quiet - time.monotonic() % quiet  # all quiet hosts are asked in one waking
-                self._poll_now.wait(period)
+                while not self._poll_now.wait(period) and self._answer_by is None:
+                    if (period := self._vouched_until - time.monotonic()) <= 0:
+                        break
 
 
 def _in_thread(work: Callable[..., object], *arguments: object) -> threading.Thread:

@@ -86,7 +86,7 @@ class PublishRequest(_message.Message):
     number: _builtins.int
     """Counts from 1 within the epoch and lane. 0 is for a batch that is never tried twice, such as a heartbeat."""
     batch: _builtins.bytes
-    """A serialized Batch. It is stored and, as protobuf, delivered without being parsed."""
+    """A serialized Batch. It is stored and, as protobuf, delivered as it is. A heartbeat may gain members."""
     table: _builtins.str
     """The batch's table, for the Kafka key."""
     value_count: _builtins.int

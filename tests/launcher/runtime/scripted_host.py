@@ -8,6 +8,7 @@ import threading
 from functools import partial
 
 from headrace.base import ipc
+from headrace.base.clock import pause
 from headrace.base.ipc import ParentLink
 from headrace_proto.v1.source_pb2 import STATE_RUNNING, SourceServiceStatusResponse
 from headrace_proto.v1.source_pb2_grpc import SourceServiceServicer, add_SourceServiceServicer_to_server
@@ -35,6 +36,10 @@ if __name__ == "__main__":
     if "die" in parent.spec:
         logging.error(parent.spec["die"])
         parent.leave(3)
-    server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, Service(parent.spec)), parent.spec["key"])
+    service = Service(parent.spec)
+    server, port = ipc.serve(partial(add_SourceServiceServicer_to_server, service), parent.spec["key"])
     parent.announce(port)
+    while "vouches" in parent.spec:
+        parent.vouch(service.Status(None, None))
+        pause(0.01)
     threading.Event().wait()

@@ -3,12 +3,14 @@
 import os
 import signal
 import threading
+import time
 from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
+from headrace.base import ipc
 from headrace.site_config.load import load
 from headrace_launcher.cli.once import run_once
 from headrace_launcher.runtime import child_process, supervisor
@@ -29,8 +31,9 @@ def _importable(monkeypatch):
 def start():
     started = []
 
-    def start(**spec):
-        program = Program("plant", partial(spawn, "scripted_host"), partial(supervisor.host_status, "key"), 0.05)
+    def start(quiet_period=0.0, **spec):
+        ask = partial(supervisor.host_status, "key")
+        program = Program("plant", partial(spawn, "scripted_host"), ask, 0.05, quiet_period=quiet_period)
         started.append(Child(program, {"key": "key", **spec}))
         return started[-1]
 
@@ -82,10 +85,28 @@ def test_a_stuck_child_is_killed_and_its_successor_gets_the_amended_launch_spec(
     assert tend_until(child, lambda: not child.trouble and child.status).reason == "No answer from db for 60 s"
 
 
-def test_a_frozen_child_is_killed(start, monkeypatch):
+def test_a_quiet_child_that_vouches_for_its_status_is_asked_only_when_that_changes(start, monkeypatch, caplog):
+    monkeypatch.setattr(child_process, "_VOUCHING_GRACE", 600)
+    child, busy = start(quiet_period=0.1, vouches=True), start(quiet_period=0.1)
+    tend_until(child, lambda: child.port)
+    tend_until(busy, lambda: busy.port)
+
+    def is_left_alone():
+        began = time.monotonic()
+        wait_until(lambda: busy.status_since(began + 0.3))
+        return child.status_since(began) is None
+
+    wait_until(is_left_alone)
+    child.amend(reason="Waiting for room in the spool")
+    wait_until(lambda: child.status.reason)
+    assert ipc.STATUS_MARK not in caplog.text
+
+
+@pytest.mark.parametrize("how", [{}, {"quiet_period": 0.1, "vouches": True}])
+def test_a_frozen_child_is_killed(start, monkeypatch, how):
     monkeypatch.setattr(child_process, "STATUS_TIMEOUT", 1)
     monkeypatch.setattr(child_process, "SILENCE_LIMIT", 1)
-    child = start()
+    child = start(**how)
     tend_until(child, lambda: child.port)
     (frozen,) = scripted_hosts()
     frozen.send_signal(signal.SIGSTOP)
