@@ -399,16 +399,18 @@ class TableLedger:
         if not state.scan.ended_at:
             since, loaded_from = BEGINNING, min(state.scan.done_from, state.live.recheck_from)
         newest, formerly = state.live.newest_instant, state.live.formerly_until
-        if difference.new and plan.last_revision > plan.began:
-            newest = max(newest, self._newest_before_set_back(plan))
+        if difference.new:
+            newest = max(newest, self.newest_before_set_back(plan))
         after_all = max(plan.began, plan.last_revision, plan.late_before, formerly)  # the clock may have been set back
         order = self._orders.setdefault(read, InsertionOrder(self.shape.order_column if self.tracks_deletes else None))
         return Counting(
             since, loaded_from, plan.late_before, formerly, newest, after_all, order, self._arrivals(difference)
         )
 
-    def _newest_before_set_back(self, plan: ReadPlan) -> int:
+    def newest_before_set_back(self, plan: ReadPlan) -> int:
         """A clock that is set back puts rows in its future that came in turn. A new row still came after them."""
+        if plan.last_revision <= plan.began:
+            return BEGINNING
         low, high = self.zone.clock(plan.began), self.zone.clock(plan.last_revision)
         entries = map(Entry._make, self.entries.between(self.entries.reach(low, high, FIRST_BLOCK), high))
         return max((min(entry.instant, entry.arrival) for entry in entries if not entry.waiting), default=BEGINNING)
@@ -519,10 +521,8 @@ class TableLedger:
 
     def series_passed_on(self) -> Container[int]:
         """While names are moving: those that are now another id's, whose rows are no witnesses for the former's."""
-        if not self.state.mapping.names_moved:
-            return ()
-        taken = set(self.names.values())
-        return self._renamed_series(lambda _name, former: [name for name in former if name in taken])
+        names = set(self.state.mapping.passed_on)
+        return self._renamed_series(lambda _name, former: [name for name in former if name in names]) if names else ()
 
     def formerly_named(self, rows: Rows, only_if_taken: bool = False) -> Iterator[Rows]:
         """The rows whose ids have had other names, with the series that those gave: one lot for each renaming."""
@@ -541,8 +541,8 @@ class TableLedger:
         if names is self.names:
             return
         with self.source.file.transaction():
-            if self.former_names.follow(names):
-                self.state.mapping.move_names()
+            if moved := self.former_names.follow(names):
+                self.state.mapping.move_names(name for name, was_taken in moved.items() if was_taken)
                 self.state.scan.want(whole=True)
                 for read in self.reads:
                     read.has_stale_ids = True

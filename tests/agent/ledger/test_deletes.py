@@ -622,3 +622,62 @@ def test_a_purge_between_the_reads_of_two_tables_is_no_delete(rig):
     deque(deletes.settle_gone_rows(ledger))
     settle(rig)
     assert held(rig) == list(range(-300, -290))
+
+
+def test_a_mass_delete_waits_although_a_read_has_met_only_its_oldest_rows(rig):
+    table = table_of(range(-300, -200), SENDING)
+    rig.start(table).work()
+    del table.rows[40:70]
+    rig.ask(rig.ledger.read_again(0, NOON - 250 * MINUTE))
+    rig.ask(deletes.settle_gone_rows(rig.ledger))
+    settle(rig)
+    assert (len(held(rig)), rig.ledger.state.gone.unconfirmed) == (100, 30)
+
+
+@pytest.mark.parametrize("origin", ["m", "a_view"])
+def test_a_late_row_is_no_witness_for_rows_that_were_in_the_clocks_future(rig, origin):
+    table = table_of([-200, -190, -60, -50], shape(sends_deletes=True))
+    rig.once(table)
+    rig.now = NOON - 180 * MINUTE
+    table.shape = replace(table.shape, origin=origin)
+    rig.start(table).work()
+    for seconds in 61, 61:
+        rig.work(after=seconds)
+    rig.now = NOON + MINUTE
+    table.add(stamp(-100), -100)
+    rig.ask(rig.ledger.read_again(0, NOON))
+    del table.rows[:3]  # the three that came first, as a ring buffer would
+    settle(rig)
+    assert held(rig) == [-200, -190, -100, -60, -50]
+
+
+def test_a_newer_row_that_came_as_early_does_not_end_the_look_for_a_witness(rig):
+    table = MemoryTable(shape(sends_deletes=True, series_columns=("tag",)))
+    for tag in "ab":
+        table.add(stamp(-100), -100, tag=tag)
+    rig.start(table).work()
+    for minute in *range(10, 30), 40, 60:  # these are dated ahead, and so came at one time
+        table.add(stamp(minute), minute, tag="b" if 10 <= minute < 30 else "a")
+    table.add(stamp(40), 41, tag="b")
+    table.add(stamp(70), 70, tag="b")
+    rig.work(after=1)
+    rig.now += 100 * MINUTE
+    settle(rig)
+    table.add(stamp(35), 35, tag="a")
+    settle(rig)
+    table.rows[:] = [row for row in table.rows if row["kw"] not in (40, 70)]
+    rig.ask(rig.ledger.read_again(NOON + 30 * MINUTE, NOON + DAY))
+    settle(rig)
+    assert held(rig) == in_table(table)
+
+
+def test_a_name_that_passed_on_long_ago_hides_no_delete_from_a_later_renaming(rig):
+    table = sensors({"1": "inlet", "2": "outlet", "3": "bypass"})
+    table.shape = replace(table.shape, sends_deletes=True)
+    rig.once(table)
+    table.names = {"1": "outlet", "2": "inlet", "3": "bypass"}
+    rig.once(table)
+    del table.rows[30]
+    table.names = table.names | {"3": "drain"}
+    rig.once(table)
+    assert held(rig) == in_table(table)

@@ -1,5 +1,6 @@
 """A reading is its path and its instant, however the database holds it."""
 
+import itertools
 from collections import deque
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -708,3 +709,22 @@ def test_the_survivor_of_two_equal_rows_keeps_its_seq_through_a_conversion(rig, 
     rig.once(stating)
     stating.rows[3]["kw"] = 8
     assert [record.get("seq", 0) for record in rig.once(stating)] == [survivor]
+
+
+@pytest.mark.parametrize("reads", range(1, 5))
+def test_timestamps_that_are_respelled_back_while_they_are_in_doubt_double_nothing(rig, reads):
+    local = rows(80)
+    table = named("m", local, zone="Asia/Tokyo")
+    rig.start(table).work()
+    table.rows = [row | {"ts": row["ts"] + "Z"} for row in utc_text(local, -9)]
+    rig.ask(rig.ledger.read_again(START - 5 * HOUR, START - 4 * HOUR))
+    read, count = table.read, itertools.count(1)
+
+    def read_then_respell(*arguments):
+        yield from read(*arguments)
+        table.rows = local if next(count) >= reads else table.rows
+
+    table.read = read_then_respell
+    for seconds in 1, 86_401, 61:
+        rig.work(after=seconds)
+    assert len(rig.held()) == 80

@@ -6,6 +6,7 @@ deleted if it has a *witness*: a row of its series that is older, came no later,
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, starmap
 
 from headrace.connector.rows import BEGINNING, END
 from headrace.ledger import retraction
@@ -46,11 +47,24 @@ def settle_gone_rows(ledger: TableLedger, newer_than: int = BEGINNING) -> Steps[
             for span in judged_earlier:
                 yield from ledger.read_again(*span)
             rows = count_deleted(ledger)
+        if rows:
+            yield from _look_above(ledger, rows)
+            rows = count_deleted(ledger)
         if _is_mass(ledger, rows):
             gone.await_confirmation(rows)
         elif not _is_mass(ledger, rows + _count_unexplained(ledger)):  # or these may be its newest part
             void_deleted(ledger)
     yield from retract_void(ledger)
+
+
+def _look_above(ledger: TableLedger, rows: int) -> Steps[None]:
+    """The deleted rows may be the oldest part of many. The look for witnesses has read only older ones."""
+    for _, low in ledger.state.gone.deleted:
+        count, found = stored_entries.FIRST_BLOCK, -1
+        while found < (found := _count_unexplained(ledger)) and low < END and not _is_mass(ledger, rows + found):
+            high = ledger.entries.reach_up(low, count)
+            yield from ledger.read_again(low, high)
+            low, count = high, 4 * count
 
 
 def _is_mass(ledger: TableLedger, rows: int) -> bool:
@@ -85,7 +99,7 @@ def _explain(ledger: TableLedger, low: int, high: int) -> Steps[bool]:
             suspects[series] = extent.joined(suspects.get(series, extent))
         yield Step(None)
     read_from, further, offsets = END, 0, entries.stated_offsets
-    while (depth := (yield from _depth_of_witnesses(ledger, suspects, high))) < read_from:
+    while (depth := (yield from _depth_of_witnesses(ledger, suspects, low, high))) < read_from:
         # Where the witnesses turn out to be gone too, each read goes further than the last.
         depth = entries.reach(ledger.start, depth, further) if further else depth
         further = 4 * further or stored_entries.FIRST_BLOCK
@@ -118,16 +132,18 @@ def _read_elsewhere(ledger: TableLedger, first: int, last: int) -> Steps[None]:
             yield from sibling.read_again(*sibling.local_span(first, last))
 
 
-def _depth_of_witnesses(ledger: TableLedger, suspects: Mapping[int, Extent], high: int) -> Steps[int]:
+def _depth_of_witnesses(ledger: TableLedger, suspects: Mapping[int, Extent], low: int, high: int) -> Steps[int]:
     """The local time from which on the ledger has the witnesses that there are. END if it has none."""
     depth, lacking = END, dict(suspects)
     # Rows from before `start` are never read, so their entries prove nothing.
-    for block in ledger.entries.blocks(ledger.start, high) if lacking else ():
+    spans = (max(low, ledger.start), high), (ledger.start, low)
+    for block in chain.from_iterable(starmap(ledger.entries.blocks, spans)) if lacking else ():
         for series, standing in ledger.entries.extents(block, None):
             gone = lacking.get(series)
             if gone and standing.first < gone.last and standing.first_arrival <= gone.last_arrival:
                 depth = block[0]
-                if standing.first < gone.first and standing.first_arrival <= gone.first_arrival:
+                # All must be older, or the one that came first may be a newer one.
+                if standing.last < gone.first and standing.first_arrival <= gone.first_arrival:
                     del lacking[series]
         if not lacking:
             break

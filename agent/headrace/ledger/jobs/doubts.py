@@ -10,7 +10,7 @@ from headrace.connector.rows import LOCAL_TIME, STATED_OFFSET
 from headrace.ledger.aggregates import note_oldest
 from headrace.ledger.diff import SERIES_ID, Difference
 from headrace.ledger.fingerprint import LAYOUTS, fingerprints
-from headrace.ledger.reader import Read, ReadPlan
+from headrace.ledger.reader import Page, Read, ReadPlan
 from headrace.ledger.source import Steps
 from headrace.ledger.table import TableLedger
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL
@@ -31,16 +31,27 @@ def _resolve(ledger: TableLedger, first: int, end: int) -> Steps[None]:
     low, high = ledger.local_span(first, end)
     oldest: dict[int, int] = {}
     doubted: dict[int, int] = {}
+    seen: set[int] = set()
 
     def look_for_older_rows(read: Read, difference: Difference) -> None:
         rows, own = difference.rows, [row for row, instant in difference.doubtful if first <= instant < end]
         difference.doubtful = [pair for pair in difference.doubtful if not first <= pair[1] < end]
+        seen.update(rows[LOCAL_TIME][row] for row in own)
         note_oldest(rows, oldest)
         note_oldest(rows.take(sorted(own)), doubted)
         if rows.count and rows[LOCAL_TIME][0] < low and all(oldest[series] < at for series, at in doubted.items()):
             read.stop()
 
-    if ledger.shape.aggregates or ledger.entries.stated_offsets:
+    def record(_page: Page, difference: Difference) -> None:
+        if may_be_respelled:  # since the look above, which then found the rival's row, and not this one
+            unseen = (row for row in difference.new if difference.rows[LOCAL_TIME][row] not in seen)
+            instants = {row: at for row in unseen if first <= (at := ledger.instant_of(difference.rows, row)) < end}
+            difference.new = [row for row in difference.new if row not in instants]
+            difference.doubtful += instants.items()
+        ledger.record(read, difference, LANE_BACKFILL)
+
+    may_be_respelled = bool(ledger.entries.stated_offsets) and not ledger.shape.aggregates
+    if ledger.shape.aggregates or may_be_respelled:
         yield from ledger.read_again(ledger.start if ledger.shape.aggregates else low, high, look_for_older_rows)
     low = max(low, ledger.start)
     plan = ReadPlan(
@@ -53,7 +64,7 @@ def _resolve(ledger: TableLedger, first: int, end: int) -> Steps[None]:
         also_elsewhere=also_elsewhere,
     )
     read = ledger.new_read(plan)
-    yield from ledger.reconcile(read, lambda _, difference: ledger.record(read, difference, LANE_BACKFILL))
+    yield from ledger.reconcile(read, record)
 
 
 def _note_wider_rows(

@@ -176,7 +176,9 @@ class Poller:
         ledger, live = self._ledger, self._live
         began, known, pushed_until = self._source.now(), live.newest, self._pushed_until
         low = max(ledger.start, min(self._window_low(known), live.recheck_from))
-        newest, newest_instant = (yield from self._read_live(low, by_digest=True)).read.newest or (None, 0)
+        read = (yield from self._read_live(low, by_digest=True)).read
+        newest, newest_instant = read.newest or (None, 0)
+        live.had_reached(ledger.newest_before_set_back(read.plan))
         if ledger.table.pushed and newest is None:  # the source need not keep what it pushes
             newest = max((time for time in (known, pushed_until) if time is not None), default=None)
         if known is not None and newest is None:  # emptied, or made again with older rows

@@ -220,6 +220,15 @@ class EntryReader:
                 times.append(instant + each.offset)
         return max([low, *times])
 
+    def reach_up(self, low: int, count: int) -> int:
+        """How far up from `low` about `count` entries reach. END if there are no more."""
+        nth = f"SELECT instant + :offset FROM entries WHERE {_IN_SPAN} ORDER BY instant LIMIT 1 OFFSET :count"
+        times = [time for (time,) in self._each(nth, {"low": low, "high": END, "count": count})]
+        for each in self.partitions:
+            if (instant := self._packs.nth(*each.instants(low, END), count)) is not None:
+                times.append(instant + each.offset)
+        return min([END, *(time + 1 for time in times)])
+
     def blocks(self, low: int, high: int) -> Iterator[Range]:
         """Spans that cover [low, high), newest first. They begin small, for work that may end soon."""
         count = FIRST_BLOCK

@@ -18,8 +18,8 @@ class FormerNames:
         self._table = table
         self.by_id: dict[str, list[str]] = {}
 
-    def follow(self, names: Mapping[str, str]) -> bool:
-        """Takes the lookup as it is now. Returns whether an id has another name, or a former name another id."""
+    def follow(self, names: Mapping[str, str]) -> dict[str, bool]:
+        """Takes the lookup as it is now. Returns the names that have moved, each with whether it was another id's."""
         # Monthly tables share one lookup, and so one copy of it.
         text = orjson.dumps(dict(names), option=orjson.OPT_SORT_KEYS)
         digest, known = (
@@ -43,6 +43,6 @@ class FormerNames:
         self.by_id = dict(by_id)
         former = {name for own in by_id.values() for name in own}
         given = [(raw, name) for raw, name in names.items() if was.get(raw) != name] if was is not names else []
-        if has_moved := any(raw in by_id or name in former for raw, name in given):
+        if moved := {name: name in former for raw, name in given if raw in by_id or name in former}:
             drop_table_digests(self._db, self._table)
-        return has_moved
+        return moved

@@ -140,7 +140,9 @@ class MappingState(_Record):
     also_right: tuple[int, ...] = stored_as("also_right", ())
     """The time settings that have been shown to give the same instants, once there have been others."""
     names_moved: bool = stored_as("names_moved", False)
-    """A name has passed from one id to another, and no full scan has ended since."""
+    """An id has got another name, and no full scan has ended since."""
+    passed_on: tuple[str, ...] = stored_as("passed_on", ())
+    """The names that have meanwhile passed from one id to another."""
     withdrawals: tuple[Withdrawal, ...] = stored_as("withdrawals", ())
     naming: str = stored_as("naming", "")
     """A digest of which series it sends, under which names."""
@@ -171,11 +173,11 @@ class MappingState(_Record):
     def end_retraction(self, time_settings: int, stranded: Stranded | None, also_right: Iterable[int]) -> None:
         self._set(time_settings=time_settings, stranded=stranded, also_right=tuple(also_right))
 
-    def move_names(self) -> None:
-        self._set(names_moved=True)
+    def move_names(self, passed_on: Iterable[str]) -> None:
+        self._set(names_moved=True, passed_on=tuple(sorted({*self.passed_on, *passed_on})))
 
     def settle_names(self) -> None:
-        self._set(names_moved=False)
+        self._set(names_moved=False, passed_on=())
 
     def withdrew(self, withdrawal: Withdrawal) -> None:
         self._set(withdrawals=tuple(dict.fromkeys([*self.withdrawals, withdrawal]))[-MOST_RANGES:])
@@ -223,7 +225,7 @@ class LiveCursor(_Record):
     complete_until: int = stored_as("covered", BEGINNING)
     """Every row up to this instant had been read, so an older one that appears is late."""
     formerly_until: int = stored_as("formerly_until", BEGINNING)
-    """`complete_until` under former time settings that gave the rows the same instants."""
+    """The most that `complete_until` has been: before a clock was set back, or under other, equal time settings."""
     change_cursor: str | None = stored_as("mark", None)
     """Up to which the table's own list of changes has been followed."""
     overtaken_messages: Mapping[str, int] = stored_as("overtaken_messages", factory=dict)
@@ -242,7 +244,15 @@ class LiveCursor(_Record):
             self._set(newest=local_time, newest_instant=instant, urgent=False)
 
     def polled(self) -> None:
-        self._set(complete_until=self.newest_instant, urgent=False)
+        self._complete(self.newest_instant)
+
+    def _complete(self, until: int) -> None:
+        if until < self.complete_until:
+            self.had_reached(self.complete_until)
+        self._set(complete_until=until, urgent=False)
+
+    def had_reached(self, instant: int) -> None:
+        self._set(formerly_until=max(instant, self.formerly_until))
 
     def followed_changes(self, cursor: str | None, urgent: bool = True) -> None:
         self._set(change_cursor=cursor, urgent=urgent)
@@ -251,7 +261,8 @@ class LiveCursor(_Record):
         self._set(recheck_from=local_time)
 
     def rechecked(self, began: int, newest_instant: int, is_evidence: bool) -> None:
-        self._set(last_recheck_at=began, complete_until=newest_instant or self.complete_until, urgent=is_evidence)
+        self._complete(newest_instant or self.complete_until)
+        self._set(last_recheck_at=began, urgent=is_evidence)
 
     def lose_newest(self) -> None:
         self._set(newest=None)
