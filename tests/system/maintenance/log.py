@@ -327,11 +327,12 @@ class Log:
         new = replace(row, local=self.free_time())
         if self.is_taken(new):
             return SKIP
-        if self.key in (SURROGATE, UNDECLARED) and self.feed.sends_deletes:
+        if self.key in (SURROGATE, UNDECLARED):  # deletes may be turned on before it is judged
             # A scan that is under way may see it go before it sees it come.
             past = (at for _, at in self._places_at_settle if at < micros(self.plant.agent_now - 2 * HOUR))
             is_late, is_one_table = self.instant(new) < max(past, default=0), not self.feed.may_judge_again
-            self.feed.retimed(self.place(row), self.place(new), is_late and is_one_table and not self.plant.is_scanning)
+            is_plain = self.feed.sends_deletes and is_late and is_one_table and not self.plant.is_scanning
+            self.feed.retimed(self.place(row), self.place(new), is_plain)
         where = self.where(row)
         self.rows[self.rows.index(row)] = new
         self.deletes += 1
