@@ -13,6 +13,7 @@ from headrace.connector.conversion import Conversion
 from headrace.connector.rows import BEGINNING
 from headrace.errors import Busy, Fault
 from headrace.ledger.jobs import verify_resend
+from headrace.ledger.jobs.doubts import resolve_doubts
 from headrace.ledger.reader import ReadPlan
 from headrace.ledger.store.entries import EntryReader
 from headrace.timestamps.units import DAY, HOUR, MINUTE
@@ -728,3 +729,19 @@ def test_timestamps_that_are_respelled_back_while_they_are_in_doubt_double_nothi
     for seconds in 1, 86_401, 61:
         rig.work(after=seconds)
     assert len(rig.held()) == 80
+
+
+def test_a_table_that_is_made_again_while_a_row_is_in_doubt_is_read_before_that_is_decided(rig):
+    live, archive = named("log", rows(3)), named("archive", rows(3))
+    rig.start(live, archive).work()
+    renamed = named("log_old", [*rows(2), rows(3)[2] | {"kw": -1}])
+    live.rows, archive.rows = [], rows(2)
+    rig.scheduler.refresh([archive, renamed])
+    ledger = rig.scheduler.tables[1].ledger
+    deque(ledger.read_again(START, START + DAY))
+    resolving = resolve_doubts(ledger)
+    next(resolving)
+    rig.scheduler.refresh([live, archive, renamed])
+    deque(resolving)
+    rig.work(after=86_401)
+    assert [value for *_, value in rig.held()] == [0, 1, -1]

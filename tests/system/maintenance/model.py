@@ -293,7 +293,7 @@ class Feed:
     def _read(self, place, states):
         after, rows = set(), self._view.get(place, [])
         stranded = self._slots[place].stranded - {row.version for row in rows}
-        for state in states:
+        for state in states | {state[::-1] for state in states}:  # a row may be either of two gone twins
             for apart in {(), tuple(each for each in state if abs(each.version) in stranded and each.fate != STANDS)}:
                 for pairs, left in self._pairings([each for each in state if each not in apart], list(rows)):
                     gone = (each._replace(fate=GONE) if each.fate == STANDS else each for each in left)

@@ -24,6 +24,7 @@ def resolve_doubts(ledger: TableLedger) -> Steps[None]:
 
 def _resolve(ledger: TableLedger, first: int, end: int) -> Steps[None]:
     also_elsewhere: set[tuple[int, int, int]] = set()
+    siblings = set(ledger.sharing_paths)
     for sibling in ledger.sharing_paths:
         if sibling is not ledger and sibling.entries.any_between(first, end):
             look = partial(_note_wider_rows, ledger, sibling, also_elsewhere)
@@ -43,9 +44,10 @@ def _resolve(ledger: TableLedger, first: int, end: int) -> Steps[None]:
             read.stop()
 
     def record(_page: Page, difference: Difference) -> None:
-        if may_be_respelled:  # since the look above, which then found the rival's row, and not this one
-            unseen = (row for row in difference.new if difference.rows[LOCAL_TIME][row] not in seen)
-            instants = {row: at for row in unseen if first <= (at := ledger.instant_of(difference.rows, row)) < end}
+        """A doubt stays if a table has come since the looks above, or they did not meet the row as it is spelled."""
+        if (has_more := not siblings.issuperset(ledger.sharing_paths)) or may_be_respelled:
+            unsure = (row for row in difference.new if has_more or difference.rows[LOCAL_TIME][row] not in seen)
+            instants = {row: at for row in unsure if first <= (at := ledger.instant_of(difference.rows, row)) < end}
             difference.new = [row for row in difference.new if row not in instants]
             difference.doubtful += instants.items()
         ledger.record(read, difference, LANE_BACKFILL)
