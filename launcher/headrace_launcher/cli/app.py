@@ -99,9 +99,11 @@ def run(
             from headrace_launcher.runtime.spawn import head_start
 
             with head_start():
+                gc.disable()  # loading makes little garbage, and looking for it takes a quarter of the time
                 from headrace_launcher.cli.once import run_once
 
                 gc.freeze()  # or the interpreter would go through all that it has loaded, twice, as it ends
+                gc.enable()
                 _exit(run_once(config))
         else:
             from headrace_launcher.cli.run import run_agent
