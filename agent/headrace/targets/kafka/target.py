@@ -22,8 +22,9 @@ _SMALLEST_FLIGHT = 32 * 2**10
 _LARGEST_FLIGHT = 4 * 2**20
 _FLIGHT_SECONDS = 0.1
 _LONGEST_ROUND_TRIP = 0.7
-# Small records cost less in flights that fit the processor's cache. Only a near broker makes that worthwhile.
-_NEAR_JSON_FLIGHT = 512 * 2**10
+# The client takes some 700 bytes for each queued record, so small records go in smaller flights to a near broker.
+# A flight of JSON still fills two record sets, of which the first is sent while the second is being made.
+_NEAR_FLIGHTS = {"json": 2 * 2**20, "json-rows": 2 * 2**20, "avro": 256 * 2**10}
 _NEAR_ROUND_TRIP = 0.01
 
 
@@ -59,7 +60,7 @@ class KafkaWriter:
         self._meter = meter
         self._settings = settings
         self._worker = worker
-        self._flight_size = FlightSize() if settings.format == "protobuf" else FlightSize(_NEAR_JSON_FLIGHT)
+        self._flight_size = FlightSize(_NEAR_FLIGHTS.get(settings.format, _LARGEST_FLIGHT))
         self._limit = _USUAL_LIMIT
         self._rejections: dict[int, list[tuple[SpooledBatch, Fault]]] = {}
         self._format = open_format(settings, site_name, worker)

@@ -39,6 +39,7 @@ KEPT_BYTES = 2 * 2**20
 """So much of the newest is kept in any case, for a spool that comes from a backup made a moment earlier."""
 _ENTRY_BYTES = 100
 _ROWS_AT_ONCE = 5000
+_SERIES_AT_ONCE = 2000
 """Written out, the keys of a narrow table's batch would take tens of megabytes."""
 _SCHEMA = """
 CREATE TABLE written (
@@ -90,7 +91,8 @@ class RowHistory:
 
     def row_batches(self, batch: Batch) -> Iterator[Batch]:
         """What a batch means to a target that takes rows."""
-        return (piece for own in self._whole_rows(batch) for piece in slices(own, _ROWS_AT_ONCE))
+        most = _SERIES_AT_ONCE if len(batch.series) > _SERIES_AT_ONCE else _ROWS_AT_ONCE
+        return (piece for own in self._whole_rows(batch) for piece in slices(own, most))
 
     def _whole_rows(self, batch: Batch) -> list[Batch]:
         if batch.kind == KIND_RETRACT and not batch.row_facts.HasField("spooled_until"):
@@ -195,6 +197,7 @@ class RowHistory:
         try:
             if self._db is None:
                 self._db = open_store(self._path, FORMAT)
+                self._db.execute("PRAGMA cache_size = -256")  # in KB. Most of the file is written and never read
                 (self._bytes,) = self._db.execute(
                     f"SELECT total(length(keys) + {_ENTRY_BYTES}) FROM written"
                 ).fetchone()
