@@ -34,7 +34,7 @@ def json_rows(rows: FlatRows, keys: Sequence[bytes], end: bytes = b"}") -> Itera
     for row, (quality, other) in rows.doubts.items():
         doubts[row] = orjson.dumps(quality) + (b"" if other is None else b',"tsAlternative":"%b"' % json_time(other))
     pieces: list[Piece] = [
-        (key[:-1] for key in keys),
+        map(bytes.removesuffix, keys, repeat(b"}")),
         b",%b" % orjson.dumps(rows.constants)[1:-1],
         *(b',"quality":', _rendered(rows.qualities, b"%d".__mod__) or b"%d" % GOOD),
         *(b',"timeQuality":', doubts or b"null"),

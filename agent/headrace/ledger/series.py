@@ -55,7 +55,10 @@ def _with_tags(rows: Rows, shape: Shape, names: Mapping[str, str]) -> tuple[Rows
 
 def _are_names(values: set[Any]) -> bool:
     """Whether `as_name` would change none."""
-    return set(map(type, values)) == {str} and " \0" not in "\0".join(values) + "\0"
+    if set(map(type, values)) != {str}:
+        return False
+    joined = "\0".join(values) + "\0"
+    return " " not in joined or " \0" not in joined  # one character is found much faster than two
 
 
 def _joined(parts: list[list[str]], separator: str) -> list[str]:

@@ -247,7 +247,7 @@ class Supervisor:
         self._fork_servers.close()
         since = time.monotonic()
         while self.spool.port and time.monotonic() < since + _DELIVERY_GRACE and self._is_delivering(since):
-            pause(_QUICK)
+            pause(_QUICK / 4)
         self.spool.dismiss(_SPOOL_GRACE)
         _see_off(self.spool, *self._leaving_spools)
 
@@ -263,6 +263,6 @@ def _progress(status: SpoolServiceStatusResponse) -> dict[str, Any]:
 
 def _see_off(*children: Child[Any]) -> None:
     while not all(child.gone for child in children):
-        pause(_QUICK)
+        pause(_QUICK / 4)
         for child in children:
             child.tend()

@@ -23,7 +23,8 @@ class RangeRead:
         self._page = projection.chunk_rows
         self._most_rows = max(2 * self._page, MAX_CELLS // projection.width)
         """The most to hold from one statement."""
-        self._size = PieceSize(self._page, self._most_rows // 2 if may_grow else self._page)
+        self._most_gathered = max(self._most_rows, MAX_CELLS // projection.gathered_width if may_grow else 0)
+        self._size = PieceSize(self._page, self._most_gathered // 2 if may_grow else self._page)
 
     @cached_property
     def _gathering(self) -> Gathering | None:
@@ -83,15 +84,15 @@ class RangeRead:
 
     def _whole_piece(self, where: Sql) -> Iterator[Chunk] | None:
         """None if it has more rows than one statement may bring."""
-        projection, relation = self._projection, self._access.relation
+        projection, relation, most = self._projection, self._access.relation, self._most_gathered
         if not (gathering := self._gathering):
             rows = self._if_few(where, self._newest_first)
             return None if rows is None else projection.chunks(rows)
-        piece = self._dialect.select(gathering.inner, relation.sql, where, self._newest_first, self._most_rows + 1)
-        chunk_rows = self._page if self._size.rows == self._page else self._most_rows
+        piece = self._dialect.select(gathering.inner, relation.sql, where, self._newest_first, most + 1)
+        chunk_rows = self._page if self._size.rows == self._page else most
         with self._size.timing():
             count, *cells = self._dialect.fetch(relation, sql(f"SELECT {gathering.outer} FROM (", piece, ") s"))[0]
-        return projection.gathered_chunks(gathering, cells, count, chunk_rows) if count <= self._most_rows else None
+        return projection.gathered_chunks(gathering, cells, count, chunk_rows) if count <= most else None
 
     def _around_crowd(self, piece: Range, edge: object) -> Iterator[Chunk]:
         """A piece whose least value is shared by more rows than one statement may bring."""

@@ -17,6 +17,8 @@ from headrace_odbc.dialects.base import Dialect
 from headrace_odbc.reader.digests import HASH_COLUMN, gathered_hashes, hash_bundle
 
 MAX_CELLS = 200_000
+_MOST_REMEMBERED = 2_000_000
+"""In characters. Long texts must not stay in memory after their piece."""
 _MOST_SELECTED = 1660
 """PostgreSQL takes 1,664 expressions. A decimal needs two: one to be fetched, and one to be hashed."""
 
@@ -47,6 +49,8 @@ class Projection:
         expressions = [each.expression for each in self._singles.values()] + [each.expression for each in bundles]
         self.sql = shared(select_list(*expressions) or "1")
         self.width = max(1, len(columns))
+        self.gathered_width = self.width - sum(len(bundle.columns) for bundle in bundles) // 2
+        """Bundled cells stay in arrays, and so take less memory."""
         self.chunk_rows = max(1, min(chunk_limit, MAX_CELLS // self.width))
 
     def chunks(self, rows: Rows, exclusive: bool = False) -> Iterator[Chunk]:
@@ -105,14 +109,22 @@ class _Texts:
     def __init__(self, split: Callable[[Any], Cells]) -> None:
         self._split = split
         self._known: dict[str, str] = {}
+        self._last: tuple[str | None, Cells] = None, ()
 
     def __call__(self, gathered: str) -> Cells:
-        cells, known = self._split(gathered), self._known
+        if len(gathered) > _MOST_REMEMBERED:
+            return self._split(gathered)
+        if gathered != self._last[0]:  # a logger that writes all its tags in turn makes equal pieces
+            self._last = gathered, self._shared(self._split(gathered))
+        return self._last[1]
+
+    def _shared(self, cells: Cells) -> Cells:
+        known = self._known
         with suppress(KeyError):  # a narrow table names the same tags again and again
             return picked(known, cells)
         if len(known) > len(cells):
             known.clear()
-        return list(map(known.setdefault, cells, cells))
+        return tuple(map(known.setdefault, cells, cells))
 
 
 def _listed(gathered: str) -> Cells:

@@ -104,6 +104,14 @@ def test_pieces_grow_unless_a_limit_is_set_or_text_is_read(postgres, open_table,
     assert [kw for chunk in chunks for kw in chunk.columns[0]] == list(range(7000, 0, -1))
 
 
+def test_equal_pieces_of_tags_and_others_among_them_are_each_read_as_they_are(postgres, open_table):
+    tag = "CASE n WHEN 25 THEN 'new' WHEN 45 THEN NULL ELSE 'tag' || n % 5 END"
+    create(postgres, f"TIMESTAMP '2026-01-01' + n * INTERVAL '1 s' ts, {tag} tag", 80)
+    table = open_table(postgres, series(columns=["tag"]) | {"chunkLimit": 10})
+    expected = [{25: "new", 45: None}.get(n, f"tag{n % 5}") for n in range(80, 0, -1)]
+    assert [tag for (tag,) in read_rows(table, ["tag"])] == expected
+
+
 def test_pieces_shrink_again_when_the_database_is_slow(monkeypatch):
     size, found = PieceSize(1000, 9000), []
     for seconds in 0.01, 0.01, 0.01, 0.3, 2, 2, 2:

@@ -191,6 +191,7 @@ class SpoolFile:
             raw = outlasting.enter_context(self.path.open("rb", buffering=0))
             # A second process would deliver everything twice.
             db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
+            db.execute("PRAGMA cache_size = -1024")  # in KB. Batches only pass through
             with transaction(db):
                 migrate(db, MIGRATIONS)
             check_schema(db)

@@ -209,7 +209,7 @@ def test_remembering_which_series_a_load_cannot_change_changes_no_value(tmp_path
                 instant = NOW + chance.randrange(50) if chance.random() < 0.1 else instant - 1
                 epoch += 2 * (chance.random() < 0.05)
                 read_at = NOW - CLOCK_ALLOWANCE + chance.randrange(50) if chance.random() < 0.05 else NOW
-                tags = chance.sample("abcd", 3)
+                tags = chance.sample("abcd", 3) if seed % 2 else list(chance.choice(["abc"] * 5 + ["dab"]))
                 more = {"trigger_type": batch_pb2.TRIGGER_TYPE_BACKFILL, "ts_connector": read_at}
                 batch = batch_of(revision, [instant] * 3, {"kw": [revision] * 3}, tags, **more)
                 if chance.random() < 0.1:
