@@ -23,6 +23,8 @@ from headrace.targets.settings import TargetSettings
 from headrace_proto.v1.spool_pb2 import LANE_BACKFILL, LANE_LIVE, Lane, TargetStatus
 
 _LOAD_BYTES = 2 * 2**20
+_LOAD_BYTES_OF_ROWS = 2**20
+"""Written out as rows, batches are several times as large."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 _PROBE_PERIOD = 2.0
 _REPEAT_PERIOD = 300.0
@@ -183,7 +185,8 @@ class TargetWorker:
                 yield True
 
     def _load(self, lane: Lane.ValueType) -> tuple[list[SpooledBatch], bool]:
-        return self._spool.waiting(self._name, lane, 0, _LOAD_BYTES)
+        most = _LOAD_BYTES_OF_ROWS if self._settings.takes_rows else _LOAD_BYTES
+        return self._spool.waiting(self._name, lane, 0, most)
 
     def _carry(self, target: Target, batches: list[SpooledBatch]) -> Iterator[None]:
         for result in target.send(batches):

@@ -91,6 +91,7 @@ class Projection:
             yield from self.chunks([])
             return
         columns = self._convert(read(cell) for read, cell in zip(gathering.readers, cells, strict=True))
+        del cells  # or they would stay in memory for as long as the chunks wait
         for start in range(0, count, chunk_rows):
             yield Chunk(columns if count <= chunk_rows else [column[start : start + chunk_rows] for column in columns])
 
