@@ -109,7 +109,7 @@ class _Texts:
 
     def __init__(self, split: Callable[[Any], Cells]) -> None:
         self._split = split
-        self._known: dict[str, str] = {}
+        self._known: dict[str, Any] = {}
         self._last: tuple[str | None, Cells] = None, ()
 
     def __call__(self, gathered: str) -> Cells:
