@@ -90,9 +90,8 @@ class RangeRead:
             return None if rows is None else projection.chunks(rows)
         piece = self._dialect.select(gathering.inner, relation.sql, where, self._newest_first, most + 1)
         chunk_rows = self._page if self._size.rows == self._page else most
-        statement = sql(relation.prelude, f"SELECT {gathering.outer} FROM (", piece, ") s")
-        with self._size.timing():  # a stream has a cursor of its own, so the driver's copy of the row is freed at once
-            [[(count, *cells)]] = self._dialect.connection.stream(statement, 2)
+        with self._size.timing():
+            count, *cells = self._dialect.fetch(relation, sql(f"SELECT {gathering.outer} FROM (", piece, ") s"))[0]
         return projection.gathered_chunks(gathering, cells, count, chunk_rows) if count <= most else None
 
     def _around_crowd(self, piece: Range, edge: object) -> Iterator[Chunk]:

@@ -23,8 +23,8 @@ _LARGEST_FLIGHT = 4 * 2**20
 _FLIGHT_SECONDS = 0.1
 _LONGEST_ROUND_TRIP = 0.7
 # The client takes some 700 bytes for each queued record, so small records go in smaller flights to a near broker.
-# A flight of `json-rows` still fills several record sets, so that one is sent while the next is being made.
-_NEAR_FLIGHTS = {"json": 512 * 2**10, "json-rows": 3 * 2**20, "avro": 256 * 2**10}
+# A flight of `json-rows` still fills two record sets, so that one is sent while the next is being made.
+_NEAR_FLIGHTS = {"json": 512 * 2**10, "json-rows": 2 * 2**20, "avro": 256 * 2**10}
 _NEAR_ROUND_TRIP = 0.01
 
 
