@@ -301,7 +301,8 @@ class TableLedger:
             state.backlog.add_doubts((instant, instant + 1) for _, instant in difference.doubtful)
             for offset in {stated[row] for row, _ in difference.doubtful} - {None}:
                 self.entries.partition(offset, is_stated=True)  # so that `local_span` finds them
-        if instants := [entry.instant for entry in difference.misplaced]:
+        void = difference.misplaced + [entry for entry in difference.still_gone if entry.flags & VOID]
+        if instants := [entry.instant for entry in void]:
             state.gone.add_void((min(instants), max(instants) + 1))
         gone = difference.vanished + difference.still_gone if self.tracks_deletes else []
         if times := [entry.local_time for entry in gone if not (entry.waiting or entry.flags & FATE)]:

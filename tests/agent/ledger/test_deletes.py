@@ -681,3 +681,22 @@ def test_a_name_that_passed_on_long_ago_hides_no_delete_from_a_later_renaming(ri
     table.names = table.names | {"3": "drain"}
     rig.once(table)
     assert held(rig) == in_table(table)
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_deleted_row_is_retracted_although_the_one_beside_it_has_just_gone_too(rig, comes_back):
+    table = table_of([-300, -200, -100], SENDING)
+    table.add(stamp(-200), 7, id=1)
+    rig.start(table).work()
+    del table.rows[3]
+    rig.ask(rig.ledger.read_again(0, NOON))
+    steps = deletes.settle_gone_rows(rig.ledger)
+    while not rig.ledger.state.gone.void:
+        next(steps)
+    beside = table.rows.pop(1)
+    deque(rig.ledger.read_again(0, NOON))
+    deque(steps)
+    table.rows += [beside] if comes_back else []
+    settle(rig)
+    assert held(rig) == in_table(table)
+    assert tally(rig).unretracted == 0

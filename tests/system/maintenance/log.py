@@ -302,6 +302,8 @@ class Log:
         if not (row := self.some_row()):
             return SKIP
         statements, new = self.deletion(row), replace(self.successor(row), tables=frozenset([self.name]))
+        if self.is_taken(new):  # a read by key may pass the place of either row, and find only the tied one
+            self.feed.observe(self.view())
         self.rows.append(new)
         if self.key == UNIQUE and self.source != "postgres" and row.tables == new.tables:
             return self.commit(self.insertion([new], verb="REPLACE"))

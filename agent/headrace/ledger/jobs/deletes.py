@@ -121,6 +121,8 @@ def _explain(ledger: TableLedger, low: int, high: int) -> Steps[bool]:
         yield from _judge(ledger, max(min(depth, low), ledger.start), high, edited)
     for block in entries.blocks(low, high):
         entries.change_fate(block, SUSPECT, PURGED)
+        for _, waiting in entries.extents(block, VOID):
+            ledger.state.gone.add_void((waiting.first, waiting.last + 1))
         yield Step(None)
     return read_from < END
 
@@ -253,7 +255,12 @@ def _retract_window(ledger: TableLedger, low: int, high: int) -> None:
     for table, instants in owed.items():
         source.file.state(table).backlog.add_survivors(instants)
     # What is left stands elsewhere, or shares its instant with a purged row, which could not be sent again.
-    ledger.entries.flag((entry.address for entry in entries if entry.flags & VOID), on=PURGED, off=FATE)
+    # Beside a row that may yet be retracted too, it waits for that.
+    own = {each.id for each in ledger.entries.partitions} if ledger.shape.sends_deletes else ()
+    gone = (entry for entry in entries if entry.gone is not None and entry.partition in own)
+    waits = {(entry.instant, entry.series) for entry in gone if not entry.flags & (PURGED | VOID)}
+    left = (entry for entry in entries if entry.flags & VOID and (entry.instant, entry.series) not in waits)
+    ledger.entries.flag((entry.address for entry in left), on=PURGED, off=FATE)
     ledger.entries.remove([entry.address for entry in removed])
     ledger.recorder.uncount(removed)
 
