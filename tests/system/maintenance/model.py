@@ -254,7 +254,8 @@ class Feed:
     def _note_arrival(self, place, was, now, newest):
         tables = frozenset().union(*(row.tables for row in now))
         if (slot := self._slots.get(place)) is None:
-            self._slots[place] = Slot({()}, self._round, self._round, place[1] > newest, place[1] <= newest, tables)
+            is_late = place[1] <= newest or self._follows_by_key(place, now)
+            self._slots[place] = Slot({()}, self._round, self._round, not is_late, is_late, tables)
         elif now:
             known = {abs(each.version) for state in slot.states for each in state}
             is_update = len(was) == len(now) == 1 and was[0].key == now[0].key and was[0].key is not None
@@ -262,6 +263,11 @@ class Feed:
             if tables != slot.tables or not (is_update or is_back or len(now) < len(was)):
                 slot.arrived_by, slot.was_newest = self._round, False
             slot.tables = tables | (slot.tables if slot.arrived_by == self._round else frozenset())
+
+    def _follows_by_key(self, place, rows):
+        """Among rows that come together, a newer one with a lower key came first."""
+        newer = (row.key for other, own in self._view.items() if other[1] > place[1] for row in own)
+        return rows[0].key is not None and min(newer, default=float("inf")) < max(row.key for row in rows)
 
     def _older(self, place):
         return (other for other in self._view if other[0] == place[0] and other[1] < place[1])
