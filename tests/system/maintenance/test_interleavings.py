@@ -14,13 +14,14 @@ from tests.system.maintenance.writers import WRITERS
 
 RUNS = int(os.environ.get("RUNS", "").strip() or 3)
 SEED = int(os.environ.get("SEED", "").strip() or 1)
+PLANTS = [(seed, list(WRITERS)[seed % len(WRITERS)]) for seed in range(SEED, SEED + RUNS)]
 STEPS, ROUND = 200, 24
 
 
-@pytest.mark.parametrize("seed", range(SEED, SEED + RUNS))
-def test_the_consumer_holds_what_the_plant_holds_wherever_the_reads_fall(request, tmp_path, caplog, seed):
+@pytest.mark.parametrize(("seed", "product"), PLANTS)
+def test_the_consumer_holds_what_the_plant_holds_wherever_the_reads_fall(request, tmp_path, caplog, seed, product):
     print(f"To repeat: make test-interleavings SEED={seed} RUNS=1")
-    database = request.getfixturevalue(list(WRITERS)[seed % len(WRITERS)])
+    database = request.getfixturevalue(product)
     kinds = random.Random(seed).sample(KINDS, 2)
     with (
         closing(WRITERS[database.kind](database)) as writer,
