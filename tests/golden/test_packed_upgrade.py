@@ -88,5 +88,7 @@ def test_a_half_packed_ledger_is_verified_backed_up_and_restored(agent):
     succeed(agent, "run", "--once")
     with closing(sqlite3.connect(ledger)) as db:
         assert db.execute("SELECT sum(sent), sum(corrected) FROM days").fetchone() == (len(entries), 1)
-    assert entries_of(ledger)[1] == 1  # the corrected row
+    corrected, loose = entries_of(ledger)
+    assert len(set(corrected) - set(entries)) == len(set(entries) - set(corrected)) == 1
+    assert loose <= 1  # that row's entry, if packing came to it before the scan did
     succeed(agent, "verify")

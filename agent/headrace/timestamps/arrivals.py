@@ -48,7 +48,7 @@ class NewRows(NamedTuple):
 
 @dataclass(frozen=True)
 class Streak:
-    """NewRowss in a row that all allow the offsets from `low` to `high`. These names are stored."""
+    """Sightings in a row that all allow the offsets from `low` to `high`. These names are stored."""
 
     low: int
     high: int
@@ -101,6 +101,8 @@ class Arrivals:
         streak = self.streak
         if streak is None or low > streak.high or high < streak.low:
             seen, streak = seen._broken(), Streak(low, high, now, now)
+        elif low <= 0 <= high and not streak.low <= 0 <= streak.high:
+            return seen  # as after a wrong clock was put right: it fits UTC too, so it adds nothing against UTC
         slots = streak.slots | 1 << (last % HOUR // _SLOT)
         streak = Streak(max(low, streak.low), min(high, streak.high), streak.since, now, streak.sightings + 1, slots)
         seen = replace(seen, streak=streak, breaks=seen.breaks if streak.sightings < _SIGHTINGS_BEHIND else 0)
