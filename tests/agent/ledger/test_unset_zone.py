@@ -318,3 +318,17 @@ def test_a_clock_that_steps_back_on_another_day_is_not_dst(tmp_path):
     around(plant, ["2014-01-07"], 5 * MINUTE)
     plant.table.rows += [dict(row, kw=-1) for row in plant.table.rows if row["ts"].startswith("2014-01-07 02")]
     assert len(plant.start()) == len(plant.table.rows)
+
+
+def test_putting_the_agents_clock_right_does_not_confirm_the_offset_of_the_wrong_one(tmp_path):
+    plant, step = Plant(tmp_path), timedelta(seconds=12)
+    plant.fill(plant.now - 2 * HOUR, plant.now, step)
+    plant.start()
+    plant.rig.now -= 3 * 3600 * 10**6
+    plant.rig.work(61)
+    plant.go_on(4 * step, step, lambda now: plant.write(now + 3 * HOUR))
+    plant.rig.now += (3 * 3600 + 20 * 60) * 10**6
+    plant.write(plant.now - 20 * MINUTE + step / 2)
+    plant.rig.work(11)
+    plant.go_on(4 * step, step, lambda now: plant.write(now - 20 * MINUTE))
+    plant.assert_all_sent()
